@@ -35,7 +35,7 @@ from shardmill.beam_pipelines.survey import Survey, run_survey
 from shardmill.beam_pipelines.tally import MergeTallies, Tally
 from shardmill.beam_pipelines.units import Unit, staged_units, units_of
 from shardmill.beam_pipelines.writing import WriteUnits, Writing, pays_in_columns
-from shardmill.reader.graph_description import GraphDescription
+from shardmill.reader.graph.description import GraphDescription
 from shardmill.reader.lean_imports import BESIDE_TENSORFLOW, lean
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.records import publishing

@@ -16,7 +16,7 @@ from shardmill.beam_pipelines.joining_splits import Base
 from shardmill.beam_pipelines.reporting import Reporter
 from shardmill.beam_pipelines.sources.format import Note
 from shardmill.beam_pipelines.tally import Tally
-from shardmill.reader.graph_description import GraphDescription
+from shardmill.reader.graph.description import GraphDescription
 from shardmill.reader.statistics import expectations, files
 from shardmill.reader.statistics.measuring import Measuring
 from shardmill.reader.statistics.packing import pack, unpack

@@ -10,7 +10,7 @@ import pyarrow as pa
 import yaml
 
 from shardmill.beam_pipelines.source_types import SourceTypes
-from shardmill.reader.graph_description import GraphDescription, description_of
+from shardmill.reader.graph.description import GraphDescription, description_of
 from shardmill.records import storage
 from shardmill.records.manifest import Stored, open_stored
 from shardmill.schemas.casts import CellRules

@@ -16,8 +16,8 @@ from shardmill.beam_pipelines.refitting import as_raw
 from shardmill.beam_pipelines.row_flow import RowFlow
 from shardmill.beam_pipelines.tally import MergeTallies, SplitTally, Tally, tally_of, with_rejects
 from shardmill.beam_pipelines.units import Unit
-from shardmill.reader.graph_description import TRANSFORM_FN, GraphDescription
-from shardmill.reader.graph_running import StoredGraph
+from shardmill.reader.graph.description import TRANSFORM_FN, GraphDescription
+from shardmill.reader.graph.running import StoredGraph
 from shardmill.reader.statistics.measuring import Measuring
 from shardmill.records import assembly, storage
 from shardmill.records.encode import encode

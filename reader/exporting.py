@@ -6,14 +6,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from shardmill.reader.graph_batches import loaded_tensors
-from shardmill.reader.graph_description import TRANSFORM_FN, GraphDescription, description_of
-from shardmill.reader.graph_examples import read_examples
-from shardmill.reader.graph_inlining import Inliner
-from shardmill.reader.graph_inputs import Input, checked, inputs_for
-from shardmill.reader.graph_models import check_model, model_inputs, named_outputs, resources_of
-from shardmill.reader.graph_running import load_graph
-from shardmill.reader.graph_values import Tensor, Tensors, specs_of
+from shardmill.reader.graph.batches import loaded_tensors
+from shardmill.reader.graph.description import TRANSFORM_FN, GraphDescription, description_of
+from shardmill.reader.graph.examples import read_examples
+from shardmill.reader.graph.inlining import Inliner
+from shardmill.reader.graph.inputs import Input, checked, inputs_for
+from shardmill.reader.graph.models import check_model, model_inputs, named_outputs, resources_of
+from shardmill.reader.graph.running import load_graph
+from shardmill.reader.graph.values import Tensor, Tensors, specs_of
 from shardmill.reader.options import Names, Options, Padding
 from shardmill.reader.projection import Projection, project
 from shardmill.reader.tensorflow_import import tensorflow

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.reader.graph_description import TRANSFORM_FN, description_of
-from shardmill.reader.graph_running import StoredGraph
-from shardmill.reader.graph_values import to_tensor
+from shardmill.reader.graph.description import TRANSFORM_FN, description_of
+from shardmill.reader.graph.running import StoredGraph
+from shardmill.reader.graph.values import to_tensor
 from shardmill.reader.parsing import parse_features
 from shardmill.records import storage
 from shardmill.records.encode import encode

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.reader.graph_description import TRANSFORM_FN
+from shardmill.reader.graph.description import TRANSFORM_FN
 from shardmill.records import storage
 from shardmill.records.framing import frame, read_records
 from shardmill.records.manifest import Stored

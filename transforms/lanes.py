@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from shardmill.reader.graph_values import Tensor
+from shardmill.reader.graph.values import Tensor
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import FLOAT64
 from shardmill.schemas.features import Feature

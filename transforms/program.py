@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.reader.graph_description import GraphFault
-from shardmill.reader.graph_running import faults_of
-from shardmill.reader.graph_slices import applied_in_slices, in_slices
-from shardmill.reader.graph_values import Tensors, to_parts, to_tensors
+from shardmill.reader.graph.description import GraphFault
+from shardmill.reader.graph.running import faults_of
+from shardmill.reader.graph.slices import applied_in_slices, in_slices
+from shardmill.reader.graph.values import Tensors, to_parts, to_tensors
 from shardmill.records import storage
 from shardmill.schemas.coded import codes_of
 from shardmill.schemas.faults import Fault

@@ -8,13 +8,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from shardmill.reader.graph_description import (
+from shardmill.reader.graph.description import (
     TRANSFORM_FN,
     TRANSFORMED_METADATA,
     GraphDescription,
     GraphFault,
 )
-from shardmill.reader.graph_values import Tensors, specs_of, tf_dtype
+from shardmill.reader.graph.values import Tensors, specs_of, tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.records import schema_proto, storage
 from shardmill.schemas.features import RowSchema

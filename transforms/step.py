@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
-from shardmill.reader.graph_values import Tensor, Tensors, to_tensor
+from shardmill.reader.graph.values import Tensor, Tensors, to_tensor
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import DType
 from shardmill.schemas.features import Feature

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from shardmill.reader.graph_values import Tensor, Tensors, tf_dtype
+from shardmill.reader.graph.values import Tensor, Tensors, tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.records import schema_proto
 from shardmill.records.layout import Layout, layout_of

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shardmill.reader.graph_description import TRANSFORM_FN
-from shardmill.reader.graph_inlining import Inliner
-from shardmill.reader.graph_values import Tensor, Tensors, tf_dtype
+from shardmill.reader.graph.description import TRANSFORM_FN
+from shardmill.reader.graph.inlining import Inliner
+from shardmill.reader.graph.values import Tensor, Tensors, tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.records import storage
 from shardmill.schemas.dtypes import FLOAT64, DType

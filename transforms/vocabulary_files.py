@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.reader import vocabularies
-from shardmill.reader.graph_description import TRANSFORM_FN, TRANSFORMED_METADATA
+from shardmill.reader.graph.description import TRANSFORM_FN, TRANSFORMED_METADATA
 from shardmill.records import storage
 from shardmill.transforms.chains import Chain
 from shardmill.transforms.program import Program

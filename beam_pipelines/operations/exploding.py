@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.beam_pipelines.operations.rows import Rows, features_of, require
-from shardmill.reader.image_mapping import decode_image
+from shardmill.reader.images.mapping import decode_image
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import BYTES, INT64, STRING, parse_dtype
 from shardmill.schemas.errors import UsageError, quoted

@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 
 from shardmill import ShardmillError
 from shardmill.images import DecodeImages, decode_image
-from shardmill.reader.graph_description import description_of
-from shardmill.reader.graph_running import StoredGraph
+from shardmill.reader.graph.description import description_of
+from shardmill.reader.graph.running import StoredGraph
 from shardmill.schemas.dtypes import BYTES
 from shardmill.schemas.features import Feature, RowSchema
 from shardmill.schemas.spec_file import spec_from_dict

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from shardmill import ShardmillError
 from shardmill.images import DecodeImages
-from shardmill.reader.graph_values import to_tensors
+from shardmill.reader.graph.values import to_tensors
 from shardmill.records.decode import Decoder
 from shardmill.records.layout import layout_of
 from shardmill.schemas.spec_file import spec_from_dict

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from shardmill.reader.graph_values import Tensor, Tensors
+from shardmill.reader.graph.values import Tensor, Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import INT64
 from shardmill.schemas.features import Feature

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from shardmill.reader.graph_values import Tensors, tf_dtype
+from shardmill.reader.graph.values import Tensors, tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import FLOAT64
 from shardmill.schemas.features import Feature

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from shardmill.reader.graph_values import Tensors, tf_dtype
+from shardmill.reader.graph.values import Tensors, tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import parse_dtype
 from shardmill.schemas.errors import quoted

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, field_validator
 
-from shardmill.reader.graph_values import Tensor, Tensors
+from shardmill.reader.graph.values import Tensor, Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import INT64
 from shardmill.schemas.errors import quoted, suggestion

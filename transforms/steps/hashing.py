@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from shardmill.reader.graph_values import Tensors
+from shardmill.reader.graph.values import Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import BYTES, INT64, STRING
 from shardmill.schemas.errors import quoted

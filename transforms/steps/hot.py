@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shardmill.reader.graph_lists import owners, row_offsets
-from shardmill.reader.graph_values import Tensor, Tensors, tf_dtype
+from shardmill.reader.graph.lists import owners, row_offsets
+from shardmill.reader.graph.values import Tensor, Tensors, tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import parse_dtype
 from shardmill.schemas.features import Feature

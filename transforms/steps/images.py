@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.reader.graph_lists import offsets_from
-from shardmill.reader.graph_values import Tensors
-from shardmill.reader.image_decoding import decoder
-from shardmill.reader.image_options import ImageOptions, Pair
+from shardmill.reader.graph.lists import offsets_from
+from shardmill.reader.graph.values import Tensors
+from shardmill.reader.images.decoding import decoder
+from shardmill.reader.images.options import ImageOptions, Pair
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import BYTES, parse_dtype
 from shardmill.schemas.features import Feature

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import model_validator
 
-from shardmill.reader.graph_values import Tensor, Tensors, to_tensor
+from shardmill.reader.graph.values import Tensor, Tensors, to_tensor
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import FLOAT64, DType
 from shardmill.schemas.errors import quoted

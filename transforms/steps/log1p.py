@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from shardmill.reader.graph_values import Tensors
+from shardmill.reader.graph.values import Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import FLOAT32
 from shardmill.schemas.features import Feature

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from shardmill.reader.graph_values import Tensors, to_tensor
+from shardmill.reader.graph.values import Tensors, to_tensor
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, DType
 from shardmill.schemas.errors import quoted

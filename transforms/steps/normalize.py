@@ -7,8 +7,8 @@ from typing import Literal
 
 import pyarrow as pa
 
-from shardmill.reader.graph_lists import owners
-from shardmill.reader.graph_values import Tensor, Tensors
+from shardmill.reader.graph.lists import owners
+from shardmill.reader.graph.values import Tensor, Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import STRING
 from shardmill.schemas.features import Feature

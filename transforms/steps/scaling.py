@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import FiniteFloat, model_validator
 
-from shardmill.reader.graph_values import Tensors
+from shardmill.reader.graph.values import Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import FLOAT32
 from shardmill.schemas.features import Feature

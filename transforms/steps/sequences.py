@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from shardmill.reader.graph_lists import lengths_of, offsets_from, ranges
-from shardmill.reader.graph_values import Tensor, Tensors, to_tensor
+from shardmill.reader.graph.lists import lengths_of, offsets_from, ranges
+from shardmill.reader.graph.values import Tensor, Tensors, to_tensor
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.errors import quoted, suggestion
 from shardmill.schemas.features import Feature

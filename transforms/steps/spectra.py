@@ -6,8 +6,8 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from shardmill.reader.graph_lists import lengths_of, offsets_from, owners
-from shardmill.reader.graph_values import Tensor, Tensors
+from shardmill.reader.graph.lists import lengths_of, offsets_from, owners
+from shardmill.reader.graph.values import Tensor, Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import FLOAT32
 from shardmill.schemas.features import Feature

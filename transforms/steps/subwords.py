@@ -12,8 +12,8 @@ from typing import Annotated, Any, Self
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from shardmill.reader.graph_lists import offsets_from, ranges, without_missing_values
-from shardmill.reader.graph_values import Tensor, Tensors
+from shardmill.reader.graph.lists import offsets_from, ranges, without_missing_values
+from shardmill.reader.graph.values import Tensor, Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.reader.vocabularies import CONTINUATION, PADDING, UNKNOWN
 from shardmill.records import storage

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from shardmill.reader.graph_lists import owners, row_offsets
-from shardmill.reader.graph_values import Tensors
+from shardmill.reader.graph.lists import owners, row_offsets
+from shardmill.reader.graph.values import Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import FLOAT32
 from shardmill.schemas.features import Feature

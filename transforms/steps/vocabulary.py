@@ -6,7 +6,7 @@ from typing import Annotated, Self
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from shardmill.reader.graph_values import Tensors
+from shardmill.reader.graph.values import Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.reader.vocabularies import PADDING
 from shardmill.schemas.dtypes import INT64

@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from shardmill.reader.graph_lists import offsets_from, owners
-from shardmill.reader.image_decoding import decoder
-from shardmill.reader.image_options import ImageOptions
+from shardmill.reader.graph.lists import offsets_from, owners
+from shardmill.reader.images.decoding import decoder
+from shardmill.reader.images.options import ImageOptions
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.errors import UsageError, quoted, suggestion
 from shardmill.schemas.spec_file import explain

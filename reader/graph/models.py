@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shardmill.reader.graph_values import Tensor
+from shardmill.reader.graph.values import Tensor
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas import nests
 from shardmill.schemas.errors import UsageError, listed

@@ -5,7 +5,7 @@ tf.RaggedTensor would add assertions to a graph, which tie one feature's operati
 
 from dataclasses import replace
 
-from shardmill.reader.graph_values import Tensor, Tensors
+from shardmill.reader.graph.values import Tensor, Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 
 

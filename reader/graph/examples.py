@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from shardmill.reader.graph_inputs import Input, checked, spelled
-from shardmill.reader.graph_lists import lengths_of, offsets_from, ranges
-from shardmill.reader.graph_values import Tensor, Tensors, tf_dtype
+from shardmill.reader.graph.inputs import Input, checked, spelled
+from shardmill.reader.graph.lists import lengths_of, offsets_from, ranges
+from shardmill.reader.graph.values import Tensor, Tensors, tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.records.layout import wire_of
 from shardmill.schemas.errors import quoted

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shardmill.reader.graph_lists import offsets_from
-from shardmill.reader.graph_values import Tensor, Tensors, tf_dtype
+from shardmill.reader.graph.lists import offsets_from
+from shardmill.reader.graph.values import Tensor, Tensors, tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.casts import CellRules
 from shardmill.schemas.errors import quoted

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.reader.graph_description import GraphDescription, GraphFault
-from shardmill.reader.graph_inlining import Inliner
-from shardmill.reader.graph_slices import applied_in_slices
-from shardmill.reader.graph_values import Tensors, specs_of, to_parts, to_tensors
+from shardmill.reader.graph.description import GraphDescription, GraphFault
+from shardmill.reader.graph.inlining import Inliner
+from shardmill.reader.graph.slices import applied_in_slices
+from shardmill.reader.graph.values import Tensors, specs_of, to_parts, to_tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.records import storage
 from shardmill.schemas.errors import DamagedError, DataError, listed, quoted

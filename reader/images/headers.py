@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.reader.graph_lists import offsets_from
-from shardmill.reader.graph_values import Tensor
+from shardmill.reader.graph.lists import offsets_from
+from shardmill.reader.graph.values import Tensor
 from shardmill.reader.tensorflow_import import tensorflow
 
 UNKNOWN, JPEG, PNG, GIF, BMP, PALETTE_BMP, WEBP = range(7)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardmill.reader.forms import Form
-from shardmill.reader.graph_inputs import checked
-from shardmill.reader.graph_lists import offsets_from, owners, row_offsets
-from shardmill.reader.graph_values import Tensor, Tensors
+from shardmill.reader.graph.inputs import checked
+from shardmill.reader.graph.lists import offsets_from, owners, row_offsets
+from shardmill.reader.graph.values import Tensor, Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.reader.tensors import Column, batch_tensors
 from shardmill.schemas.errors import quoted

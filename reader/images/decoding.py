@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.reader import image_headers
-from shardmill.reader.graph_values import Tensor
-from shardmill.reader.image_options import ImageOptions
+from shardmill.reader.graph.values import Tensor
+from shardmill.reader.images.headers import JPEG, UNKNOWN, WEBP, read_headers
+from shardmill.reader.images.options import ImageOptions
 from shardmill.reader.tensorflow_import import tensorflow
 
 _KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic", "lanczos": "lanczos3"}
@@ -45,9 +45,9 @@ def decoder(options: ImageOptions) -> Any:
 
 
 def _decode_all(options: ImageOptions, contents: Tensor, there: Tensor) -> tuple[Tensor, ...]:
-    tf, headers = tensorflow(), image_headers.read_headers(contents)
+    tf, headers = tensorflow(), read_headers(contents)
     stored = tf.cast(tf.stack([headers.height, headers.width], 1), tf.float64)
-    unknown = headers.kind == image_headers.UNKNOWN
+    unknown = headers.kind == UNKNOWN
     too_large = ~unknown & (tf.reduce_prod(stored, 1) > options.pixel_limit)
     is_good = ~(unknown | too_large)
     stored = tf.where(is_good[:, None], stored, tf.ones_like(stored))
@@ -65,12 +65,12 @@ def _decode_all(options: ImageOptions, contents: Tensor, there: Tensor) -> tuple
         made = tf.maximum(tf.round(stored * tf.reduce_min(scale, 1, keepdims=True)), 1)
         scale = made / stored
     shift = (made - stored * scale) / 2
-    is_jpeg = (headers.kind == image_headers.JPEG) & (options.method != "nearest")
+    is_jpeg = (headers.kind == JPEG) & (options.method != "nearest")
     fits = tf.reduce_max(scale, 1, keepdims=True) * np.array([2.0, 4, 8]) * _MARGIN <= 1
     halvings = tf.reduce_sum(tf.cast(fits & is_jpeg[:, None], tf.int32), 1)
     scale *= tf.gather(np.array([1.0, 2, 4, 8]), halvings)[:, None]
     kinds = tf.cast(headers.kind, tf.int32) * tf.cast(is_good, tf.int32)
-    branches = tf.where(halvings > 0, image_headers.WEBP + halvings, kinds) * tf.sign(kinds)
+    branches = tf.where(halvings > 0, WEBP + halvings, kinds) * tf.sign(kinds)
     made, rows = tf.cast(made, tf.int32), tf.where(there)[:, 0]
     count = tf.size(rows)
 
