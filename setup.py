@@ -19,7 +19,7 @@ def version() -> str:
 
 
 def packages() -> list[str]:
-    found = ["shardmill"]
+    found = ["shardmill", "shardmill.cli"]
     for folder in MOUNTED:
         found.append(f"shardmill.{folder}")
         found += [f"shardmill.{folder}.{name}" for name in find_packages(str(ROOT / folder))]

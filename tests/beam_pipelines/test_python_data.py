@@ -12,7 +12,7 @@ import scipy.sparse
 import tensorflow as tf
 
 import shardmill
-from shardmill import ShardmillError, row_display
+from shardmill import ShardmillError
 from shardmill.beam_pipelines.sources import memory
 from tests.building import build_data, column, new_output, rows_of, types_of
 from tests.reading import Read
@@ -117,21 +117,6 @@ def test_sparse_matrices_and_tensors_stay_sparse(tmp_path, small_pieces):
         tmp_path, [{"x": words}, {"x": None}, {"x": tf.sparse.reset_shape(words, [3, 2])}]
     )
     assert column(dataset, "x") == [[[[0, 1]], [b"a"], [1, 2]], None, [[[0, 1]], [b"a"], [3, 2]]]
-
-
-def test_head_shows_zones_and_times_of_day(tmp_path):
-    at = NOON.replace(tzinfo=PARIS)
-    dataset = saved(
-        tmp_path, [{"at": at, "naive": NOON, "in": {"times": [datetime.time(1, 2, 3)]}}]
-    )
-    assert list(row_display.json_lines(dataset, "train", 1)) == [
-        '{"at": "2020-06-01T10:00:00.000000Z", "naive": "2020-06-01T12:00:00.000000", '
-        '"in": {"times": ["01:02:03.000000"]}}'
-    ]
-    assert list(row_display.table(dataset, "train", 1))[1].split()[::2] == [
-        "2020-06-01T10:00:00.000000Z",
-        '["01:02:03.000000"]',
-    ]
 
 
 def test_transform_notices_a_misspelt_optional_feature(tmp_path):

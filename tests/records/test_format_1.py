@@ -11,8 +11,8 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, equal_to
 
 import shardmill
-from shardmill import display, row_display
 from shardmill.beam_pipelines import ReadDataset
+from shardmill.cli import display, row_display
 from shardmill.records import upkeep
 from tests.building import plain, rows_of
 from tests.records.format_1_contents import KINDS, NATURAL, PAIRS, PHYSICAL, RAW, rows_in

@@ -123,6 +123,13 @@ def test_inspect_shows_splits_features_and_origin(folder, built):
     assert facts["features"]["price"]["optional"]
 
 
+def test_inspect_counts_the_source_files_that_it_does_not_name(tmp_path):
+    for number in range(5):
+        (tmp_path / f"{number}.txt").write_text("a document")
+    shardmill.build({"source": {"path": str(tmp_path), "format": "documents"}}, tmp_path / "out")
+    assert re.search(r"(?m)^Source: \S*0.txt and 4 more$", run("inspect", tmp_path / "out").out)
+
+
 def test_head_shows_the_first_rows(folder, built):
     assert [line.split() for line in run("head", folder / "out", "-n", 1).out.splitlines()] == [
         ["n", "price", "city"],

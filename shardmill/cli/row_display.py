@@ -10,8 +10,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from rich.cells import cell_len
 
-from shardmill import display
+from shardmill.cli import display
 from shardmill.reader.dataset import Dataset
 from shardmill.schemas import nests
 from shardmill.schemas.dtypes import DType
@@ -38,10 +39,7 @@ def table(dataset: Dataset, split: str, count: int) -> Iterator[str]:
     blocks: list[list[list[str]]] = [[]]
     for name in names:
         column = [name, *(row.get(name, "null") for row in rows)]
-        if (
-            blocks[-1]
-            and sum(max(map(display.width, c)) + 2 for c in [*blocks[-1], column]) > limit
-        ):
+        if blocks[-1] and sum(max(map(cell_len, c)) + 2 for c in [*blocks[-1], column]) > limit:
             blocks.append([])
         blocks[-1].append(column)
     for number, block in enumerate(blocks):
@@ -105,8 +103,10 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(member) for key, member in value.items()}
     if isinstance(value, np.ndarray | list | tuple):
         return [_plain(member) for member in value]
-    if value is None or value is np.ma.masked or isinstance(value, str):
-        return None if value is np.ma.masked else value
+    if value is None or value is np.ma.masked:
+        return None
+    if isinstance(value, str):
+        return value
     if isinstance(value, bytes):
         try:
             return value.decode()

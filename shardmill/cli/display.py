@@ -1,9 +1,10 @@
 """What the commands print about a dataset."""
 
-import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
+
+from rich.cells import cell_len
 
 from shardmill.records import storage
 from shardmill.records.manifest import FORMAT_VERSION, REJECTS_FILE, Manifest, Stored
@@ -70,12 +71,13 @@ def inspection(stored: Stored) -> str:
         ]
         shown = f"{missing:,}" if feature.nullable else ""
         features.append([feature.name, feature.describe(), shown, ", ".join(remarks)])
-    sources, count = origin.get("sources", []), origin.get("source_files", 0)
+    sources, count = origin.get("sources", [])[:3], origin.get("source_files", 0)
+    more = f" and {count - len(sources):,} more" if count > 3 else ""
     made = [
         f"Build {manifest.build}, by Shardmill {origin.get('shardmill', '?')}"
         + (f" from {origin['spec']}" if origin.get("spec") else "")
         + (", with transforms" if manifest.transform else ""),
-        "Source: " + ", ".join(sources[:3]) + (f" and {count - 3:,} more" if count > 3 else ""),
+        f"Source: {', '.join(sources)}{more}",
         *(f"  {note}" for note in origin.get("notes", [])[:10]),
     ]
     lines = [*_splits(manifest), *_ledger(stored), "", *aligned(features, right={2}), ""]
@@ -130,19 +132,13 @@ def size(count: float) -> str:
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[str]:
     """Lines of a table whose columns line up. The columns in `right` are set flush right."""
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
 
     def padded(at: int, cell: str) -> str:
-        gap = " " * (widths[at] - width(cell))
+        gap = " " * (widths[at] - cell_len(cell))
         return gap + cell if at in right else cell + gap
 
     return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells]
-
-
-def width(text: str) -> int:
-    """How many cells of a terminal the text takes."""
-    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
-    return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))
 
 
 def _splits(manifest: Manifest) -> list[str]:

@@ -1,0 +1,64 @@
+"""The command line. `main` runs it, and the modules here are internal.
+
+Each command imports what it needs itself, so that `--help` answers at once.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from shardmill.cli import build_commands, dataset_commands
+from shardmill.cli.output import standard_error
+from shardmill.reader.lean_imports import claim_process
+from shardmill.schemas.errors import ShardmillError, UsageError, printable
+from shardmill.schemas.version import VERSION
+
+__all__ = ["main"]
+
+
+@click.group(
+    commands=[*build_commands.COMMANDS, *dataset_commands.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(VERSION, prog_name="shardmill")
+def commands() -> None:
+    """Raw files in, typed and counted GZIP TFRecords out.
+
+    Start with: shardmill build data.csv --output out
+    """
+
+
+def main() -> NoReturn:
+    """Exits with 0 when done, 1 if the data or the run failed, 2 for a wrong command or spec."""
+    claim_process()
+    errors = standard_error()
+    signal.signal(signal.SIGTERM, _interrupt)
+    with contextlib.suppress(AttributeError):
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = commands.main(prog_name="shardmill", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show(errors)
+        status = error.exit_code
+    except ShardmillError as error:
+        print("Error:", "\n".join(map(printable, str(error).split("\n"))), file=errors)
+        status = 2 if isinstance(error, UsageError) else 1
+    except OSError as error:  # Such as a full disk behind standard output.
+        print("Error:", printable(str(error)), file=errors)
+        status = 1
+    except (KeyboardInterrupt, click.Abort):
+        print("Stopped.", file=errors)
+        status = 1
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        errors.flush()
+    # Taking TensorFlow and Beam apart object by object would add a second or two.
+    os._exit(status)
+
+
+def _interrupt(number: int, frame: Any) -> None:
+    raise KeyboardInterrupt

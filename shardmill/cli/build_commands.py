@@ -1,0 +1,159 @@
+"""The commands that make a dataset or a spec."""
+
+import json
+import os
+import shlex
+import time
+from collections.abc import Sequence
+
+import click
+
+from shardmill.cli.output import json_option, show, standard_error, write_text
+from shardmill.reader.lean_imports import lean
+from shardmill.schemas.errors import UsageError, quoted
+
+_output_option = click.option(
+    "--output", "-o", required=True, metavar="DIR", help="The dataset's folder."
+)
+_workers_option = click.option(
+    "--workers", type=click.IntRange(min=1), metavar="N", help="Cores to use. [default: all]"
+)
+_quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress, only warnings.")
+
+
+class _PassesOptionsOn(click.Command):
+    """Keeps the options that aren't its own, with their values, for Beam."""
+
+    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
+        own = {name for parameter in self.get_params(context) for name in parameter.opts}
+        kept: list[str] = []
+        passed: list[str] = []
+        expects_value = False
+        for arg in args:
+            is_foreign = arg.startswith("--") and arg != "--" and arg.partition("=")[0] not in own
+            is_value = expects_value and not arg.startswith("-")
+            (passed if is_foreign or is_value else kept).append(arg)
+            expects_value = is_foreign and "=" not in arg
+        context.meta["beam_args"] = passed
+        return super().parse_args(context, kept)
+
+
+@click.command(cls=_PassesOptionsOn)
+@click.argument("source", metavar="SPEC_OR_DATA", nargs=-1, required=True)
+@_output_option
+@_workers_option
+@click.option(
+    "--var", "variables", multiple=True, metavar="NAME=VALUE", help="Sets ${NAME} in the spec."
+)
+@click.option("--force", is_flag=True, help="Build even if nothing has changed.")
+@click.option("--append", is_flag=True, help="Add the input files that the dataset hasn't seen.")
+@json_option
+@_quiet_option
+@click.pass_context
+def build(
+    context: click.Context,
+    source: Sequence[str],
+    output: str,
+    workers: int | None,
+    variables: Sequence[str],
+    force: bool,
+    append: bool,
+    as_json: bool,
+    quiet: bool,
+) -> None:
+    """Build a dataset from a YAML spec, or straight from data files.
+
+    Beam's own options, such as --runner, pass through.
+    """
+    started = time.monotonic()
+    with lean():
+        from shardmill.beam_pipelines import building, order
+        from shardmill.cli import display, progress
+
+    if bad := [variable for variable in variables if "=" not in variable]:
+        raise UsageError(f"--var {quoted(bad[0])} has no value. Write `--var NAME=VALUE`.")
+    spec_file = order.read_spec(source, dict(variable.split("=", 1) for variable in variables))
+    stored, built = building.carry_out(
+        order.order_for(spec_file, output, append=append),
+        workers,
+        context.meta["beam_args"],
+        progress.reporter_for(standard_error(), quiet=quiet),
+        force=force,
+    )
+    seconds = time.monotonic() - started
+    result = display.facts(stored) | {"built": built, "seconds": round(seconds, 2)}
+    show(as_json, result, lambda: display.build_summary(stored, seconds if built else None))
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True)
+@_output_option
+@click.option("--schema", metavar="FILE", help="A schema.pbtxt that describes the records.")
+@_workers_option
+@json_option
+@_quiet_option
+def adopt(
+    files: Sequence[str],
+    output: str,
+    schema: str | None,
+    workers: int | None,
+    as_json: bool,
+    quiet: bool,
+) -> None:
+    """Type and count existing TFRecord files where they lie, so that they can be loaded.
+
+    FILES are files, folders or patterns, each perhaps as SPLIT=FILES. Folders named Split-<name>
+    are splits too.
+    """
+    started = time.monotonic()
+    from shardmill.beam_pipelines import adopting
+    from shardmill.cli import display, progress
+
+    reporter = progress.reporter_for(standard_error(), quiet=quiet)
+    stored = adopting.adopt(files, output, schema, workers, reporter)
+    show(
+        as_json,
+        display.facts(stored),
+        lambda: display.build_summary(stored, time.monotonic() - started),
+    )
+
+
+@click.command()
+@click.argument("data", nargs=-1, required=True)
+@click.option(
+    "--output", "-o", metavar="FILE", help="Where to write it. [default: standard output]"
+)
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+@_workers_option
+@_quiet_option
+def init(
+    data: Sequence[str], output: str | None, force: bool, workers: int | None, quiet: bool
+) -> None:
+    """Write a commented spec for DATA, with its types pinned and transforms suggested."""
+    from shardmill.cli import progress
+    from shardmill.records import storage
+
+    path = storage.locate(output or "spec.yaml")
+    if not path.lower().endswith((".yaml", ".yml")):
+        raise UsageError(f"--output {quoted(output)}: a spec's name must end in .yaml or .yml.")
+    if output and storage.exists(path) and not force:
+        raise UsageError(f"{storage.shown(path)} exists. Choose another name, or pass --force.")
+    from shardmill.beam_pipelines.starting import draft_spec
+
+    reporter = progress.reporter_for(standard_error(), quiet=quiet)
+    text = draft_spec(data, os.path.dirname(path), workers, reporter)
+    if output:
+        shown = write_text(path, text)
+        text = f"Wrote {shown}. Build it with: shardmill build {shlex.quote(shown)} --output out\n"
+    click.echo(text, nl=False)
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors."""
+    from shardmill.transforms.spec_schema import spec_schema
+
+    click.echo(json.dumps(spec_schema(), indent=1))
+
+
+COMMANDS = (build, adopt, init, schema)
