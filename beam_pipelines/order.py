@@ -13,6 +13,7 @@ from shardmill.beam_pipelines.refitting import Earlier, earlier_build
 from shardmill.beam_pipelines.seen_files import SeenFiles
 from shardmill.beam_pipelines.sources import listing, memory
 from shardmill.beam_pipelines.sources.format import Note, SourceFile
+from shardmill.beam_pipelines.sources.stamps import Stamp, stamps_at, stamps_of
 from shardmill.beam_pipelines.user_code import UserCode, find_code
 from shardmill.records import storage
 from shardmill.records.manifest import Stored, open_stored, read_current
@@ -29,7 +30,7 @@ class Order:
     """Attributes:
     sides: The files of each side table.
     data: What stands in for the spec's `source`, by split.
-    stamps: What each input file looked like as the build began; see `listing.stamps`.
+    stamps: What each input file looked like as the build began; see `stamps_of`.
     keeps_splits: Whether the dataset's other splits stay, as they do in `save`.
     seen: In an append, the files that the dataset holds. `files` are the others, and `earlier` is
       the dataset itself.
@@ -44,7 +45,7 @@ class Order:
     earlier: Earlier | None = None
     sides: list[list[SourceFile]] = field(default_factory=list)
     data: dict[str, Any] = field(default_factory=dict)
-    stamps: dict[str, listing.Stamp] = field(default_factory=dict)
+    stamps: dict[str, Stamp] = field(default_factory=dict)
     notes: list[Note] = field(default_factory=list)
     keeps_splits: bool = False
     seen: SeenFiles | None = None
@@ -111,10 +112,10 @@ def order_for(
     if order.files:
         check_declared_types(spec, order.chains, order.files)
     sides = [listing.list_files(side_spec(spec_file, join, {}), root)[0] for join in spec.join]
-    stamps = listing.stamps([*(() if order.data else order.files), *itertools.chain(*sides)])
+    stamps = stamps_of([*(() if order.data else order.files), *itertools.chain(*sides)])
     targets = (f.code.home for f in order.filters if isinstance(f, RowFunction))
     scripts = [target for target in targets if isinstance(target, str)]
-    stamps |= listing.stamps_at([*scripts, *(p for chain in order.chains for p in chain.files)])
+    stamps |= stamps_at([*scripts, *(p for chain in order.chains for p in chain.files)])
     return replace(order, stamps=stamps, sides=sides)
 
 

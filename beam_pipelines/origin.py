@@ -12,8 +12,8 @@ from shardmill.beam_pipelines.order import Order
 from shardmill.beam_pipelines.refitting import SPEC_FILE
 from shardmill.beam_pipelines.runners.packaging import DECISIVE, installed_version
 from shardmill.beam_pipelines.seen_files import SeenFiles
-from shardmill.beam_pipelines.sources import listing
 from shardmill.beam_pipelines.sources.format import Note
+from shardmill.beam_pipelines.sources.stamps import paths_of, stamps_at
 from shardmill.records import storage
 from shardmill.records.manifest import Stored, open_stored, read_current
 from shardmill.records.publishing import Draft
@@ -33,7 +33,7 @@ def describe(
     if order.seen and order.earlier:
         appending.carry_types(order.earlier, draft.directory)
     if not order.keeps_splits:
-        paths = () if order.data else (p for file in order.files for p in listing.paths_of(file))
+        paths = () if order.data else (p for file in order.files for p in paths_of(file))
         added = {path: order.stamps.get(path, (0, "")) for path in paths}
         (order.seen or SeenFiles({})).save(draft.directory, added, checksums=runner == "local")
     return {
@@ -41,7 +41,7 @@ def describe(
         "libraries": {name: installed_version(name) for name in DECISIVE},
         "runner": runner,
         "spec": order.spec_file.name if order.spec_file.lines else None,
-        "source_files": sum(len(file.detail.get("paths", [file])) for file in order.files),
+        "source_files": sum(len(paths_of(file)) for file in order.files),
         "source_bytes": sum(stamp[0] for stamp in order.stamps.values()),
         "sources": list(dict.fromkeys(file.name for file in order.files))[:_SOURCES_LISTED],
         "fingerprint": _fingerprint(order),
@@ -79,7 +79,7 @@ def unchanged(order: Order) -> Stored | None:
 
 
 def check_inputs(order: Order) -> None:
-    for path, stamp in listing.stamps_at(order.stamps).items():
+    for path, stamp in stamps_at(order.stamps).items():
         if stamp != order.stamps[path]:
             raise DataError(
                 f"{storage.shown(path)} changed during the build, so nothing was published.\n"

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from shardmill.beam_pipelines.inference import dtypes
+from shardmill.beam_pipelines.inference.cell_types import CellType, cell_type, habits_of
+from shardmill.beam_pipelines.inference.common_types import check_zones, common_type
 from shardmill.beam_pipelines.inference.evidence import Evidence, Hints
 from shardmill.beam_pipelines.sources.format import Note
 from shardmill.schemas import nests
@@ -54,7 +55,7 @@ class Resolver:
         claims: Mapping[str, Claim],
     ) -> None:
         self._hints, self._options, self._claims = hints, options, claims
-        self._habits = dtypes.habits_of(evidence)
+        self._habits = habits_of(evidence)
         self.notes: list[Note] = []
         self._nodes: dict[Route, Evidence] = {}
         self._children: dict[Route, list[Route]] = {}
@@ -112,20 +113,18 @@ class Resolver:
         words = sum(count for dtype, count in counted if dtype == STRING)
         if 0 < words == item.spelled_missing < item.count:  # JSON's "n/a" among numbers.
             counted = [(dtype, count) for dtype, count in counted if dtype != STRING]
-        cells = dtypes.CellType(STRING)
+        cells = CellType(STRING)
         if item.cells:
             date_format = declared.date_format or self._options.date_format
-            cells = dtypes.cell_type(
-                item, name, wanted, date_format, self._habits, self._options.decimal
-            )
+            cells = cell_type(item, name, wanted, date_format, self._habits, self._options.decimal)
             counted.append((cells.dtype, item.cells))
             self.notes += [cells.note] if cells.note else []
         claim = self._claims.get(name)
         if not counted and claim:
             counted = [(claim.dtype, 0)]
         if wanted is None:
-            dtypes.check_zones(counted, name)
-        dtype, by_majority = dtypes.common_type(counted, item.traits)
+            check_zones(counted, name)
+        dtype, by_majority = common_type(counted, item.traits)
         if by_majority and wanted is None:
             kinds = " and ".join(sorted({str(kind) for kind, count in counted if count}))
             text = f"the column {quoted(name)} mixes {kinds}, and is read as {dtype}"

@@ -54,7 +54,7 @@ def plan_source(
     spec_file: SpecFile,
 ) -> tuple[SourcePlan, list[Note]]:
     """`heads` has an entry for each different list of columns in each split, in source order."""
-    aliases = _aliases(heads, hints)
+    aliases = _aliases(heads)
     found = evidence.merge(
         [replace(item, route=(aliases.get(item.route[0] or "", item.route[0]), *item.route[1:]))]
         for item in found
@@ -80,7 +80,7 @@ def plan_source(
             where = spec_file.where("features", feature.name, "fill")
             feature = replace(feature, fill=physical_fill(fill, feature.dtype, where))
         columns.append(replace(column, feature=feature))
-    schema = _schema(columns, [head.file for head in heads])
+    schema = _schema(columns, first)
     for name in sorted(hints.declared.keys() - schema.by_name.keys() - hints.unused):
         message = f"the source has no column {quoted(name)}. {suggestion(name, schema.names)}"
         raise spec_file.error(("features", name), message)
@@ -91,7 +91,7 @@ def plan_source(
     return plan, [*notes, *resolver.notes, *_uneven_files(heads, aliases, schema)]
 
 
-def _aliases(heads: Sequence[FileHead], hints: Hints) -> dict[str, str]:
+def _aliases(heads: Sequence[FileHead]) -> dict[str, str]:
     """Names that differ only in case are one column, unless some file has both."""
     usual: dict[str, str] = {}
     ambiguous = set()
@@ -126,7 +126,7 @@ def _uneven_files(
             yield Note(f"{text}; its rows count as missing there", warning=True)
 
 
-def _schema(columns: Sequence[Column], files: Sequence[SourceFile]) -> RowSchema:
+def _schema(columns: Sequence[Column], first: SourceFile) -> RowSchema:
     # The marker of an object that has members, outside any list, is hidden; others are features.
     parents = {
         column.path[:depth]
@@ -141,10 +141,9 @@ def _schema(columns: Sequence[Column], files: Sequence[SourceFile]) -> RowSchema
     }
     visible = {c.path: c.feature.name for c in columns if c.feature.name not in hidden.values()}
     structure: nests.Node = nests.from_paths(visible, hidden)
-    templates = [nests.from_json(file.detail.get("structure")) for file in files]
-    if templates[0] is not None:
+    if (template := nests.from_json(first.detail.get("structure"))) is not None:
         assert isinstance(structure, nests.Group)
-        structure = nests.graft(templates[0], structure)
+        structure = nests.graft(template, structure)
     return RowSchema(tuple(column.feature for column in columns), structure)
 
 

@@ -1,13 +1,10 @@
 """JSON Lines, JSON arrays, and files that each hold one object."""
 
-import codecs
 import functools
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import IO, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,27 +13,25 @@ import pyarrow.json
 
 from shardmill.beam_pipelines.sources import text_lines
 from shardmill.beam_pipelines.sources.format import (
-    MAX_RECORD_BYTES,
     Chunk,
-    Format,
     Piece,
     Place,
     SourceFile,
     Workspace,
     whole,
 )
+from shardmill.beam_pipelines.sources.json_items import one_per_line, reason_of
+from shardmill.beam_pipelines.sources.parsed_rows import parsed_rows
 from shardmill.records import storage
 from shardmill.schemas.arrow_tree import MAX_COLUMNS, MAX_DEPTH
 from shardmill.schemas.errors import DataError, quoted
-from shardmill.schemas.faults import Fault
-from shardmill.schemas.python_rows import MAX_CELLS, tables_of
+from shardmill.schemas.python_rows import MAX_CELLS
 
-_SPACE = re.compile(r"\s*")
 _KEY = re.compile(rb'"([^"]*)"\s*:')
 _SAMPLE_BYTES = 1 << 16
 
 
-class JsonLines(Format):
+class JsonLines(text_lines.LineFormat):
     name = "jsonl"
     extensions: ClassVar[tuple[str, ...]] = (".jsonl", ".ndjson", ".jsonlines", ".jl")
     options = frozenset({"encoding"})
@@ -46,14 +41,8 @@ class JsonLines(Format):
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         file, start = text_lines.as_utf8(file, workspace)
         if _spans_lines(storage.read_range(file.path, start, 1 << 16), file):
-            file, start = _one_per_line(file, start, workspace), 0
+            file, start = one_per_line(file, start, workspace), 0
         return text_lines.ranges(file, start, 1, workspace)
-
-    def scan(self, piece: Piece, workspace: Workspace) -> Iterator[Piece]:
-        yield text_lines.scan_range(piece)[0]
-
-    def settle(self, pieces: Sequence[Piece]) -> list[Piece]:
-        return [replace(piece, scan=None) for piece in text_lines.numbered(pieces)]
 
     def read(self, piece: Piece) -> Chunk:
         content = text_lines.read_text(piece)
@@ -71,20 +60,11 @@ class JsonLines(Format):
         filled = [lines[at] for at in numbers]
         if (table := _parse_quickly(content, filled)) is not None:
             return Chunk(len(filled), whole(table), locate, numbers=all_numbers)
-        rows, positions, faults = [], [], []
-        for at, line in enumerate(filled):
-            try:
-                rows.append(_parse_row(line))
-                positions.append(at)
-            except ValueError as error:
-                faults.append(Fault(at, None, str(error), "fix the JSON"))
         try:
-            tables, more = tables_of(rows)
+            tables, faults = parsed_rows(filled, _parse_row, "fix the JSON")
         except DataError as error:
             raise piece.file.error(str(error), piece.line) from None
-        faults += [replace(fault, row=positions[fault.row]) for fault in more]
-        moved = [(table, np.array(positions)[at]) for table, at in tables]
-        return Chunk(len(filled), moved, locate, faults, numbers=all_numbers)
+        return Chunk(len(filled), tables, locate, faults, numbers=all_numbers)
 
 
 class Json(JsonLines):
@@ -163,7 +143,9 @@ def _parse_row(line: bytes) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise ValueError("the line is not valid UTF-8") from None
     except json.JSONDecodeError as error:
-        raise ValueError(f"this is not JSON: {_reason(error)} at character {error.colno}") from None
+        raise ValueError(
+            f"this is not JSON: {reason_of(error)} at character {error.colno}"
+        ) from None
     except RecursionError:
         raise ValueError(f"it nests over {MAX_DEPTH} levels deep") from None
     if not isinstance(row, dict):
@@ -187,88 +169,9 @@ def _finite(text: str) -> float:
     return number
 
 
-def _reason(error: json.JSONDecodeError) -> str:
-    return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
-
-
 def _spans_lines(start: bytes, file: SourceFile) -> bool:
     """Whether the file is an array, or objects laid out over several lines."""
     first = start.lstrip().split(b"\n")[0].strip()
     if first.startswith(b"["):
         return file.format == "json" or first[1:].lstrip()[:1] in (b"", b"{")
     return first == b"{" or (file.format == "json" and first[:1] == b"{" and first[-1:] != b"}")
-
-
-def _one_per_line(file: SourceFile, start: int, workspace: Workspace) -> SourceFile:
-    """Stages the file as JSON Lines, holding one item in memory at a time."""
-    path = storage.unique(workspace.scratch, "items")
-    with storage.open_read(file.path) as source, storage.create(path) as copy:
-        source.seek(start)
-        for item in _Items(source, file):
-            flat = item.replace("\n", " ").replace("\r", " ")
-            copy.write(flat.encode(errors="surrogateescape") + b"\n")
-    return replace(file, path=path, detail=file.detail | {"items": True})
-
-
-class _Items:
-    """The text of each item of a top-level array, or of each of a series of values."""
-
-    def __init__(self, source: IO[bytes], file: SourceFile) -> None:
-        self._source, self._file = source, file
-        self._decode = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode
-        self._parser = json.JSONDecoder(parse_int=str, parse_float=str)
-        self._text, self._at, self._line = "", 0, 1
-
-    def __iter__(self) -> Iterator[str]:
-        if not self._take("["):
-            while self._peek():
-                yield self._item()
-            return
-        more = not self._take("]")
-        while more:
-            yield self._item()
-            more = self._take(",")
-            if not more and not self._take("]"):
-                raise self._error("expecting `,` or `]`", self._at)
-        if self._peek():
-            raise self._error("text follows the end of the array", self._at)
-
-    def _item(self) -> str:
-        self._peek()
-        while True:
-            try:
-                end = self._parser.raw_decode(self._text, self._at)[1]
-                if end < len(self._text) or not self._read():
-                    item, self._at = self._text[self._at : end], end
-                    return item
-            except json.JSONDecodeError as error:
-                cut_short = error.pos > len(self._text) - 16 or "Unterminated" in error.msg
-                if not (cut_short and self._read()):
-                    raise self._error(_reason(error), error.pos) from None
-            except RecursionError:
-                raise self._error(f"it nests over {MAX_DEPTH} levels deep", self._at) from None
-
-    def _peek(self) -> str:
-        while True:
-            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._read():
-                return self._text[self._at : self._at + 1]
-
-    def _take(self, mark: str) -> bool:
-        found = self._peek() == mark
-        self._at += found
-        return found
-
-    def _read(self) -> bool:
-        held = len(self._text) - self._at
-        if held > MAX_RECORD_BYTES:
-            raise text_lines.too_long(self._file, self._line)
-        if not (data := self._source.read(max(1 << 20, held))):
-            return False
-        self._line += self._text.count("\n", 0, self._at)
-        self._text, self._at = self._text[self._at :] + self._decode(data), 0
-        return True
-
-    def _error(self, reason: str, position: int) -> Exception:
-        line = self._line + self._text.count("\n", 0, position)
-        return self._file.error(f"this is not JSON: {reason}. Fix it there.", line)

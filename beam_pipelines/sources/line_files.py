@@ -10,7 +10,6 @@ import pyarrow as pa
 from shardmill.beam_pipelines.sources import text_lines, unpacking
 from shardmill.beam_pipelines.sources.format import (
     Chunk,
-    Format,
     Piece,
     Place,
     SourceFile,
@@ -23,7 +22,7 @@ from shardmill.schemas.faults import Fault
 _FEATURE = "text"
 
 
-class Lines(Format):
+class Lines(text_lines.LineFormat):
     """Each line is kept as it is, a blank one as empty text."""
 
     name = "lines"
@@ -42,12 +41,6 @@ class Lines(Format):
         if len(file.options.columns or [_FEATURE]) != 1:
             raise file.error("a line is one feature, so `columns` takes one name.")
         return text_lines.ranges(*text_lines.as_utf8(file, workspace), 1, workspace)
-
-    def scan(self, piece: Piece, workspace: Workspace) -> Iterator[Piece]:
-        yield text_lines.scan_range(piece)[0]
-
-    def settle(self, pieces: Sequence[Piece]) -> list[Piece]:
-        return [replace(piece, scan=None) for piece in text_lines.numbered(pieces)]
 
     def read(self, piece: Piece) -> Chunk:
         lines = text_lines.read_text(piece).splitlines()

@@ -1,9 +1,8 @@
 """Turns the spec's paths, folders and patterns into a list of files in a fixed order."""
 
-import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from shardmill.beam_pipelines.seen_files import SeenFiles
@@ -16,8 +15,6 @@ from shardmill.schemas.errors import DataError, listed, suggestion
 from shardmill.schemas.spec import TRAIN, FormatOptions, check_split_name
 from shardmill.schemas.spec_file import SpecFile
 
-# A file's size and version.
-Stamp = tuple[int, str]
 _SPLIT_FOLDER = "Split-"
 
 
@@ -58,16 +55,8 @@ def list_files(
     for file in files:
         registry.check_options(file, source.path.get(file.split), spec_file)
     surprising = not all(COMPANIONS.fullmatch(os.path.basename(name)) for name in passed_over)
-    notes = (
-        [
-            Note(
-                f"passed over {listed(passed_over, 5)}; a pattern or `format` chooses files",
-                surprising,
-            )
-        ]
-        if passed_over
-        else []
-    )
+    text = f"passed over {listed(passed_over, 5)}; a pattern or `format` chooses files"
+    notes = [Note(text, surprising)] if passed_over else []
     return [replace(file, order=(number, 0)) for number, file in enumerate(files)], notes
 
 
@@ -195,38 +184,3 @@ def _nothing_at(pattern: str) -> DataError:
     near = suggestion(os.path.basename(pattern), names)
     advice = near if near.startswith("Did") else "Paths in a spec are relative to the spec's file."
     return DataError(f"{name}: there is no such file. {advice}")
-
-
-def stamps(files: Sequence[SourceFile]) -> dict[str, Stamp]:
-    """For each input file, its size and version, which any change to it alters."""
-    paths, patterns = [], set()
-    for file in files:
-        if file.format != "dataset":  # A build never changes.
-            paths += paths_of(file)
-        if file.format == "checkpoint":
-            patterns.add(f"{glob.escape(file.path.removesuffix('.index'))}.data-*")
-        if file.options.schema_file or file.format == "tfrecord":
-            patterns.add(storage.join(glob.escape(os.path.dirname(file.path)), "*.pbtxt"))
-    paths += [
-        p for pattern in sorted(patterns) for p in storage.store_of(pattern).matching(pattern)
-    ]
-    return stamps_at(paths)
-
-
-def paths_of(file: SourceFile) -> list[str]:
-    """The listed files that this one stands for: several, where a format has combined them."""
-    return list(file.detail.get("paths", {"": file.path}).values())
-
-
-def stamps_at(paths: Iterable[str]) -> dict[str, Stamp]:
-    return dict(storage.for_each(lambda path: (path, _stamp(path)), paths))
-
-
-def _stamp(path: str) -> Stamp:
-    try:
-        status = storage.status(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return (0, "")
-    except OSError as error:
-        raise DataError(f"{storage.shown(path)} can't be read: {error.strerror}.") from None
-    return (status.size, status.version)

@@ -9,8 +9,8 @@ from dataclasses import replace
 import pyarrow as pa
 
 from shardmill.beam_pipelines.sources import unpacking
-from shardmill.beam_pipelines.sources.array_files import Checkpoint, Npy, Npz
 from shardmill.beam_pipelines.sources.avro_files import Avro
+from shardmill.beam_pipelines.sources.checkpoint_files import Checkpoint
 from shardmill.beam_pipelines.sources.class_folders import Audio, Documents, Images
 from shardmill.beam_pipelines.sources.csv_files import Csv, Tsv
 from shardmill.beam_pipelines.sources.dataset_files import StoredDataset
@@ -25,6 +25,7 @@ from shardmill.beam_pipelines.sources.format import (
 from shardmill.beam_pipelines.sources.json_files import Json, JsonLines
 from shardmill.beam_pipelines.sources.line_files import AlignedLines, Lines
 from shardmill.beam_pipelines.sources.memory import InMemory
+from shardmill.beam_pipelines.sources.numpy_files import Npy, Npz
 from shardmill.beam_pipelines.sources.parquet_files import Parquet
 from shardmill.beam_pipelines.sources.text_lines import wide_encoding
 from shardmill.beam_pipelines.sources.tfrecord_files import TFRecord

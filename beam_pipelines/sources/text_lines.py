@@ -14,6 +14,7 @@ import numpy as np
 
 from shardmill.beam_pipelines.sources.format import (
     MAX_RECORD_BYTES,
+    Format,
     Note,
     Piece,
     SourceFile,
@@ -28,6 +29,16 @@ _MARKS = {
 }  # fmt: skip
 _LEGACY = "cp1252"
 _SEARCH_BYTES = 1 << 16
+
+
+class LineFormat(Format):
+    """A format whose `open` gives `ranges`, and in which no row spans lines."""
+
+    def scan(self, piece: Piece, workspace: Workspace) -> Iterator[Piece]:
+        yield scan_range(piece)[0]
+
+    def settle(self, pieces: Sequence[Piece]) -> list[Piece]:
+        return [replace(piece, scan=None) for piece in numbered(pieces)]
 
 
 def wide_encoding(start: bytes) -> str | None:

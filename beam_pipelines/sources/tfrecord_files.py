@@ -1,18 +1,16 @@
 """Other tools' TFRecord files of Example or SequenceExample messages, or of bare tensors."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
-
-import numpy as np
+from typing import Any
 
 from shardmill.beam_pipelines.sources.format import Piece, SourceFile, Workspace
+from shardmill.beam_pipelines.sources.parsed_rows import parsed_rows
 from shardmill.beam_pipelines.sources.staged import StagedFormat, Tables
 from shardmill.records import storage
 from shardmill.records.foreign import decode_foreign
 from shardmill.records.framing import is_frame, read_records
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.nests import BARE_NAME
-from shardmill.schemas.python_rows import tables_of
 from shardmill.schemas.tensor_bytes import is_serialized, serialized_values
 
 
@@ -40,13 +38,13 @@ class TFRecord(StagedFormat):
 
 def _tensors(records: list[bytes]) -> tuple[Tables, list[Fault]]:
     """Records that `tf.io.serialize_tensor` wrote, as one feature."""
-    tensors = list(map(serialized_values, records))
-    good = np.flatnonzero([tensor is not None for tensor in tensors])
-    tables, faults = tables_of([{BARE_NAME: tensors[at]} for at in good])
-    faults = [replace(fault, row=int(good[fault.row])) for fault in faults]
-    reason = "this is not a serialized tensor, as the file's first record is"
-    faults += [Fault(at, None, reason, "remove it") for at, t in enumerate(tensors) if t is None]
-    return [(table, good[rows]) for table, rows in tables], faults
+    return parsed_rows(records, _tensor_row, "remove it")
+
+
+def _tensor_row(record: bytes) -> dict[str, Any]:
+    if (tensor := serialized_values(record)) is None:
+        raise ValueError("this is not a serialized tensor, as the file's first record is")
+    return {BARE_NAME: tensor}
 
 
 def in_batches(records: Iterable[bytes], size: int) -> Iterator[list[bytes]]:

@@ -56,7 +56,7 @@ def test_a_file_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch, name,
     ids=["row", "header", "line", "item"],
 )
 def test_a_huge_record_is_refused_without_being_held(tmp_path, monkeypatch, name, start, end):
-    for module in ("text_lines", "csv_dialect", "csv_files", "json_files"):
+    for module in ("text_lines", "csv_dialect", "csv_files", "json_items"):
         monkeypatch.setattr(f"{SOURCES}.{module}.MAX_RECORD_BYTES", 100_000)
     content = (start + "x" * 30_000_000 + end).encode()
     tracemalloc.start()

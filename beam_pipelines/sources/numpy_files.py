@@ -1,45 +1,36 @@
-"""Named arrays whose first axis is the row: .npy, .npz and TensorFlow checkpoints."""
+"""NumPy's .npy and .npz files, read by ranges of rows."""
 
 import contextlib
 import math
 import os
 import re
 import struct
-import tempfile
 import tokenize
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
-import pyarrow as pa
 
 from shardmill.beam_pipelines.sources import unpacking
 from shardmill.beam_pipelines.sources.format import (
     Chunk,
     Format,
-    Note,
     Piece,
     Place,
     SourceFile,
     Workspace,
     whole,
 )
-from shardmill.beam_pipelines.sources.staged import StagedFormat, Tables
-from shardmill.reader.tensorflow_import import tensorflow
+from shardmill.beam_pipelines.sources.named_arrays import array_table, chosen_arrays, row_step
 from shardmill.records import storage
-from shardmill.schemas.errors import listed, quoted, suggestion
-from shardmill.schemas.faults import Fault
-from shardmill.schemas.features import Feature
+from shardmill.schemas.errors import listed, quoted
 from shardmill.schemas.nests import BARE_NAME
-from shardmill.schemas.tensor_columns import dtype_of, field_for, stacked_column
-
-_VARIABLE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 class Npy(Format):
-    """Arrays are read by ranges of rows. `detail["arrays"]` says where: name -> (path, offset)."""
+    """`detail["arrays"]` says where the arrays lie: name -> (path, offset)."""
 
     name = "npy"
     extensions = (".npy",)
@@ -71,10 +62,10 @@ class Npy(Format):
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         with _readable(file):
-            places = _chosen(self._places(file, workspace), file)
+            places = chosen_arrays(self._places(file, workspace), file)
             arrays = _columns({name: _StoredArray(*at).outline() for name, at in places.items()})
         file = replace(file, detail={"arrays": places})
-        rows, step = _row_step(arrays, file, workspace)
+        rows, step = row_step(arrays, file, workspace)
         size = sum(array.nbytes for array in arrays.values()) // max(rows, 1)
         stops = [(start, min(start + step, rows)) for start in range(0, rows, step)]
         return [Piece(file, start, stop, (stop - start) * size, start + 1) for start, stop in stops]
@@ -83,17 +74,15 @@ class Npy(Format):
         places = piece.file.detail["arrays"]
         with _readable(piece.file):
             rows = {n: _StoredArray(*at).rows(piece.start, piece.stop) for n, at in places.items()}
-        table = _table(_columns(rows), piece.file)
+        table = array_table(_columns(rows), piece.file)
         return Chunk(len(table), whole(table), lambda row: Place("row", piece.line + row, None))
 
     def _places(self, file: SourceFile, workspace: Workspace) -> dict[str, tuple[str, int]]:
         places = {}
         for key, path in file.detail.get("paths", {BARE_NAME: None}).items():
             member = file if path in (None, file.detail.get("own")) else replace(file, path=path)
-            places[key] = (
-                next(unpacking.unpacked(member, workspace.scratch, keep_zip=True)).path,
-                0,
-            )
+            plain = next(unpacking.unpacked(member, workspace.scratch, keep_zip=True))
+            places[key] = (plain.path, 0)
         return places
 
 
@@ -126,48 +115,6 @@ class Npz(Npy):
                     stream: IO[bytes] = archive.open(member)
                     places[name] = (unpacking.copy_out(stream, file, workspace.scratch), 0)
         return places
-
-
-class Checkpoint(StagedFormat):
-    """Read through its .index file. TensorFlow can only load a variable whole."""
-
-    name = "checkpoint"
-    extensions = (".index",)
-    opens_itself = True
-    options = frozenset({"arrays"})
-
-    def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
-        with _checkpoint(file) as reader:
-            shapes = reader.get_variable_to_shape_map()
-        keys = {key.removesuffix(_VARIABLE_SUFFIX): key for key in sorted(shapes)}
-        if file.options.arrays:
-            return [
-                Piece(replace(file, detail=_chosen(keys | {k: k for k in shapes}, file)), 0, 0, 0)
-            ]
-        scalars = [name for name, key in keys.items() if not shapes[key]]
-        notes = (Note(f"passed over the scalars {listed(scalars)}"),) if scalars else ()
-        keys = {name: key for name, key in keys.items() if shapes[key]}
-        return [Piece(replace(file, detail=keys, notes=notes), 0, 0, 0)]
-
-    def decode(self, piece: Piece, workspace: Workspace) -> Iterator[tuple[Tables, list[Fault]]]:
-        with _checkpoint(piece.file) as reader:
-            arrays = {
-                name: np.asarray(reader.get_tensor(key)) for name, key in piece.file.detail.items()
-            }
-        rows, step = _row_step(arrays, piece.file, workspace)
-        for start in range(0, rows, step):
-            yield (
-                whole(_table({n: a[start : start + step] for n, a in arrays.items()}, piece.file)),
-                [],
-            )
-
-
-def _chosen(available: Mapping[str, Any], file: SourceFile) -> dict[str, Any]:
-    for name in (file.options.arrays or {}).values():
-        if name not in available:
-            raise file.error(f"it has no array {quoted(name)}. {suggestion(name, available)}")
-    wanted = file.options.arrays or {name: name for name in available}
-    return {feature: available[name] for feature, name in wanted.items()}
 
 
 class _StoredArray:
@@ -214,43 +161,6 @@ def _columns(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return columns
 
 
-def _row_step(
-    arrays: Mapping[str, np.ndarray], file: SourceFile, workspace: Workspace
-) -> tuple[int, int]:
-    """The arrays' row count, and how many rows make a piece."""
-    lengths = {array.shape[:1] for array in arrays.values()}
-    if len(lengths) != 1 or () in lengths:
-        shapes = ", ".join(
-            f"{quoted(name)} {list(a.shape)}" for name, a in list(arrays.items())[:12]
-        )
-        raise file.error(
-            f"its arrays don't share a first dimension: {shapes or 'there are none'}.\n"
-            "Choose those that hold the rows, as in `arrays: {image: x_train, label: y_train}`."
-        )
-    (rows,) = lengths.pop()
-    row_bytes = sum(array.nbytes for array in arrays.values()) // max(rows, 1)
-    return rows, max(1, workspace.piece_bytes // max(row_bytes, 32))
-
-
-def _table(arrays: Mapping[str, np.ndarray], file: SourceFile) -> pa.Table:
-    fields, columns = [], []
-    for name, array in arrays.items():
-        rows = np.asarray(array)
-        if (dtype := dtype_of(rows)) is None:
-            raise file.error(f"the array {quoted(name)} is {array.dtype}, which no tensor holds.")
-        if rows.dtype.kind == "U" and rows.size and not _is_unicode(rows):
-            raise file.error(f"the array {quoted(name)} holds text that is not valid Unicode.")
-        feature = Feature(name, dtype, shape=array.shape[1:])
-        fields.append(field_for(feature, name))
-        columns.append(stacked_column(feature, rows))
-    return pa.Table.from_arrays(columns, schema=pa.schema(fields))
-
-
-def _is_unicode(text: np.ndarray) -> bool:
-    points = np.frombuffer(text.tobytes(), f"{text.dtype.byteorder}u4")
-    return not ((points > 0x10FFFF) | (points >> 11 == 0xD800 >> 11)).any()
-
-
 @contextlib.contextmanager
 def _readable(file: SourceFile) -> Iterator[None]:
     try:
@@ -264,28 +174,3 @@ def _readable(file: SourceFile) -> Iterator[None]:
         struct.error,
     ) as error:
         raise file.error(f"this NumPy file can't be read: {error}. Save it again.") from None
-
-
-@contextlib.contextmanager
-def _local_prefix(prefix: str) -> Iterator[str]:
-    """TensorFlow wants a checkpoint's files side by side on this machine."""
-    if not storage.is_remote(prefix):
-        yield prefix
-        return
-    folder, stem = os.path.split(prefix)
-    with tempfile.TemporaryDirectory(prefix="shardmill-") as links:
-        for name in storage.store_of(folder).names_in(folder):
-            if name == f"{stem}.index" or name.startswith(f"{stem}.data-"):
-                os.symlink(storage.local_copy(storage.join(folder, name)), f"{links}/{name}")
-        yield f"{links}/{stem}"
-
-
-@contextlib.contextmanager
-def _checkpoint(file: SourceFile) -> Iterator[Any]:
-    tf = tensorflow()
-    try:
-        with _local_prefix(file.path.removesuffix(".index")) as prefix:
-            yield tf.train.load_checkpoint(prefix)
-    except (tf.errors.OpError, ValueError, RuntimeError) as error:
-        reason = str(getattr(error, "message", error)).split("\n")[0]
-        raise file.error(f"this checkpoint can't be read: {reason}") from None
