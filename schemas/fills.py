@@ -10,19 +10,23 @@ from shardmill.schemas.dtypes import STRING, DType
 from shardmill.schemas.errors import UsageError, quoted
 
 
+def spelling_of(value: Any) -> str:
+    """A spec value as a text file would hold it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def physical_values(values: Sequence[Any], dtype: DType) -> pa.Array:
     """Spec values as a physical array of `dtype`; null for each that doesn't fit."""
-    words = [str(value).lower() if isinstance(value, bool) else str(value) for value in values]
+    words = list(map(spelling_of, values))
+    rules = casts.CellRules(missing=())
     if dtype.family == "float":
         nan = pa.array([word == "nan" for word in words], pa.bool_())
         cells = pa.array(["0" if word == "nan" else word for word in words], STRING.physical)
-        converted = casts.cast(cells, STRING, dtype, casts.CellRules(missing=()))[0]
+        converted = casts.cast(cells, STRING, dtype, rules)[0]
         numbers = dtype.to_values(converted).copy()
         numbers[nan.to_numpy(False)] = float("nan")
         return dtype.to_array(numbers, converted.is_valid().to_numpy(False))
-    return casts.cast(pa.array(words, STRING.physical), STRING, dtype, casts.CellRules(missing=()))[
-        0
-    ]
+    return casts.cast(pa.array(words, STRING.physical), STRING, dtype, rules)[0]
 
 
 def physical_fill(value: Any, dtype: DType, where: str) -> bool | int | float | str:

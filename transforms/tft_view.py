@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from tensorflow_metadata.proto.v0 import schema_pb2
 
+from shardmill.reader.graph.lists import lengths_of, offsets_from
 from shardmill.reader.graph.values import Tensor, Tensors, tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.records import schema_proto
@@ -94,7 +95,7 @@ def to_view(batch: Tensors, feature: Feature, values: Tensor | None = None) -> A
             values = tf.where(batch.present, values, tf.constant(nothing, values.dtype))
         offsets = batch.offsets if feature.kind == "ragged" else _dense_offsets(batch, feature)
         return tf.RaggedTensor.from_nested_row_splits(values, offsets, validate=False)
-    lengths = batch.offsets[0][1:] - batch.offsets[0][:-1]
+    lengths = lengths_of(batch.offsets[0])
     rows = tf.repeat(tf.range(batch.rows), lengths)
     if form == "varlen":
         within = (tf.range(tf.size(rows, tf.int64)) - tf.gather(batch.offsets[0], rows))[:, None]
@@ -117,8 +118,7 @@ def from_view(value: Any, feature: Feature) -> Tensors:
     batch = _from_ragged(value, feature) if form == "ragged" else _from_sparse(value, feature)
     if feature.is_scalar:
         return batch
-    sizes = [*(tf.size(offsets) - 1 for offsets in batch.offsets), tf.size(batch.values)]
-    valid = {level: tf.ones([sizes[level]], tf.bool) for level in feature.nullable}
+    valid = {level: batch.is_valid(level) for level in feature.nullable}
     if feature.optional:
         valid[0] = batch.offsets[0][1:] > batch.offsets[0][:-1]
     return replace(batch, valid=valid, shapes=batch.shapes if feature.has_shapes else None)
@@ -139,7 +139,7 @@ def _from_sparse(value: Any, feature: Feature) -> Tensors:
     order = tf.argsort(value.indices[:, 0], stable=True)
     indices, values = tf.gather(value.indices, order), tf.gather(value.values, order)
     offsets = tf.searchsorted(indices[:, 0], tf.range(count + 1), out_type=tf.int64)
-    lengths = offsets[1:] - offsets[:-1]
+    lengths = lengths_of(offsets)
     if feature.kind != "sparse":
         return Tensors(values, (offsets,), shapes=lengths[:, None])
     shapes = tf.tile(value.dense_shape[None, 1:], [count, 1])
@@ -156,9 +156,9 @@ def _from_ragged(value: Any, feature: Feature) -> Tensors:
         entries *= dim
     if feature.kind == "ragged":
         return Tensors(tf.reshape(flat, [-1]), tuple(offsets))
-    starts, dims = offsets[0], [offsets[0][1:] - offsets[0][:-1]]
+    starts, dims = offsets[0], [lengths_of(offsets[0])]
     for level in offsets[1:]:
-        first = tf.gather(tf.pad(level[1:] - level[:-1], [[0, 1]]), starts[:-1])
+        first = tf.gather(tf.pad(lengths_of(level), [[0, 1]]), starts[:-1])
         dims.append(tf.where(starts[1:] > starts[:-1], first, tf.zeros_like(first)))
         starts = tf.gather(level, starts)
     return Tensors(tf.reshape(flat, [-1]), (starts,), shapes=tf.stack(dims, 1))
@@ -177,6 +177,6 @@ def _dense_offsets(batch: Tensors, feature: Feature) -> list[Tensor]:
     tf = tensorflow()
     counts, levels = tf.ones([batch.rows], tf.int64), []
     for dims in tf.unstack(_shapes(batch, feature), feature.rank, axis=1):
-        levels.append(tf.pad(tf.cumsum(tf.repeat(dims, counts)), [[1, 0]]))
+        levels.append(offsets_from(tf.repeat(dims, counts)))
         counts *= dims
     return levels

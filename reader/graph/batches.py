@@ -6,7 +6,7 @@ from typing import Any
 
 from shardmill.reader.forms import Form
 from shardmill.reader.graph.inputs import checked
-from shardmill.reader.graph.lists import offsets_from, owners, row_offsets
+from shardmill.reader.graph.lists import offsets_from, owners
 from shardmill.reader.graph.values import Tensor, Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.reader.tensors import Column, batch_tensors
@@ -26,8 +26,8 @@ def _column(form: Form, batch: Tensors) -> Column:
     column = Column(form, batch.rows, values, valid=dict(batch.valid), indices=batch.indices)
     if feature.is_scalar:
         return column
-    there = batch.valid.get(0, tf.ones([batch.rows], tf.bool))
-    column.starts = row_offsets(batch)
+    there = batch.is_valid(0)
+    column.starts = batch.row_offsets
     if form.kind == "fixed":
         column.values = _fixed(form, batch, there, fill)
         return column

@@ -104,9 +104,7 @@ def _values(feature: Feature, parsed: Lists) -> tuple[Tensor, Tensor]:
         )
         if feature.dtype.family in ("int", "bool") and dtype.size < 8:
             changed = tf.cast(values, tf.int64) != lists.values
-            (wrong,) = (
-                Tensors(values, (lists.row_splits,)).refusing(changed, "", "").faults.values()
-            )
+            wrong = Tensors(values, (lists.row_splits,)).rows_with(changed)
             values = checked(values, wrong, f"{quoted(feature.name)} doesn't fit {feature.dtype}")
         options.append((values, lists.row_splits))
     if dtype == tf.float64:

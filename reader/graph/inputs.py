@@ -11,7 +11,7 @@ from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.casts import CellRules
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature
-from shardmill.schemas.fills import physical_values
+from shardmill.schemas.fills import physical_values, spelling_of
 from shardmill.schemas.number_cells import missing_numbers
 
 
@@ -103,8 +103,7 @@ def checked(value: Tensor, wrong: Tensor, message: str) -> Tensor:
 def spelled(batch: Tensors, feature: Feature, rules: CellRules, *, nan_is_missing: bool) -> Tensors:
     """With a mask for just the nullable levels, where the source's `missing` values are missing."""
     tf, values, depth = tensorflow(), batch.values, len(batch.offsets)
-    sizes = [*(tf.size(offsets) - 1 for offsets in batch.offsets), tf.size(values)]
-    valid = {n: batch.valid.get(n, tf.ones([sizes[n]], tf.bool)) for n in feature.nullable}
+    valid = {level: batch.is_valid(level) for level in feature.nullable}
     batch = replace(batch, valid=valid)
     if not feature.is_scalar and feature.kind != "ragged":
         return batch
@@ -114,9 +113,8 @@ def spelled(batch: Tensors, feature: Feature, rules: CellRules, *, nan_is_missin
     if depth not in valid:
         if not rules.missing:
             return batch
-        (wrong,) = batch.refusing(absent, "", "").faults.values()
         message = f"The required feature {quoted(feature.name)} is missing"
-        return replace(batch, values=checked(values, wrong, message))
+        return replace(batch, values=checked(values, batch.rows_with(absent), message))
     if nan_is_missing and feature.dtype.family == "float":
         absent |= tf.math.is_nan(values)
     there = valid[depth] & ~absent
@@ -127,7 +125,7 @@ def spelled(batch: Tensors, feature: Feature, rules: CellRules, *, nan_is_missin
 def _spellings(feature: Feature, rules: CellRules) -> list[Any]:
     dtype, words = feature.dtype, rules.missing or ()
     if dtype.family in ("string", "bytes"):
-        return [str(word).lower() if isinstance(word, bool) else str(word) for word in words]
+        return list(map(spelling_of, words))
     if dtype.family not in ("int", "float") or not (numbers := missing_numbers(words)):
         return []
     return list(dtype.to_values(physical_values(numbers, dtype).drop_null()))

@@ -52,9 +52,8 @@ class StoredGraph:
         flat: dict[str, Any] = {}
         for at, feature in enumerate(described.raw.features):
             if feature.name in inputs:
-                flat |= to_tensors(feature, take_apart(feature, table[feature.name])).flat(
-                    f"in{at}"
-                )
+                parts = take_apart(feature, table[feature.name])
+                flat |= to_tensors(feature, parts).flat(f"in{at}")
         results = self._call(flat, inputs, computed) if computed else {}
         columns = {
             name: table[described.passed[name]] for name in names if name in described.passed

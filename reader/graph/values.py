@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.reader.graph.lists import offsets_from
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import DType, Values
 from shardmill.schemas.features import Feature
@@ -46,21 +47,49 @@ class Tensors:
         """Which of `values` are real; None if all are."""
         return self.valid.get(len(self.offsets))
 
+    @property
+    def row_offsets(self) -> Tensor:
+        """Where each row starts among `values`."""
+        tf = tensorflow()
+        starts = self.offsets[0] if self.offsets else tf.range(self.rows + 1)
+        for offsets in self.offsets[1:]:
+            starts = tf.gather(offsets, starts)
+        return starts
+
+    def is_valid(self, level: int) -> Tensor:
+        """Which of a level's entries are there."""
+        if level in self.valid:
+            return self.valid[level]
+        tf = tensorflow()
+        is_lists = level < len(self.offsets)
+        entries = tf.size(self.offsets[level]) - 1 if is_lists else tf.size(self.values)
+        return tf.ones([entries], tf.bool)
+
+    def without_missing_values(self) -> "Tensors":
+        """The lists with their missing single values left out."""
+        if self.present is None:
+            return self
+        tf = tensorflow()
+        offsets = (*self.offsets[:-1], tf.gather(offsets_from(self.present), self.offsets[-1]))
+        values = tf.gather(self.values, tf.where(self.present)[:, 0])
+        return replace(self.filled(values), offsets=offsets)
+
     def filled(self, values: Tensor) -> "Tensors":
         """With new values, none of which is missing."""
         valid = {level: mask for level, mask in self.valid.items() if level != len(self.offsets)}
         return replace(self, values=values, valid=valid)
 
+    def rows_with(self, marked: Tensor) -> Tensor:
+        """Which rows hold a real value for which `marked` is true."""
+        marked = marked if self.present is None else marked & self.present
+        if not self.offsets:
+            return marked
+        before = tensorflow().gather(offsets_from(marked), self.row_offsets)
+        return before[1:] > before[:-1]
+
     def refusing(self, wrong: Tensor, reason: str, fix: str) -> "Tensors":
         """With a fault for each row that holds a real value for which `wrong` is true."""
-        tf = tensorflow()
-        wrong = wrong if self.present is None else wrong & self.present
-        if self.offsets:
-            starts = self.offsets[0]
-            for offsets in self.offsets[1:]:
-                starts = tf.gather(offsets, starts)
-            before = tf.gather(tf.pad(tf.cumsum(tf.cast(wrong, tf.int64)), [[1, 0]]), starts)
-            wrong = before[1:] > before[:-1]
+        wrong = self.rows_with(wrong)
         if (reason, fix) in self.faults:
             wrong |= self.faults[reason, fix]
         return replace(self, faults=self.faults | {(reason, fix): wrong})

@@ -17,6 +17,7 @@ from shardmill.schemas.conform import conform
 from shardmill.schemas.dtypes import STRING
 from shardmill.schemas.errors import DataError, listed, quoted, suggestion
 from shardmill.schemas.features import Feature
+from shardmill.schemas.fills import spelling_of
 from shardmill.schemas.spec_expect import Bounds, Expected
 from shardmill.schemas.spec_file import Location, SpecFile
 
@@ -160,8 +161,7 @@ def _held(given: Any, feature: Feature) -> Any:
     if given is None:
         return None
     if dtype.family in ("string", "bytes"):
-        text = str(given).lower() if isinstance(given, bool) else str(given)
-        return int(hash_bytes(pa.array([text], pa.large_string()))[0])
+        return int(hash_bytes(pa.array([spelling_of(given)], pa.large_string()))[0])
     if not isinstance(given, str) and not dtype.is_temporal:
         # 0.1 as a float32 is a little over 0.1, and must still pass `max: 0.1`.
         with np.errstate(over="ignore"):

@@ -9,8 +9,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, field_validator
 
+from shardmill.reader.graph.lists import offsets_from
 from shardmill.reader.graph.values import Tensor, Tensors
 from shardmill.reader.tensorflow_import import tensorflow
+from shardmill.schemas.date_cells import TICKS_PER_SECOND
 from shardmill.schemas.dtypes import INT64
 from shardmill.schemas.errors import quoted, suggestion
 from shardmill.schemas.features import Feature
@@ -23,7 +25,6 @@ _IDS = {
 }  # fmt: skip
 _CLOCK = {"hour": 3600, "minute": 60, "second": 1}
 _DAY = 86_400
-_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 # The graph holds a zone's offsets from 1850 to 2150.
 _FIRST, _LAST = -3_786_825_600, 5_680_281_600
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
@@ -71,7 +72,7 @@ class DatePart(Step):
             if dtype.family == "date":
                 days, seconds = batch.values, batch.values * _DAY
             else:
-                seconds = batch.values // _PER_SECOND[dtype.logical.unit]
+                seconds = batch.values // TICKS_PER_SECOND[dtype.logical.unit]
                 if len(changes):
                     batch = batch.refusing(
                         (seconds < _FIRST) | (seconds >= _LAST),
@@ -90,10 +91,9 @@ class DatePart(Step):
             ]
             if isinstance(self.part, str):
                 return replace(batch, values=found[0])
-            there = batch.valid.get(0, tf.ones_like(days, tf.bool))
+            there = batch.is_valid(0)
             values = tf.reshape(tf.gather(tf.stack(found, 1), tf.where(there)[:, 0]), [-1])
-            offsets = tf.pad(tf.cumsum(tf.cast(there, tf.int64)), [[1, 0]]) * len(found)
-            return replace(batch, values=values, offsets=(offsets,))
+            return replace(batch, values=values, offsets=(offsets_from(there) * len(found),))
 
         return Kernel(apply)
 

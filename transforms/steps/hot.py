@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from shardmill.reader.graph.lists import owners, row_offsets
+from shardmill.reader.graph.lists import owners
 from shardmill.reader.graph.values import Tensor, Tensors, tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import parse_dtype
@@ -100,7 +100,7 @@ class MultiHot(_Hot):
 
         def apply(batch: Tensors) -> Tensors:
             batch, ids = checked_ids(batch, width)
-            places = owners(row_offsets(batch)) * width + ids
+            places = owners(batch.row_offsets) * width + ids
             # A negative segment is left out of the sums.
             places = tf.where(ids < int(use.facts.padded), tf.constant(-1, tf.int64), places)
             ones = tf.ones_like(ids, tf.int32)

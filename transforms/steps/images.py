@@ -39,8 +39,7 @@ class DecodeImage(Step, ImageOptions):
         tf, decode = tensorflow(), decoder(self)
 
         def apply(batch: Tensors) -> Tensors:
-            there = batch.valid.get(0, tf.ones([batch.rows], tf.bool))
-            pixels, shapes, *refusals = decode(batch.values, there)
+            pixels, shapes, *refusals = decode(batch.values, batch.is_valid(0))
             for wrong, why in zip(refusals, self.refusals, strict=True):
                 batch = batch.refusing(wrong, *why)
             offsets = (offsets_from(tf.reduce_prod(shapes, 1)),)

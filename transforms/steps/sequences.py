@@ -132,11 +132,8 @@ class Pad(_OnSequence):
         tf, size = tensorflow(), self.length * self._entry_size(use.feature)
 
         def apply(batch: Tensors) -> Tensors:
-            fill, values, offsets = (
-                self._constant(self._value(use), use),
-                batch.values,
-                batch.offsets[0],
-            )
+            fill = self._constant(self._value(use), use)
+            values, offsets = batch.values, batch.offsets[0]
             values = values if batch.present is None else tf.where(batch.present, values, fill)
             lengths = lengths_of(offsets)[:, None]
             within = tf.range(size, dtype=tf.int64)[None]
@@ -188,7 +185,7 @@ class AddTokens(_OnSequence):
 
         def apply(batch: Tensors) -> Tensors:
             offsets, total = batch.offsets[0], tf.size(batch.values, tf.int64)
-            ones = tf.cast(batch.valid.get(0, tf.ones([batch.rows], tf.bool)), tf.int64)
+            ones = tf.cast(batch.is_valid(0), tf.int64)
             runs = [(offsets[:-1], lengths_of(offsets))]
             runs[:0] = [(ones * total, ones)] if self.start is not None else []
             runs += [(ones * (total + count - 1), ones)] if self.end is not None else []

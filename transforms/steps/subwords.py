@@ -12,7 +12,7 @@ from typing import Annotated, Any, Self
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from shardmill.reader.graph.lists import offsets_from, ranges, without_missing_values
+from shardmill.reader.graph.lists import offsets_from, ranges
 from shardmill.reader.graph.values import Tensor, Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.reader.vocabularies import CONTINUATION, PADDING, UNKNOWN
@@ -154,7 +154,7 @@ class Subwords(Step):
         cut.get_concrete_function()
 
         def apply(batch: Tensors) -> Tensors:
-            batch = without_missing_values(batch)
+            batch = batch.without_missing_values()
             ids, starts = cut(batch.values)
             offsets = (*batch.offsets[:-1], tf.gather(starts, batch.offsets[-1]))
             return replace(batch, values=ids, offsets=offsets, shapes=None)
@@ -228,6 +228,5 @@ def _cut(all_words: Tensor, table: Kernel, longest: int, unknown: int) -> tuple[
     ids = tf.gather(ids, tf.math.top_k(-owners, tf.size(owners)).indices)
     counts = tf.math.unsorted_segment_sum(tf.ones_like(ids), owners, tf.size(words))
     lengths = tf.gather(counts, which)
-    return tf.gather(ids, ranges(tf.gather(offsets_from(counts), which), lengths)), offsets_from(
-        lengths
-    )
+    places = ranges(tf.gather(offsets_from(counts), which), lengths)
+    return tf.gather(ids, places), offsets_from(lengths)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from shardmill.reader.graph.lists import owners, row_offsets
+from shardmill.reader.graph.lists import owners
 from shardmill.reader.graph.values import Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.dtypes import FLOAT32
@@ -74,7 +74,7 @@ class TfIdf(Step):
 
         def apply(batch: Tensors) -> Tensors:
             batch, ids = checked_ids(batch, width)
-            places = owners(row_offsets(batch)) * width + ids
+            places = owners(batch.row_offsets) * width + ids
             places = tf.gather(places, tf.where(ids >= int(use.facts.padded))[:, 0])
             places, _, counts = tf.unique_with_counts(places)
             order = tf.math.top_k(-places, tf.size(places)).indices

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from shardmill.reader.graph.lists import without_missing_values
 from shardmill.reader.graph.values import Tensor, Tensors
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas.features import Feature
@@ -122,7 +121,7 @@ class Ngrams(Step):
         separator = next(s for s in (self.separator, use.facts.separator, " ") if s is not None)
 
         def apply(batch: Tensors) -> Tensors:
-            batch = without_missing_values(batch)
+            batch = batch.without_missing_values()
             # The op wants at least one list, so an empty one is added and taken off again.
             splits = tf.concat([batch.offsets[-1], batch.offsets[-1][-1:]], 0)
             grams, offsets = tf.raw_ops.StringNGrams(
