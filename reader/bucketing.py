@@ -9,9 +9,7 @@ import numpy as np
 
 from shardmill.reader.projection import require_present
 from shardmill.reader.randomness import permutation
-from shardmill.records import storage
 from shardmill.records.decode import Decoder
-from shardmill.records.layout import layout_of
 from shardmill.records.manifest import Split, Stored
 from shardmill.schemas.errors import UsageError, listed, quoted
 
@@ -31,7 +29,7 @@ class Bucketing:
             raise UsageError(f"bucket_by: {quoted(name)} has no length that varies. {fix}")
         require_present([name], splits, "bucket_by")
         self._feature = schema[name]
-        self._decoder = Decoder(schema, layout_of(schema), [name], storage.shown(stored.directory))
+        self._decoder = Decoder.of(stored, [name])
 
     @staticmethod
     def pool_steps(batch_bytes: int) -> int:

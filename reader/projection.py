@@ -10,7 +10,7 @@ from typing import Any
 from shardmill.reader import forms
 from shardmill.reader.forms import Form
 from shardmill.reader.options import Options, whole, wrong
-from shardmill.records.manifest import Manifest, Split
+from shardmill.records.manifest import Manifest, Split, absent_from
 from shardmill.schemas import nests
 from shardmill.schemas.errors import DataError, ShardmillWarning, UsageError, listed, quoted
 from shardmill.schemas.features import RowSchema
@@ -66,7 +66,7 @@ def project(manifest: Manifest, splits: Mapping[str, Split], options: Options) -
 def chosen(schema: RowSchema, splits: Mapping[str, Split], features: Any) -> list[str]:
     """The features that a `features` option means; by default, all that every split has."""
     if features is None:
-        absent = {name for split in splits.values() for name in split.absent}
+        absent = absent_from(splits.values())
         return [name for name in schema.names if name not in absent]
     names = schema.resolve(_names("features", features), "features")
     require_present(names, splits, "features")

@@ -13,10 +13,8 @@ from shardmill.reader.options import Names, Options
 from shardmill.reader.projection import project
 from shardmill.reader.row_values import natural_rows
 from shardmill.reader.selection import select
-from shardmill.records import storage
 from shardmill.records.decode import Decoder
-from shardmill.records.layout import layout_of
-from shardmill.records.manifest import Stored
+from shardmill.records.manifest import Stored, absent_from
 from shardmill.schemas import nests
 from shardmill.schemas.errors import ShardmillError, UsageError, quoted
 from shardmill.schemas.features import Feature
@@ -48,11 +46,10 @@ class Rows(Sequence[Any]):
         options = Options(features=features, label=label)
         projection = project(stored.manifest, self._selection.splits, options)
         self._nest = projection.nest
-        absent = {name for found in self._selection.splits.values() for name in found.absent}
+        absent = absent_from(self._selection.splits.values())
         markers = [name for name in nests.markers(self._nest) if name not in absent]
         self._features = [schema[name] for name in dict.fromkeys([*projection.forms, *markers])]
-        names = [feature.name for feature in self._features]
-        self._decoder = Decoder(schema, layout_of(schema), names, storage.shown(stored.directory))
+        self._decoder = Decoder.of(stored, [feature.name for feature in self._features])
         self._source = BlockSource(stored)
         self._source.check_sizes(self._selection)
         self._positions = range(self._selection.rows)

@@ -12,9 +12,7 @@ from shardmill.reader.options import Names, Options
 from shardmill.reader.projection import check_missing, chosen, project
 from shardmill.reader.row_values import known_shapes, natural_rows
 from shardmill.reader.selection import Selection, select
-from shardmill.records import storage
 from shardmill.records.decode import Decoder
-from shardmill.records.layout import layout_of
 from shardmill.records.manifest import Stored
 from shardmill.schemas.errors import UsageError, listed, quoted
 from shardmill.schemas.features import Feature
@@ -75,7 +73,7 @@ def _columns(
     stored: Stored, selection: Selection, names: list[str]
 ) -> Iterator[tuple[Feature, Parts]]:
     schema = stored.manifest.schema
-    decoder = Decoder(schema, layout_of(schema), names, storage.shown(stored.directory))
+    decoder = Decoder.of(stored, names)
     source = BlockSource(stored)
     source.check_sizes(selection)
     step = max(_DECODED_BYTES // source.row_bytes(selection), 1)

@@ -11,9 +11,7 @@ from shardmill.reader.options import Options, whole, wrong
 from shardmill.reader.plan import Plan, Schedule
 from shardmill.reader.projection import require_present
 from shardmill.reader.selection import Selection, select
-from shardmill.records import storage
 from shardmill.records.decode import Decoder
-from shardmill.records.layout import layout_of
 from shardmill.records.manifest import Stored
 from shardmill.schemas.errors import DataError, UsageError, quoted, suggestion
 from shardmill.schemas.features import Feature
@@ -106,11 +104,9 @@ class _Stream:
         separator: int | None,
         held_blocks: int,
     ) -> None:
-        schema = stored.manifest.schema
         self._feature = feature
         self._separator = separator
-        origin = storage.shown(stored.directory)
-        self._decoder = Decoder(schema, layout_of(schema), [feature.name], origin)
+        self._decoder = Decoder.of(stored, [feature.name])
         self._source = BlockSource(stored)
         self._source.check_sizes(selection)
         self._pieces = list(self._source.pieces(selection))

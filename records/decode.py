@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.records import storage
 from shardmill.records.encode import LIST_TAGS, varint
 from shardmill.records.lanes import Lane, from_lanes
-from shardmill.records.layout import Layout, Slot
+from shardmill.records.layout import Layout, Slot, layout_of
+from shardmill.records.manifest import Stored
 from shardmill.records.wire import FIELD_1, FIELD_2, Buffer, read_field, read_varint, require
 from shardmill.schemas.errors import DamagedError, quoted
 from shardmill.schemas.features import Feature, RowSchema
@@ -42,6 +44,11 @@ class Decoder:
             for slot in layout[feature.name]
             if slot.role != "rounded"
         }
+
+    @staticmethod
+    def of(stored: Stored, names: Collection[str]) -> "Decoder":
+        schema = stored.manifest.schema
+        return Decoder(schema, layout_of(schema), names, storage.shown(stored.directory))
 
     def decode(self, records: Any) -> dict[str, Parts]:
         """Each feature's parts, from a sequence of `bytes`."""

@@ -1,9 +1,11 @@
 """The manifest: everything that a reader needs to know about a dataset without scanning it."""
 
+import hashlib
 import json
 import os
 import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -18,6 +20,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 BUILD_MANIFEST = "build.json"
 REJECTS_FILE = "rejects.jsonl"
+SPEC_FILE = "spec.yaml"
 BUILD_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
 
 Compression = Literal["gzip", "none"]
@@ -62,6 +65,11 @@ class Split:
         return sum(shard.bytes for shard in self.shards)
 
 
+def absent_from(splits: Iterable[Split]) -> set[str]:
+    """The features that any of the splits lacks."""
+    return {name for split in splits for name in split.absent}
+
+
 @dataclass(frozen=True)
 class Ledger:
     """Where every row went: read + added = written + rejected + filtered. Only `explode` adds."""
@@ -95,6 +103,10 @@ class Manifest:
     adopted: dict[str, Any] | None = None
     origin: dict[str, Any] = field(default_factory=dict)
     previous: str | None = None
+
+    @property
+    def shards(self) -> list[Shard]:
+        return [shard for split in self.splits.values() for shard in split.shards]
 
     def to_bytes(self) -> bytes:
         data = {
@@ -137,9 +149,8 @@ class Manifest:
 
     def own_paths(self) -> list[str]:
         """Every listed file that Shardmill wrote."""
-        shards = [shard for split in self.splits.values() for shard in split.shards]
-        written = [] if self.adopted else [shard.path for shard in shards]
-        return [*written, *(shard.index for shard in shards), *self.files]
+        written = [] if self.adopted else [shard.path for shard in self.shards]
+        return [*written, *(shard.index for shard in self.shards), *self.files]
 
     def _check_paths(self) -> None:
         if not BUILD_ID.fullmatch(self.build):
@@ -164,16 +175,38 @@ class Stored:
             return storage.join(self.directory, rest)
         return storage.locate(listed, self.root)
 
+    def read(self, name: str) -> bytes | None:
+        """One of this build's `files`, checked against its hash; None if it has no such file."""
+        listed = f"{self.manifest.build}/{name}"
+        if (entry := self.manifest.files.get(listed)) is None:
+            return None
+        path = self.path(listed)
+        try:
+            content = storage.read(path)
+            if hashlib.sha256(content).hexdigest() == entry["sha256"]:
+                return content
+            problem = "doesn't match its hash"
+        except OSError as error:
+            problem = f"can't be read ({error.strerror})"
+        raise DamagedError(
+            f"{storage.shown(path)} {problem}.\nRestore it from a good copy, or build with --force."
+        )
+
 
 def read_current(root: str) -> Manifest | None:
     """The manifest of the dataset in a folder; None if nothing is published there."""
     return _read(storage.join(root, MANIFEST))
 
 
+def read_build(directory: str) -> Manifest | None:
+    """A build's own copy of its manifest; None if the folder holds no finished build."""
+    return _read(storage.join(directory, BUILD_MANIFEST))
+
+
 def open_stored(path: Any) -> Stored:
     """Opens a dataset's folder at its current build, or one build's folder."""
     folder = storage.locate(path)
-    if manifest := _read(storage.join(folder, BUILD_MANIFEST)):
+    if manifest := read_build(folder):
         return Stored(manifest, os.path.dirname(folder), folder)
     if manifest := read_current(folder):
         return Stored(manifest, folder, storage.join(folder, manifest.build))

@@ -10,7 +10,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardmill.records import storage
-from shardmill.records.manifest import BUILD_MANIFEST, MANIFEST, Manifest, Stored, read_current
+from shardmill.records.manifest import (
+    BUILD_MANIFEST,
+    MANIFEST,
+    Manifest,
+    Stored,
+    read_build,
+    read_current,
+)
 from shardmill.schemas.errors import ShardmillError, UsageError
 
 SCRATCH = "_scratch"
@@ -129,9 +136,7 @@ def _other_files(stored: Stored) -> dict[str, dict[str, Any]]:
         for name, found in sorted(store.statuses(stored.directory).items())
         if not name.startswith("_")
     }
-    shards = {
-        stored.path(s.path): s.bytes for split in manifest.splits.values() for s in split.shards
-    }
+    shards = {stored.path(shard.path): shard.bytes for shard in manifest.shards}
     sizes = storage.for_each(lambda path: own.get(path) or storage.size(path), shards)
     for path in (path for path, size in zip(shards, sizes, strict=True) if size != shards[path]):
         raise ShardmillError(f"{storage.shown(path)} is not whole. Run the build again.")
@@ -155,17 +160,12 @@ def _clean_up(draft: Draft, is_new: bool) -> None:
 
 def _was_published(draft: Draft) -> bool:
     """Later builds may have replaced it already, and may list its shards."""
-
-    def manifest_of(build: str) -> Manifest | None:
-        path = storage.join(draft.root, build, BUILD_MANIFEST)
-        return Manifest.from_bytes(storage.read(path), path) if storage.is_file(path) else None
-
-    if (own := manifest_of(draft.build)) is None:
+    if (own := read_build(draft.directory)) is None:
         return False
     later, passed = read_current(draft.root), {own.previous}
     while later and later.build not in passed:
         if draft.build in (later.build, later.previous):
             return True
         passed.add(later.build)
-        later = manifest_of(later.previous) if later.previous else None
+        later = read_build(storage.join(draft.root, later.previous)) if later.previous else None
     return False

@@ -8,7 +8,7 @@ import json
 from typing import Any
 
 from shardmill.records.layout import Layout, Slot
-from shardmill.records.manifest import Manifest
+from shardmill.records.manifest import Manifest, absent_from
 from shardmill.schemas.features import Feature
 
 _FEATURES = "tensorflow_datasets.core.features"
@@ -16,13 +16,12 @@ _FEATURES = "tensorflow_datasets.core.features"
 
 def files_for(manifest: Manifest, layout: Layout) -> dict[str, bytes]:
     """Each file's name and content; none if TensorFlow Datasets couldn't read the shards."""
-    shards = [shard for split in manifest.splits.values() for shard in split.shards]
-    absent = {name for split in manifest.splits.values() for name in split.absent}
+    absent = absent_from(manifest.splits.values())
     tree: dict[str, Any] = {}
     for feature in manifest.schema.features:
         if feature.name not in absent and (tensor := _tensor(feature, layout[feature.name][0])):
             _place(tree, feature.name.split("/"), tensor)
-    if manifest.adopted or not tree or any(shard.packing != "plain" for shard in shards):
+    if manifest.adopted or not tree or any(shard.packing != "plain" for shard in manifest.shards):
         return {}
     splits = []
     for name, split in manifest.splits.items():

@@ -1,6 +1,5 @@
 """Checks a dataset's files, and removes those that no reader can need any more."""
 
-import contextlib
 import math
 import os
 import re
@@ -16,9 +15,10 @@ from shardmill.records.manifest import (
     MANIFEST,
     Manifest,
     Stored,
+    read_build,
     read_current,
 )
-from shardmill.schemas.errors import DamagedError, ShardmillError, UsageError, quoted
+from shardmill.schemas.errors import ShardmillError, UsageError, quoted
 
 _PENDING = re.compile(r"_running|(manifest|build)\.json\.[0-9a-f]{12}")
 # Every name that a build writes. A killed run left no list of its files, so only these are its own.
@@ -45,7 +45,7 @@ def verify(stored: Stored) -> tuple[int, list[str]]:
     """How many files the manifest lists, and a line for each that is not as it says."""
     manifest = stored.manifest
     expected = {path: (entry["bytes"], entry["sha256"]) for path, entry in manifest.files.items()}
-    for shard in (shard for split in manifest.splits.values() for shard in split.shards):
+    for shard in manifest.shards:
         expected[shard.path] = (shard.bytes, shard.sha256)
         expected[shard.index] = (None, shard.index_sha256)
 
@@ -54,20 +54,18 @@ def verify(stored: Stored) -> tuple[int, list[str]]:
         try:
             if size is not None and (found := storage.size(path)) != size:
                 return f"{storage.shown(path)}: has {found:,} bytes, but {size:,} were written"
-            return (
-                None
-                if storage.sha256(path) == digest
-                else f"{storage.shown(path)}: doesn't match its hash"
-            )
+            if storage.sha256(path) != digest:
+                return f"{storage.shown(path)}: doesn't match its hash"
         except OSError as error:
             return f"{storage.shown(path)}: can't be read ({error.strerror})"
+        return None
 
     with ThreadPoolExecutor() as pool:
         problems = [line for line in pool.map(problem, sorted(expected)) if line]
     copy = storage.join(stored.directory, BUILD_MANIFEST)
     try:
-        is_same = (own := _manifest_in(stored.directory)) and own.to_bytes() == manifest.to_bytes()
-    except (DamagedError, OSError):
+        is_same = (own := read_build(stored.directory)) and own.to_bytes() == manifest.to_bytes()
+    except ShardmillError:
         is_same = False
     if not is_same:
         problems.append(f"{storage.shown(copy)}: is missing, or differs from {MANIFEST}")
@@ -106,7 +104,7 @@ def _collect(root: str, cutoff: float) -> Collected:
     # Asked before the manifest is read: a build that has ended by now is in it, or never will be.
     running = {name for name, path in folders.items() if store.is_occupied(path)}
     current = read_current(root)
-    builds = {name: _manifest_in(path) for name, path in folders.items()}
+    builds = {name: read_build(path) for name, path in folders.items()}
     if current is None and any(builds[name] for name in builds.keys() - running):
         raise ShardmillError(
             f"{storage.shown(root)} has finished builds but no {MANIFEST}, so nothing was "
@@ -150,10 +148,3 @@ def _collect(root: str, cutoff: float) -> Collected:
 
 def _listed(manifest: Manifest | None) -> Iterable[str]:
     return [*manifest.own_paths(), f"{manifest.build}/{BUILD_MANIFEST}"] if manifest else []
-
-
-def _manifest_in(directory: str) -> Manifest | None:
-    path = storage.join(directory, BUILD_MANIFEST)
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        return Manifest.from_bytes(storage.read(path), path)
-    return None

@@ -4,21 +4,13 @@
 which merge: of all rows, and after an append also of the rows added and of those before them.
 """
 
-import hashlib
 from typing import Any, Literal
 
 from shardmill.reader.statistics.packing import pack, unpack
 from shardmill.reader.statistics.summary import Statistics
 from shardmill.records import storage
 from shardmill.records.manifest import Stored
-from shardmill.schemas.errors import (
-    DamagedError,
-    ShardmillError,
-    UsageError,
-    listed,
-    quoted,
-    suggestion,
-)
+from shardmill.schemas.errors import ShardmillError, UsageError, listed, quoted, suggestion
 
 FOLDER = "statistics"
 Part = Literal["all", "added", "before"]
@@ -39,7 +31,7 @@ def write(directory: str, statistics: Statistics, part: Part = "all") -> None:
 
 def find(stored: Stored, part: Part = "all") -> Statistics | None:
     """What the build has, which may be for only some of its splits."""
-    if (content := _content(stored, f"{part}.arrow")) is None:
+    if (content := stored.read(f"{FOLDER}/{part}.arrow")) is None:
         return None
     try:
         found: Statistics = unpack(content)
@@ -67,12 +59,10 @@ def read_proto(stored: Stored, split: str, raw: bool) -> Any:
             f"There are statistics for whole splits only, and no split is called {quoted(split)}. "
             + suggestion(split, stored.manifest.splits)
         )
-    content = (raw and _content(stored, f"raw/{split}.pb")) or _content(
-        stored, f"written/{split}.pb"
-    )
-    if content is None:
-        raise _none(stored, [split])
-    return statistics_pb2.DatasetFeatureStatisticsList.FromString(content)
+    for stage in ("raw", "written") if raw else ("written",):
+        if (content := stored.read(f"{FOLDER}/{stage}/{split}.pb")) is not None:
+            return statistics_pb2.DatasetFeatureStatisticsList.FromString(content)
+    raise _none(stored, [split])
 
 
 def _none(stored: Stored, splits: list[str]) -> ShardmillError:
@@ -81,21 +71,4 @@ def _none(stored: Stored, splits: list[str]) -> ShardmillError:
         fix = "Adopted files have none: give them to `shardmill build` instead."
     return ShardmillError(
         f"{storage.shown(stored.directory)} has no statistics for {listed(splits)}.\n{fix}"
-    )
-
-
-def _content(stored: Stored, name: str) -> bytes | None:
-    listed_as = f"{stored.manifest.build}/{FOLDER}/{name}"
-    if (entry := stored.manifest.files.get(listed_as)) is None:
-        return None
-    path = stored.path(listed_as)
-    try:
-        content = storage.read(path)
-        if hashlib.sha256(content).hexdigest() == entry["sha256"]:
-            return content
-        problem = "doesn't match its hash"
-    except OSError as error:
-        problem = f"can't be read ({error.strerror})"
-    raise DamagedError(
-        f"{storage.shown(path)} {problem}.\nRestore it from a good copy, or build with --force."
     )

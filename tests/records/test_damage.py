@@ -14,8 +14,9 @@ import apache_beam as beam
 import pytest
 
 import shardmill
-from shardmill import ShardmillError, display
+from shardmill import ShardmillError
 from shardmill.beam_pipelines import ReadDataset
+from shardmill.cli import display
 from shardmill.records import upkeep
 from shardmill.records.index import BlockIndex
 from tests import forked
