@@ -249,9 +249,10 @@ class Dataset:
         """
         from shardmill.reader.exporting import export
 
-        export(
-            self.stored, model, path, features=features, label=label, masks=masks, pad=pad, map=map
+        options = Options(
+            batch_size=1, features=features, label=label, masks=masks, pad=pad, map=map
         )
+        export(self.stored, model, path, options)
 
     @functools.cached_property
     def _transformer(self) -> Any:

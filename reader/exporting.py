@@ -14,7 +14,7 @@ from shardmill.reader.graph.inputs import Input, checked, inputs_for
 from shardmill.reader.graph.models import check_model, model_inputs, named_outputs, resources_of
 from shardmill.reader.graph.running import load_graph
 from shardmill.reader.graph.values import Tensor, Tensors, specs_of
-from shardmill.reader.options import Names, Options, Padding
+from shardmill.reader.options import Options
 from shardmill.reader.projection import Projection, project
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.records import storage
@@ -25,20 +25,9 @@ from shardmill.schemas.errors import ShardmillError, UsageError, listed, quoted
 Predict = Callable[[Projection, Mapping[str, Tensors]], dict[str, Tensor]]
 
 
-def export(
-    stored: Stored,
-    model: Any,
-    path: str | os.PathLike[str],
-    *,
-    features: Names | None = None,
-    label: Names | bool | None = None,
-    masks: bool = False,
-    pad: Padding | None = None,
-    map: Callable[[Any, Any], Any] | None = None,
-) -> None:
+def export(stored: Stored, model: Any, path: str | os.PathLike[str], options: Options) -> None:
     """Saves a SavedModel that takes raw values, and needs neither the dataset nor Shardmill.
 
-    The options are those that `load` had in training; `map` gets the features without a label.
     Its signatures are `serving_default`, `serving_masked` and `serving_examples`, and take only the
     raw features that the model's outputs depend on.
     """
@@ -49,7 +38,7 @@ def export(
     def predict(projection: Projection, batches: Mapping[str, Tensors]) -> dict[str, Tensor]:
         element = projection.pack(loaded_tensors(projection.forms, batches))
         try:
-            element = map(element, tf.zeros([2], tf.int32)) if map else element
+            element = options.map(element, tf.zeros([2], tf.int32)) if options.map else element
             return named_outputs(model(model_inputs(model, element), training=False))
         except ShardmillError:
             raise
@@ -59,9 +48,8 @@ def export(
                 "Give `export` the `features`, `label`, `masks`, `pad` and `map` that `load` had."
             ) from error
 
-    options = Options(batch_size=1, features=features, label=label, masks=masks, pad=pad, map=map)
     projection = _inputs_only(manifest, options)
-    if features is None and (used := _used(projection, predict)):
+    if options.features is None and (used := _used(projection, predict)):
         projection = _inputs_only(manifest, replace(options, features=used))
     described, module = description_of(manifest), tf.Module()
     if described.needs.keys() & projection.forms.keys():

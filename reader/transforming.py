@@ -1,7 +1,6 @@
 """`Dataset.transform`: raw values in, the tensors that `load` would give for them out."""
 
 import difflib
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +12,7 @@ from shardmill.reader.graph.description import TRANSFORM_FN, description_of
 from shardmill.reader.graph.running import StoredGraph
 from shardmill.reader.graph.values import to_tensor
 from shardmill.reader.parsing import parse_features
+from shardmill.reader.projection import warn
 from shardmill.records import storage
 from shardmill.records.encode import encode
 from shardmill.records.layout import layout_of
@@ -22,7 +22,7 @@ from shardmill.schemas.arrow_tree import Route, Tree, path_of
 from shardmill.schemas.casts import CellRules
 from shardmill.schemas.conform import conform
 from shardmill.schemas.dtypes import BYTES
-from shardmill.schemas.errors import DataError, ShardmillWarning, UsageError, listed, quoted
+from shardmill.schemas.errors import DataError, UsageError, listed, quoted
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature
 from shardmill.schemas.parts import shapes_of, take_apart
@@ -108,11 +108,9 @@ class Transformer:
                 f"`raw` has none of the source's features: {listed(described.raw.names)}."
             )
         if unknown and (assumed := [f.name for f in features if f.name not in given]):
-            warnings.warn(
+            warn(
                 f"`raw` has the unknown {listed(unknown)}, and lacks {listed(assumed)}, "
-                "whose values count as missing.",
-                ShardmillWarning,
-                stacklevel=5,
+                "whose values count as missing."
             )
         return features
 

@@ -209,13 +209,9 @@ def _kind(value: Any) -> Hashable:
     if isinstance(value, int) and not isinstance(value, bool):
         if abs(value) <= 1 << 53:
             return int
-        return (
-            "int64"
-            if -(1 << 63) <= value < 1 << 63
-            else "uint64"
-            if 0 < value < 1 << 64
-            else "huge"
-        )
+        if -(1 << 63) <= value < 1 << 63:
+            return "int64"
+        return "uint64" if 0 < value < 1 << 64 else "huge"
     if isinstance(value, datetime.datetime):
         return datetime.datetime, value.tzinfo is None
     return next((kind for kind in _SCALARS if isinstance(value, kind)), None)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.schemas.features import Feature
 from shardmill.schemas.parts import Parts, offsets_of, put_together
-from shardmill.schemas.tensor_columns import flat_values
+from shardmill.schemas.tensor_columns import flat_values, with_gaps
 
 
 @dataclass(frozen=True)
@@ -74,4 +74,4 @@ def sparse_column(feature: Feature, rows: Sequence[SparseValue | None]) -> pa.Ar
         shapes=np.array([row.shape for row in there], np.int64),
         indices=np.concatenate([row.indices for row in there]),
     )
-    return put_together(feature, parts).take(pa.array(offsets_of(valid)[:-1], mask=~valid))
+    return with_gaps(put_together(feature, parts), valid)

@@ -24,6 +24,7 @@ from shardmill.schemas.spec_sections import (
     UnknownKeyError,
     as_list,
     check_split_name,
+    without_unset,
 )
 from shardmill.schemas.spec_source import Declared, FormatOptions, Source
 
@@ -83,12 +84,7 @@ class Spec(Section):
 
     @classmethod
     def expand(cls, data: Any) -> Any:
-        """A section whose entries are all commented out is no section."""
-        return (
-            {k: v for k, v in data.items() if v is not None and v is not False}
-            if isinstance(data, dict)
-            else data
-        )
+        return without_unset(data)
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:

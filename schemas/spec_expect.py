@@ -4,7 +4,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, StrictInt, model_validator
 
-from shardmill.schemas.spec_sections import Name, Names, PathName, Scalar, Section, as_list
+from shardmill.schemas.spec_sections import (
+    Name,
+    Names,
+    PathName,
+    Scalar,
+    Section,
+    as_list,
+    without_unset,
+)
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Limit = StrictInt | float | str
@@ -63,11 +71,7 @@ class Expect(Section):
 
     @classmethod
     def expand(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        return {
-            key: value for key, value in data.items() if value is not None and value is not False
-        }
+        return without_unset(data)
 
     @model_validator(mode="after")
     def _drift_is_measured(self) -> Self:

@@ -27,6 +27,13 @@ def as_list(value: Any) -> Any:
     return value if value is None or isinstance(value, list | tuple) else [value]
 
 
+def without_unset(data: Any) -> Any:
+    """A section that is false, or whose entries are all commented out, is no section."""
+    if not isinstance(data, dict):
+        return data
+    return {key: value for key, value in data.items() if value is not None and value is not False}
+
+
 def check_split_name(name: str) -> str:
     if not isinstance(name, str) or not _SPLIT_NAME.fullmatch(name):
         raise ValueError(

@@ -71,7 +71,9 @@ def dense_column(feature: Feature, arrays: Sequence[np.ndarray | None]) -> pa.Ar
         parts.shapes = np.array([array.shape for array in there], np.int64)
         parts.offsets = [offsets_of(parts.shapes.prod(axis=1))]
     column = put_together(feature, parts)
-    if len(there) == len(arrays):
-        return column
-    valid = np.array([array is not None for array in arrays])
-    return column.take(pa.array(offsets_of(valid)[:-1], mask=~valid))
+    return with_gaps(column, np.array([array is not None for array in arrays]))
+
+
+def with_gaps(column: pa.Array, valid: np.ndarray) -> pa.Array:
+    """The column's rows in the places that are `valid`, and null in the others."""
+    return column if valid.all() else column.take(pa.array(offsets_of(valid)[:-1], mask=~valid))

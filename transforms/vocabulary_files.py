@@ -78,7 +78,7 @@ def _users_vocabularies(directory: str, assets: str) -> dict[str, dict[str, Any]
     for name, file in files.items():
         if not storage.exists(source := storage.join(folder, file)):
             continue
-        storage.write(storage.join(assets, file), storage.read(source))
+        storage.copy(source, storage.join(assets, file))
         tokens = vocabularies.tokens_in(source)
         is_text = all(token.decode(errors="replace").encode() == token for token in tokens)
         found[name] = {"file": file, "dtype": "string" if is_text else "bytes", "size": len(tokens)}
