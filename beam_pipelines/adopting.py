@@ -13,6 +13,7 @@ from crc32c import crc32c
 
 from shardmill.beam_pipelines import origin, planning, survey
 from shardmill.beam_pipelines.engine import Engine, Job, Spread
+from shardmill.beam_pipelines.escaping import escaped
 from shardmill.beam_pipelines.inference.evidence import Hints
 from shardmill.beam_pipelines.inference.source_plan import SourcePlan
 from shardmill.beam_pipelines.order import order_for, read_spec
@@ -49,9 +50,8 @@ def adopt(
     by_split: dict[str, list[str]] = {}
     for path in paths:
         named = re.fullmatch(r"([\w.-]+)=(.+)", path) if not storage.exists(path) else None
-        by_split.setdefault(named[1] if named else TRAIN, []).append(
-            (named[2] if named else path).replace("${", "$${")
-        )
+        split, pattern = named.groups() if named else (TRAIN, path)
+        by_split.setdefault(split, []).append(escaped(pattern))
     spec_file = read_spec(
         {"source": {"path": by_split, "format": TFRecord.name, "schema": schema}}, None
     )

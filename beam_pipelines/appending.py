@@ -4,9 +4,9 @@ import json
 from dataclasses import replace
 from typing import Any
 
-import yaml
-
-from shardmill.beam_pipelines.refitting import SPEC_FILE, TYPES_FILE, Earlier
+from shardmill.beam_pipelines.build_files import TYPES_FILE, saved_spec
+from shardmill.beam_pipelines.escaping import escaped
+from shardmill.beam_pipelines.refitting import Earlier
 from shardmill.beam_pipelines.source_types import SourceTypes
 from shardmill.beam_pipelines.sources.format import Note
 from shardmill.records import storage
@@ -35,9 +35,7 @@ def continued(spec_file: SpecFile, stored: Stored) -> SpecFile:
             f"{storage.shown(stored.root)} describes adopted files, and can't be appended to. "
             "Adopt the old and the new files together."
         )
-    path = storage.join(stored.directory, SPEC_FILE)
-    before = yaml.safe_load(storage.read(path)) if storage.is_file(path) else {}
-    given = json.loads(spec_file.text)
+    before, given = saved_spec(stored), json.loads(spec_file.text)
     # More columns may be dropped, so long as the dataset doesn't hold them.
     dropped = spec_file.spec.drop
     if set(as_list(before.get("drop") or [])) <= set(dropped):
@@ -54,7 +52,8 @@ def continued(spec_file: SpecFile, stored: Stored) -> SpecFile:
     data |= {key: value for key, value in spec_file.data.items() if value or key not in data}
     if is_bare and _is_paths(data.get("source")) and isinstance(before.get("source"), dict):
         data["source"] = before["source"] | data["source"]
-    literal = spec_from_dict(_escaped(data), {}, spec_file.folder, spec_file.name, spec_file.lines)
+    # Variables have been filled in once, so what still looks like one is text.
+    literal = spec_from_dict(escaped(data), {}, spec_file.folder, spec_file.name, spec_file.lines)
     return replace(spec_file, spec=literal.spec, data=literal.data)
 
 
@@ -96,12 +95,3 @@ def cautions(spec_file: SpecFile) -> list[Note]:
 
 def _is_paths(source: Any) -> bool:
     return isinstance(source, dict) and source.keys() == {"path"}
-
-
-def _escaped(value: Any) -> Any:
-    """Variables have been filled in once, so what still looks like one is text."""
-    if isinstance(value, dict):
-        return {key: _escaped(member) for key, member in value.items()}
-    if isinstance(value, list):
-        return [_escaped(member) for member in value]
-    return value.replace("${", "$${") if isinstance(value, str) else value

@@ -8,6 +8,7 @@ from typing import Any
 
 from shardmill.beam_pipelines import appending
 from shardmill.beam_pipelines.early_checks import check_declared_types
+from shardmill.beam_pipelines.escaping import escaped
 from shardmill.beam_pipelines.operations.filtering import Filter, RowFunction, filters_of
 from shardmill.beam_pipelines.refitting import Earlier, earlier_build
 from shardmill.beam_pipelines.seen_files import SeenFiles
@@ -77,7 +78,7 @@ def read_spec(spec: Any, variables: Mapping[str, Any] | None) -> SpecFile:
             f"`spec` is a dict or a path, not a {type(spec).__name__}. Pass data as `data=`."
         )
     if len(paths) != 1 or not os.fspath(paths[0]).lower().endswith((".yaml", ".yml")):
-        literal = [os.fspath(path).replace("${", "$${") for path in paths]
+        literal = [escaped(os.fspath(path)) for path in paths]
         return spec_from_dict({"source": {"path": literal}}, {}, here)
     path = storage.locate(paths[0])
     try:
@@ -163,11 +164,11 @@ def _memory_files(data: Mapping[str, Any]) -> list[SourceFile]:
         split: "data" if list(data) == [TRAIN] else f"data of {quoted(split)}" for split in data
     }
     return [
-        memory.memory_file(n, checked_split(split), names[split]) for n, split in enumerate(data)
+        memory.memory_file(n, _checked_split(split), names[split]) for n, split in enumerate(data)
     ]
 
 
-def checked_split(name: str) -> str:
+def _checked_split(name: str) -> str:
     try:
         return check_split_name(name)
     except ValueError as error:

@@ -5,11 +5,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-import yaml
-
 from shardmill.beam_pipelines import appending
+from shardmill.beam_pipelines.build_files import save_spec
 from shardmill.beam_pipelines.order import Order
-from shardmill.beam_pipelines.refitting import SPEC_FILE
 from shardmill.beam_pipelines.runners.packaging import DECISIVE, installed_version
 from shardmill.beam_pipelines.seen_files import SeenFiles
 from shardmill.beam_pipelines.sources.format import Note
@@ -27,9 +25,7 @@ def describe(
     order: Order, draft: Draft, runner: str, code: dict[str, str], notes: Sequence[Note]
 ) -> dict[str, Any]:
     """Saves the resolved spec and the list of inputs, and returns the manifest's `origin`."""
-    if spec := json.loads(order.spec_file.text):
-        text = yaml.safe_dump(spec, sort_keys=False, allow_unicode=True, default_flow_style=None)
-        storage.write(storage.join(draft.directory, SPEC_FILE), text.encode())
+    save_spec(order.spec_file, draft.directory)
     if order.seen and order.earlier:
         appending.carry_types(order.earlier, draft.directory)
     if not order.keeps_splits:

@@ -7,22 +7,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
-import yaml
 
+from shardmill.beam_pipelines.build_files import TYPES_FILE, saved_json, saved_spec
 from shardmill.beam_pipelines.source_types import SourceTypes
 from shardmill.reader.graph.description import GraphDescription, description_of
 from shardmill.records import storage
 from shardmill.records.manifest import Stored, open_stored
 from shardmill.schemas.casts import CellRules
 from shardmill.schemas.conform import conform
-from shardmill.schemas.errors import DamagedError, DataError, ShardmillError, listed
+from shardmill.schemas.errors import DataError, ShardmillError, listed
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec import Declared
 from shardmill.schemas.spec_file import SpecFile
 
-SPEC_FILE = "spec.yaml"
-TYPES_FILE = "source_types.json"
 _GRAPH_FOLDERS = ("transform_fn", "metadata", "transformed_metadata")
 
 
@@ -60,17 +58,7 @@ class Earlier:
 
     @functools.cached_property
     def _saved(self) -> dict[str, Any]:
-        path = storage.join(self.stored.directory, TYPES_FILE)
-        if f"{self.stored.manifest.build}/{TYPES_FILE}" not in self.stored.manifest.files:
-            return {}
-        try:
-            saved: dict[str, Any] = json.loads(storage.read(path))
-        except (OSError, ValueError) as error:
-            raise DamagedError(
-                f"{storage.shown(path)} can't be read: {error}.\n"
-                "Run `shardmill verify` on the dataset."
-            ) from None
-        return saved
+        return saved_json(self.stored, TYPES_FILE) or {}
 
     def adapted(self, source: RowSchema) -> tuple[GraphDescription, RowSchema]:
         """The description, where what only passes through may now be missing; and its outputs."""
@@ -117,8 +105,7 @@ def earlier_build(spec_file: SpecFile) -> Earlier | None:
         stored = open_stored(storage.locate(spec_file.spec.fitted_from, spec_file.folder))
     except ShardmillError as error:
         raise type(error)(f"{spec_file.where('fitted_from')}: {error}") from None
-    path = storage.join(stored.directory, SPEC_FILE)
-    before = yaml.safe_load(storage.read(path)) if storage.exists(path) else {}
+    before = saved_spec(stored)
     for key in ("transforms", "preprocessing_fn"):
         if spec_file.data.get(key) and spec_file.data[key] != before.get(key):
             message = (

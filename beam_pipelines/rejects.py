@@ -38,27 +38,21 @@ class Reject:
         return json.dumps(kept).encode() + b"\n"
 
 
+def first_faults(faults: Iterable[Fault], limit: int | None = None) -> list[Fault]:
+    """Each faulty row's first fault, in the order of the rows."""
+    first = {fault.row: fault for fault in reversed(list(faults))}
+    return [first[row] for row in sorted(first)[:limit]]
+
+
 def rejects_of(
     faults: Iterable[Fault], chunk: Chunk, piece: Piece, limit: int | None = None
 ) -> list[Reject]:
-    """One for each row that has a fault, in order, for its first fault."""
-    first = {fault.row: fault for fault in reversed(list(faults))}
+    """One for each of the `first_faults`."""
     found = []
-    for row in sorted(first)[:limit]:
-        fault, (unit, number, raw, file) = first[row], chunk.locate(row)
-        order = (*piece.order, row)
-        found.append(
-            Reject(
-                order,
-                file or piece.file.name,
-                unit,
-                number,
-                fault.column,
-                fault.reason,
-                fault.fix,
-                raw,
-            )
-        )
+    for fault in first_faults(faults, limit):
+        unit, number, raw, file = chunk.locate(fault.row)
+        order, name = (*piece.order, fault.row), file or piece.file.name
+        found.append(Reject(order, name, unit, number, fault.column, fault.reason, fault.fix, raw))
     return found
 
 

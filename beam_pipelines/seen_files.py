@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from crc32c import crc32c
 
+from shardmill.beam_pipelines.build_files import INPUTS_FILE, damaged, saved_json
 from shardmill.beam_pipelines.sources.path_patterns import partition_of
 from shardmill.records import storage
 from shardmill.records.manifest import BUILD_ID, Stored
-from shardmill.schemas.errors import DamagedError, DataError
-
-INPUTS_FILE = "inputs.json"
+from shardmill.schemas.errors import DataError
 
 
 class Seen(NamedTuple):
@@ -33,16 +32,12 @@ class SeenFiles:
 
     @staticmethod
     def of(stored: Stored) -> "SeenFiles | None":
-        if f"{stored.manifest.build}/{INPUTS_FILE}" not in stored.manifest.files:
+        if (saved := saved_json(stored, INPUTS_FILE)) is None:
             return None
-        path = storage.join(stored.directory, INPUTS_FILE)
         try:
-            return SeenFiles({p: Seen(*s) for p, s in json.loads(storage.read(path)).items()})
-        except (OSError, ValueError, TypeError, AttributeError) as error:
-            raise DamagedError(
-                f"{storage.shown(path)} can't be read: {error}.\n"
-                "Run `shardmill verify` on the dataset."
-            ) from None
+            return SeenFiles({path: Seen(*seen) for path, seen in saved.items()})
+        except TypeError as error:
+            raise damaged(stored, INPUTS_FILE, error) from None
 
     def unseen(self, paths: Iterable[str], builds: Collection[str]) -> set[str]:
         """Raises if a file that the dataset holds has changed since."""

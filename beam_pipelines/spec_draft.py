@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import yaml
 
+from shardmill.beam_pipelines.escaping import escaped
 from shardmill.beam_pipelines.inference.columns import Column
 from shardmill.beam_pipelines.rejects import Reject
 from shardmill.reader.statistics import values
@@ -231,4 +232,4 @@ def _key(text: str) -> str:
 
 def _value(text: str) -> str:
     """Variables are replaced in values, but not in keys."""
-    return _key(text.replace("${", "$${"))
+    return _key(escaped(text))

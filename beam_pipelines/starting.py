@@ -9,6 +9,7 @@ import numpy as np
 
 from shardmill.beam_pipelines import planning, profiling, rejects
 from shardmill.beam_pipelines.engine import Engine, Job, Shared, Spread
+from shardmill.beam_pipelines.escaping import escaped
 from shardmill.beam_pipelines.order import order_for, read_spec
 from shardmill.beam_pipelines.reporting import Reporter
 from shardmill.beam_pipelines.row_flow import RowFlow
@@ -27,7 +28,7 @@ _BAD_SHARE = 0.1
 
 def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter: Reporter) -> str:
     """The text of a spec that is to lie in `folder`."""
-    literal = [path.replace("${", "$${") for path in paths]
+    literal = escaped(list(paths))
     spec_file = read_spec({"source": literal, "rejects": {"max_fraction": _BAD_SHARE}}, None)
     engine = Engine(workers, None)
     with tempfile.TemporaryDirectory(prefix="shardmill-") as scratch:

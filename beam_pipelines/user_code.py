@@ -8,8 +8,9 @@ import site
 import sys
 import sysconfig
 import tempfile
+import threading
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from shardmill.schemas.errors import UsageError, quoted, suggestion
 # A user's file may well be called transforms.py or schemas.py, or share a library's name.
 _PRIVATE_MODULE = "_shardmill_user_code"
 _DEFAULT_NAME = "preprocessing_fn"
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ class UserCode:
             return self
         sources: dict[str, bytes] = {}
         root = os.path.dirname(self.target) if self.target.endswith(".py") else self.folder
-        imported = {os.path.dirname(path) for path in self._imports()}
+        self.load_aside()
+        imported = {os.path.dirname(path) for path in _users_modules().values()}
         for folder, children, names in os.walk(root):
             children[:] = [
                 name
@@ -66,13 +69,14 @@ class UserCode:
                 sources[os.path.relpath(path, root)] = storage.read(path)
         return replace(self, sources=sources)
 
-    def _imports(self) -> Iterable[str]:
-        path = list(sys.path)
-        try:
-            self.load()
-        finally:
-            sys.path[:] = path
-        return _users_modules().values()
+    def load_aside(self) -> Callable[..., Any]:
+        """As `load`, but leaves `sys.path` as it was, for a process that isn't ours alone."""
+        with _loading:
+            path = list(sys.path)
+            try:
+                return self.load()
+            finally:
+                sys.path[:] = path
 
     def _unpacked(self) -> "UserCode":
         folder = _unpack(tuple(self.sources.items())).name

@@ -2,8 +2,6 @@
 
 import functools
 import re
-import sys
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -21,8 +19,6 @@ from shardmill.schemas.features import RowSchema
 from shardmill.schemas.parts import take_apart
 from shardmill.schemas.spec_file import SpecFile
 
-_loading = threading.Lock()
-
 
 @dataclass(frozen=True)
 class RowFunction:
@@ -32,12 +28,7 @@ class RowFunction:
 
     @functools.cached_property
     def function(self) -> Callable[..., Any]:
-        with _loading:
-            path = list(sys.path)
-            try:
-                return self.code.load()
-            finally:
-                sys.path[:] = path
+        return self.code.load_aside()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowFunction, (self.code,)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.beam_pipelines.rejects import Reject
+from shardmill.beam_pipelines.rejects import Reject, first_faults
 from shardmill.beam_pipelines.sources.staged import row_text
 from shardmill.records.encode import encode
 from shardmill.records.layout import layout_of
@@ -94,9 +94,9 @@ def require(table: pa.Table, names: Iterable[str], where: str) -> None:
 
 def describe(table: pa.Table, faults: Iterable[Fault], limit: int | None = None) -> list[Reject]:
     """The source's own text is gone by now, so a row's values stand for it."""
-    first = {fault.row: fault for fault in reversed(list(faults))}
     found = []
-    for row, fault in sorted(first.items())[:limit]:
+    for fault in first_faults(faults, limit):
+        row = fault.row
         file, unit, line, order = (table[name][row].as_py() for name in BOOKKEEPING[:4])
         raw = row_text([(features_of(table.slice(row, 1)), np.zeros(1))], 0)
         reason, paths = fault.reason, f"{LOADED_FROM}{fault.column}"

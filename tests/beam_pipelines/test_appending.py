@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -142,6 +143,17 @@ def test_a_changed_old_file_is_an_error(tmp_path):
     append(tmp_path)
     write_day(tmp_path, 1, [1, 5])
     with pytest.raises(shardmill.ShardmillError, match=r"1.csv has changed.*\n.*without --append"):
+        append(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["spec.yaml", "inputs.json", "source_types.json"])
+@pytest.mark.parametrize("content", ["", "{", None])
+def test_a_damaged_record_of_the_earlier_build_is_named(base, tmp_path, name, content):
+    out = shutil.copytree(base[0] / "out", tmp_path / "out")
+    path = Path(shardmill.open(out).directory, name)
+    path.unlink() if content is None else path.write_text(content)
+    write_day(tmp_path, 2, [10])
+    with pytest.raises(shardmill.ShardmillError, match=f"{name} can't be read.*\n.*verify"):
         append(tmp_path)
 
 
