@@ -6,7 +6,6 @@ The text is parsed into a tree and never executed. A name with odd characters go
 import ast
 import re
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +13,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardmill.beam_pipelines.operations import operands
 from shardmill.schemas import nests
-from shardmill.schemas.dtypes import DType, from_arrow
 from shardmill.schemas.errors import DataError, UsageError, printable, quoted, suggestion
 from shardmill.schemas.features import RowSchema
-from shardmill.schemas.fills import physical_values
 from shardmill.schemas.parts import contiguous, shapes_of, take_apart
 
 _MAX_CHARACTERS = 20_000
@@ -28,13 +26,6 @@ _COMPARISONS = {
     ast.Eq: pc.equal, ast.NotEq: pc.not_equal, ast.Lt: pc.less, ast.LtE: pc.less_equal,
     ast.Gt: pc.greater, ast.GtE: pc.greater_equal,
 }  # fmt: skip
-_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: pc.add_checked,
-    ast.Sub: pc.subtract_checked,
-    ast.Mult: pc.multiply_checked,
-    ast.Div: lambda a, b: pc.divide(_as_float64(a), _as_float64(b)),
-    ast.Mod: lambda a, b: _remainder(a, b),
-}
 _INSTEAD = {
     ast.BitAnd: ". Write `and`",
     ast.BitOr: ". Write `or`",
@@ -152,17 +143,9 @@ class _Evaluator:
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             return pc.invert(self.truth(node.operand))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
-            operand = self.value(node.operand)
-            return (
-                -operand
-                if isinstance(operand, int | float)
-                else pc.negate_checked(_widened(operand))
-            )
-        if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
-            left, right = _widened(self.value(node.left)), _widened(self.value(node.right))
-            number = _ARITHMETIC[type(node.op)](*_mixable(left, right))
-            is_float = pa.types.is_floating(number.type)
-            return pc.if_else(pc.is_nan(number), None, number) if is_float else number
+            return operands.negated(self.value(node.operand))
+        if isinstance(node, ast.BinOp) and type(node.op) in operands.ARITHMETIC:
+            return operands.calculate(self.value(node.left), node.op, self.value(node.right))
         if isinstance(node, ast.Compare):
             result = pa.scalar(True)
             for first, op, second in zip(
@@ -190,9 +173,9 @@ class _Evaluator:
                 )
             found, value = pa.scalar(False), self.value(left)
             for item in right.elts:
-                found = pc.or_kleene(found, pc.equal(*_alike(value, self.value(item))))
+                found = pc.or_kleene(found, pc.equal(*operands.alike(value, self.value(item))))
             return found if isinstance(op, ast.In) else pc.invert(found)
-        return _COMPARISONS[type(op)](*_alike(self.value(left), self.value(right)))
+        return _COMPARISONS[type(op)](*operands.alike(self.value(left), self.value(right)))
 
     def _call(self, name: str, args: list[ast.expr]) -> Any:
         if name == "len" and len(args) == 1:
@@ -247,62 +230,3 @@ class _Evaluator:
             values = values.astype(np.float32) if values.itemsize < 4 else values
             return pa.array(values, mask=np.asarray(column.is_null()) | np.isnan(values))
         return feature.dtype.to_logical(column)
-
-
-def _alike(left: Any, right: Any) -> tuple[Any, Any]:
-    if left is None or right is None:
-        raise ValueError("nothing equals a missing value. Write `NAME is missing`")
-    return _mixable(_literal(left, right), _literal(right, left))
-
-
-def _mixable(left: Any, right: Any) -> tuple[Any, Any]:
-    """Arrow refuses to mix floats with whole numbers that they can't hold exactly."""
-    types = [side.type if hasattr(side, "type") else pa.scalar(side).type for side in (left, right)]
-    if not (any(map(pa.types.is_floating, types)) and any(map(pa.types.is_integer, types))):
-        return left, right
-    if isinstance(left, int) or isinstance(right, int):
-        to = next(filter(pa.types.is_floating, types))
-        return pc.cast(left, to, safe=False), pc.cast(right, to, safe=False)
-    return _as_float64(left), _as_float64(right)
-
-
-def _as_float64(value: Any) -> Any:
-    type_ = value.type if hasattr(value, "type") else pa.scalar(value).type
-    if not any(
-        test(type_) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-    ):
-        raise ValueError(f"`/` can't take {type_}")
-    return pc.cast(value, pa.float64(), safe=False)
-
-
-def _literal(value: Any, beside: Any) -> Any:
-    """A literal in the type of what it is compared with, so that a float32 0.1 equals 0.1."""
-    dtype: DType | None = from_arrow(beside.type) if hasattr(beside, "type") else None
-    if hasattr(value, "type") or dtype is None or dtype.family in ("string", "bytes"):
-        return value
-    if isinstance(value, str) == dtype.is_temporal:
-        converted = physical_values([value], dtype)
-        if not converted.null_count:
-            return dtype.to_logical(converted)[0]
-    if isinstance(value, str):
-        advice = "Write it as '2020-01-31'" if dtype.is_temporal else "Only text goes in quotes"
-        raise ValueError(f"{quoted(value)} is not a value of {dtype}. {advice}")
-    return value
-
-
-def _widened(value: Any) -> Any:
-    """Small integers as int64, so that arithmetic on them doesn't overflow."""
-    is_small = (
-        hasattr(value, "type") and pa.types.is_integer(value.type) and value.type.bit_width < 64
-    )
-    return value.cast(pa.int64()) if is_small else value
-
-
-def _remainder(left: Any, right: Any) -> Any:
-    """With the divisor's sign, as in Python; unknown where that is 0."""
-    right = pc.if_else(pc.equal(right, 0), None, right)
-    quotient = pc.divide_checked(left, right)
-    quotient = quotient if pa.types.is_integer(quotient.type) else pc.trunc(quotient)
-    rest = pc.subtract(left, pc.multiply(quotient, right))
-    differs = pc.and_(pc.not_equal(rest, 0), pc.not_equal(pc.less(rest, 0), pc.less(right, 0)))
-    return pc.if_else(differs, pc.add(rest, right), rest)

@@ -94,6 +94,22 @@ def test_expressions_agree_with_pandas(text):
         ("tiny < 1000", [0, 1, 2]),
         ("5 % tiny == 5", [0]),
         ("big == 18446744073709551615", [0]),
+        ("big > -1", [0, 1, 2]),
+        ("big > n", [0, 1]),
+        ("big > tiny", [0, 1, 2]),
+        ("big > 1.5 and big > x", [0]),
+        ("big > price", [0]),
+        ("big in [-1, 1, 18446744073709551614]", [2]),
+        ("big - 1 == 18446744073709551614", [0]),
+        ("big - 1 < 0", [1]),
+        ("big % 10 == 5", [0]),
+        ("5 % big == 5", [0]),
+        ("(big * 2 + 1) % 7 % 4 == 3", [0, 2]),
+        ("-big % 10 == 9", [2]),
+        ("abs(-big) / 2 > 9e18", [0]),
+        ("big * x > 1e18", [0]),
+        ("n < 9223372036854775808", [0, 1, 3]),
+        ("n + 9223372036854775808 == 9223372036854775801", [1]),
         ("price == 12.34 or price < 0", [1, 3]),
         ("ok", [0, 3]),
         ("ok == false", [1]),
@@ -127,6 +143,7 @@ def test_an_expression_keeps_the_rows_where_it_is_true_and_not_unknown(text, row
         ("n", "is not true or false"),
         ("`odd name/1` + 1", "`odd name/1` \\+ 1"),
         ("n == None", "is missing"),
+        ("n < 1" + "0" * 20, "has over 20 digits"),
         ("n == '1'", "Only text goes in quotes"),
         ("day > '31/31/2020'", "not a value of date"),
         ("city > 1", "`greater` can't take \\(string, int64\\)"),
@@ -141,6 +158,11 @@ def test_an_expression_keeps_the_rows_where_it_is_true_and_not_unknown(text, row
 def test_a_wrong_expression_is_refused_without_any_data(text, message):
     with pytest.raises(UsageError, match=message):
         Expression(text, "filter").check(SMALL[1])
+
+
+def test_a_whole_number_that_grows_too_large_is_an_error():
+    with pytest.raises(ShardmillError, match="a result has over 20 digits"):
+        kept("big * big > 0", *SMALL)
 
 
 _ATOMS = [

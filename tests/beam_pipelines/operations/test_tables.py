@@ -103,7 +103,9 @@ def test_every_rejected_row_keeps_its_line_through_the_operations(tmp_path, smal
         rejects={"max_rows": 4},
     )  # fmt: skip
     with open(f"{built.directory}/rejects.jsonl") as file:
-        found = {reject["line"]: reject["reason"] for reject in map(json.loads, file)}
+        rejects = sorted(map(json.loads, file), key=lambda reject: reject["line"])
+    assert [rejects[0]["raw"], rejects[3]["raw"]] == ["x,1", '{"n": -70, "t": 1}']
+    found = {reject["line"]: reject["reason"] for reject in rejects}
     assert sorted(found) == [12, 32, 52, 72]
     assert "ZeroDivisionError" in found[32]
     assert "chooses the split is missing" in found[52]
