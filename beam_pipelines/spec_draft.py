@@ -17,6 +17,11 @@ from shardmill.schemas.spec import TRAIN
 
 _LABELS = ("label", "target", "class", "y")
 _CODES = re.compile(r"(^|[\W_])(id|zip|code|postcode|tract)$", re.IGNORECASE)
+# The last words in the names of columns that hold a part of a date, and the values that it takes.
+_CALENDAR = {
+    "year": (1000, 2200), "quarter": (1, 4), "month": (0, 12), "weekday": (0, 7),
+    "day_of_week": (0, 7), "hour": (0, 24),
+}  # fmt: skip
 _PLAIN = re.compile(r"(?!(null|true|false)$)[a-z_/][\w./-]*", re.IGNORECASE | re.ASCII)
 _SPELLINGS = ("?", "NA", "N/A", "n/a", "NaN", "null", "NULL", "None")
 _TOP_K = 20_000
@@ -168,6 +173,8 @@ def _described(summary: Summary) -> str:
 def _suggested(name: str, summary: Summary, is_label: bool, seen: Seen) -> Iterator[_Line]:
     feature, numbers, key = summary.feature, summary.numbers, _key(name)
     family = feature.dtype.family
+    limited = f"{{vocabulary: {{top_k: {_TOP_K}}}}}"
+    vocabulary = limited if summary.distinct is None or summary.distinct > _TOP_K else "vocabulary"
     # Other splits may hold classes or features that `train` lacks.
     comment = "# " * (len(seen.splits) > 1 and (is_label or bool(summary.blank)))
     if not summary.values or summary.rows < seen.total.rows:
@@ -183,11 +190,10 @@ def _suggested(name: str, summary: Summary, is_label: bool, seen: Seen) -> Itera
     elif seen.format == "audio" and name == "audio":
         yield f"{key}: [{{log_mel: {{sample_rate: {seen.sample_rate}}}}}]", "a spectrogram"
     elif family == "string" and summary.lengths:
-        words = f"{{vocabulary: {{top_k: {_TOP_K}}}}}"
         if feature.is_scalar and summary.lengths.mean > PROSE_BYTES:
-            yield f"{key}: [tokenize, {words}]", "free text"
+            yield f"{key}: [tokenize, {limited}]", "free text"
         else:
-            yield f"{key}: [{words if (summary.distinct or 0) > _TOP_K else 'vocabulary'}]", ""
+            yield f"{key}: [{vocabulary}]", ""
     elif not feature.is_scalar or not numbers or not numbers.count or numbers.infinite:
         return
     elif family in ("date", "timestamp") and f"{name}_parts" not in seen.total.written:
@@ -195,7 +201,9 @@ def _suggested(name: str, summary: Summary, is_label: bool, seen: Seen) -> Itera
         steps = f"[{{date_part: [{parts}]}}]"
         yield f"{_key(f'{name}_parts')}: {{from: {_value(name)}, steps: {steps}}}", ""
     elif family == "int" and _CODES.search(name):
-        yield f"{key}: [vocabulary]", "a code, to judge by its name"
+        yield f"{key}: [{vocabulary}]", "a code, to judge by its name"
+    elif family == "int" and _is_date_part(name, numbers.min, numbers.max):
+        yield f"{key}: [vocabulary]", "a part of a date, to judge by its name"
     elif family in ("int", "float", "decimal") and not feature.dtype.is_text:
         if family == "int" and numbers.min >= 0 and numbers.max <= 1:
             return
@@ -203,6 +211,14 @@ def _suggested(name: str, summary: Summary, is_label: bool, seen: Seen) -> Itera
         is_tailed = numbers.min >= 0 and numbers.deviation > numbers.mean > median
         chain = ["{impute: median}"] * bool(summary.blank) + ["log1p"] * is_tailed + ["z_score"]
         yield f"{comment}{key}: [{', '.join(chain)}]", "a long tail" * is_tailed
+
+
+def _is_date_part(name: str, least: float, greatest: float) -> bool:
+    words = "_" + re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    return "_per_" not in words and any(
+        words.endswith(f"_{part}") and low <= least and greatest <= high
+        for part, (low, high) in _CALENDAR.items()
+    )
 
 
 def _drop(flaws: dict[str, tuple[str, str]]) -> list[str]:

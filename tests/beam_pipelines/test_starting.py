@@ -72,6 +72,21 @@ def test_awkward_names_bad_rows_and_local_spellings_build(tmp_path):
     assert spec.splits and spec.expect.drift and spec.drop == ["null", "two\nlines"]
 
 
+def test_codes_and_parts_of_dates_are_categories_and_large_vocabularies_are_cut(tmp_path):
+    rows = [
+        f"{2000 + n % 9},{n % 24},{n % 12},{n % 50},{n % 7},{n // 2},w{n // 2},{n % 9}\n"
+        for n in range(50_000)
+    ]
+    header = "year,StartHour,trips_per_month,school_year,shop_id,user_id,word,half_year_sales\n"
+    (tmp_path / "a.csv").write_text(header + "".join(rows))
+    text = draft_spec([str(tmp_path / "a.csv")], str(tmp_path), None, Reporter())
+    assert yaml.safe_load(text)["transforms"] == {
+        **{name: ["vocabulary"] for name in ("year", "StartHour", "shop_id")},
+        **{name: ["z_score"] for name in ("trips_per_month", "school_year", "half_year_sales")},
+        **{name: [{"vocabulary": {"top_k": 20_000}}] for name in ("user_id", "word")},
+    }
+
+
 def test_the_command_writes_paths_relative_to_the_spec_and_overwrites_nothing(tmp_path):
     (tmp_path / "a.csv").write_text("x\n1\n2\n")
     assert "path: a.csv\n" in run("init", "a.csv", cwd=tmp_path).out
