@@ -11,7 +11,7 @@ import subprocess
 from typing import Any
 
 from airflow.sdk import Asset, ObjectStoragePath, Variable, dag, task
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 DATASET = Asset("shardmill_dataset")
 _WRONG_SPEC = 2
@@ -54,6 +54,7 @@ def shardmill_daily_append() -> None:
         return {
             "directory": result["directory"],
             "splits": {name: split["rows"] for name, split in result["splits"].items()},
+            "added": result["rows"]["written"],
             "is_first": result["origin"]["appended_to"] is None,
         }
 
@@ -63,6 +64,8 @@ def shardmill_daily_append() -> None:
 
     @task
     def gate_on_drift(build: dict[str, Any]) -> None:
+        if not build["added"]:
+            raise AirflowSkipException("Every row was filtered or rejected: nothing to hand on.")
         if build["is_first"]:
             return
         more = shlex.split(Variable.get("shardmill_diff_args", ""))

@@ -245,7 +245,8 @@ def test_a_day_that_adds_no_rows(tmp_path):
     append(tmp_path, **spec)
     write_day(tmp_path, 2, [7])
     grown = append(tmp_path, **spec)
-    assert (grown.splits, grown.stored.manifest.ledger.filtered) == ({"train": 1}, 1)
+    ledger = grown.stored.manifest.ledger
+    assert (grown.splits, ledger.filtered, ledger.written) == ({"train": 1}, 1, 0)
     with pytest.raises(shardmill.ShardmillError, match="added no rows"):
         comparing.sides(None, grown.stored, appended=True)
 

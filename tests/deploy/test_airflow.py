@@ -51,12 +51,13 @@ def outcome(tmp_path_factory):
     subprocess.run(install, check=True, env=os.environ | {"UV_SYSTEM_CERTS": "1"})
 
     numbers = random.Random(0)
-    for day, mean in {"2026-03-01": 10, "2026-03-02": 10, "2026-03-03": 50}.items():
+    means = {"2026-03-01": 10, "2026-03-02": 10, "2026-03-03": 50, "2026-03-05": -500}
+    for day, mean in means.items():
         (files := folder / "in" / day).mkdir(parents=True)
         rows = "".join(f"{numbers.gauss(mean, 2):.3f}\n" for _ in range(2000))
         (files / "part.csv").write_text(f"price\n{rows}")
         (files / "_SUCCESS").touch()
-    (folder / "spec.yaml").write_text("source: in/${day}\n")
+    (folder / "spec.yaml").write_text("source: in/${day}\nfilter: price > -100\n")
     (folder / "shardmill").write_text(FLAKY.format(python=sys.executable, folder=folder))
     (folder / "shardmill").chmod(0o755)
     settings = {
@@ -71,7 +72,7 @@ def outcome(tmp_path_factory):
         "AIRFLOW_VAR_SHARDMILL_OUTPUT": folder / "out",
         "AIRFLOW_VAR_SHARDMILL_READY": folder / "in" / "${day}" / "_SUCCESS",
     }
-    days = [f"2026-03-0{day}" for day in (1, 2, 3, 4)]
+    days = [f"2026-03-0{day}" for day in (1, 2, 3, 4, 5)]
     for arguments in (["-m", "airflow", "db", "migrate"], ["-c", RUN_DAYS, "runs.json", *days]):
         done = subprocess.run(
             [python, *arguments],
@@ -105,3 +106,9 @@ def test_a_day_that_drifts_fails_and_is_not_handed_on(outcome):
 def test_nothing_is_appended_while_the_files_are_not_there(outcome):
     run = outcome["2026-03-04"]
     assert (run["state"], run["tasks"]["append"][0]) == ("failed", "upstream_failed")
+
+
+def test_a_day_whose_rows_are_all_filtered_succeeds_and_is_not_handed_on(outcome):
+    run = outcome["2026-03-05"]
+    assert (run["state"], run["events"]) == ("success", [])
+    assert run["tasks"]["hand_on"][0] == "skipped"
