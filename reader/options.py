@@ -82,6 +82,8 @@ class Options:
             raise wrong("remainder", '"keep", "drop" or "pad"', self.remainder)
         if self.map is not None:
             _check_map(self.map)
+            # A function that tf.data's own `map` takes too has a second form for this option.
+            self.map = getattr(self.map, "_seeded", self.map)
         if not isinstance(self.bucket_by, str | None):
             raise wrong("bucket_by", "the name of a feature whose length varies", self.bucket_by)
         if self.batch_size is None and (self.bucket_by or self.pad == "longest"):

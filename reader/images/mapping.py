@@ -37,12 +37,15 @@ class DecodeImages:
     def __init__(self, size: Any = None, *, feature: str = "image", **options: Any) -> None:
         self._feature, self._options = feature, _checked(size, options)
 
-    def __call__(self, *arguments: Any) -> Any:
-        """Takes `(element, seed)` as `load` passes them, or an element as tf.data does."""
-        first = arguments[0]
-        if len(arguments) == 1 or (len(arguments) == 2 and _is_seed(arguments[1])):
-            return self._element(first)
-        return self._element(arguments)
+    def __call__(self, *members: Any) -> Any:
+        """Takes an element, or the members of a tuple one as tf.data passes them; never a seed."""
+        return self._element(members[0] if len(members) == 1 else members)
+
+    def _seeded(self, element: Any, seed: Any) -> Any:
+        """What the `map` option calls instead, since a seed can't be told from a label."""
+        return self._element(element)
+
+    _seeded.autograph_info__ = None  # type: ignore[attr-defined]
 
     def _element(self, element: Any) -> Any:
         if isinstance(element, tuple):
@@ -55,11 +58,6 @@ class DecodeImages:
                 + suggestion(self._feature, element)
             )
         return {**element, self._feature: _decoded(element[self._feature], self._options)}
-
-
-def _is_seed(value: Any) -> bool:
-    dtype, shape = getattr(value, "dtype", None), getattr(value, "shape", ())
-    return getattr(dtype, "name", None) == "int32" and tuple(shape) == (2,)
 
 
 def _checked(size: Any, options: dict[str, Any]) -> ImageOptions:

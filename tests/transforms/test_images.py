@@ -222,6 +222,14 @@ def test_decoding_in_the_reader_gives_the_pixels_of_the_build(built, batch_size)
     np.testing.assert_array_equal(features["image"], pixels, strict=True)
 
 
+def test_a_label_that_looks_like_a_seed_is_kept():
+    label = tf.constant([3, 4], tf.int32)
+    ((features, found),) = tf.data.Dataset.from_tensors(({"image": JPEG}, label)).map(
+        DecodeImages(8)
+    )
+    assert (features["image"].shape, found.numpy().tolist()) == ((8, 8, 3), [3, 4])
+
+
 def test_images_of_different_sizes_batch_ragged():
     found = decode_image(GOOD)
     assert found.to_list() == [decode_image(content).numpy().tolist() for content in GOOD]
