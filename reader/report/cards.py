@@ -1,6 +1,6 @@
 """What the report says of each feature: a panel before its transform, and one after."""
 
-import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +11,7 @@ from shardmill.reader.report.charts import Bar, Histogram, chart_of
 from shardmill.reader.statistics.summary import SplitSummary, Statistics, Summary
 from shardmill.reader.statistics.values import number_text, percent
 from shardmill.reader.vocabularies import read_vocabulary
-from shardmill.records import storage
-from shardmill.records.manifest import Stored
+from shardmill.records.manifest import SPEC_FILE, Stored
 
 # Longer vocabularies take too long to read for the sake of a few labels.
 _MAX_TOKENS = 50_000
@@ -47,7 +46,7 @@ def cards_of(
 ) -> list[Card]:
     raw = {name: statistics.raw(split) for name, split in statistics.splits.items()}
     written = {name: split.written for name, split in statistics.splits.items()}
-    all_raw, spec = statistics.raw(total), _spec(stored)
+    all_raw, spec = statistics.raw(total), yaml.safe_load(stored.read(SPEC_FILE) or b"{}")
     cards = []
     for name, summary in total.written.items():
         sources = statistics.origins.get(name, [])
@@ -105,21 +104,14 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str]]:
     if summary.lengths:
         yield "bytes", _span(summary.lengths.min, summary.lengths.max)
     if not feature.is_static:
-        yield (
-            "shape",
-            " \N{MULTIPLICATION SIGN} ".join(_span(*s) if s else "?" for s in summary.shapes),
-        )
+        dims = (_span(*span) if span else "?" for span in summary.shapes)
+        yield "shape", " \N{MULTIPLICATION SIGN} ".join(dims)
     if summary.gaps:
         yield "missing entries", f"{summary.gaps:,}"
 
 
 def _span(low: float, high: float) -> str:
     return f"{low:,}" if low == high else f"{low:,}\N{EN DASH}{high:,}"
-
-
-def _spec(stored: Stored) -> dict[str, Any]:
-    path = storage.join(stored.directory, "spec.yaml")
-    return yaml.safe_load(storage.read(path)) if storage.exists(path) else {}
 
 
 def _steps(spec: Mapping[str, Any], name: str) -> list[str]:
@@ -129,6 +121,13 @@ def _steps(spec: Mapping[str, Any], name: str) -> list[str]:
     found = []
     for step in entry if isinstance(entry, list) else [entry] if entry else []:
         ((kind, given),) = step.items() if isinstance(step, dict) else [(step, None)]
-        text = "" if given is None else json.dumps(given, ensure_ascii=False).replace('"', "")
-        found.append(f"{kind} {text.strip('{}')}".strip())
+        found.append(kind if given in (None, {}) else f"{kind} {_arguments(given)}")
     return found + ["preprocessing_fn"] * bool(spec.get("preprocessing_fn"))
+
+
+def _arguments(given: Any) -> str:
+    """As a spec would have them on one line, less a map's outer braces."""
+    listed = yaml.safe_dump(
+        [given], default_flow_style=True, sort_keys=False, allow_unicode=True, width=math.inf
+    ).strip()
+    return listed[2:-2] if isinstance(given, dict) else listed[1:-1]

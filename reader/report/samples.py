@@ -4,6 +4,7 @@ import base64
 import io
 import itertools
 import json
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -112,12 +113,16 @@ def _cut(text: str) -> str:
 
 def _decoded(content: bytes) -> Image.Image | None:
     try:
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if image.width * image.height > _MAX_PIXELS:
-            return None
-        image.draft("RGB", _THUMBNAIL)
-        return ImageOps.exif_transpose(image).convert("RGB")
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        with warnings.catch_warnings(action="ignore"):
+            image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            if image.width * image.height > _MAX_PIXELS:
+                return None
+            image.draft("RGB", _THUMBNAIL)
+            image = ImageOps.exif_transpose(image)
+            if image.mode == "I;16":  # `convert` would clip the samples, and show only white.
+                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            return image.convert("RGB")
+    except Exception:  # Pillow raises all kinds for a damaged file, or for its EXIF data alone.
         return None
 
 

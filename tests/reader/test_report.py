@@ -1,15 +1,22 @@
 """The report, in a real browser; and the summary in a notebook."""
 
+import base64
 import html.parser
+import io
 import os
+import re
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import shardmill
 from shardmill.reader.report.page import report_of
+from tests.building import build_data
 from tests.forked import run
+from tests.transforms.pictures import encoded, picture
 
 NAME = "<img src=x onerror=document.title='hacked'>"
 VALUE = "</script><script>document.title='hacked'</script>"
@@ -147,13 +154,30 @@ def test_images_show_as_thumbnails(browser, data, tmp_path, transforms, side):
     assert len(texts(browser, ".balance .name")) == 10
 
 
-def test_a_notebook_shows_a_summary_in_which_markup_stays_text(table):
-    tags, shown = set(), []
+def parsed(markup):
+    """Every tag, the names of all attributes, and every run of text."""
+    tags, names, shown = [], set(), []
+
+    def start(tag, attributes):
+        tags.append(tag)
+        names.update(dict(attributes))
+
     parser = html.parser.HTMLParser()
-    parser.handle_starttag = lambda tag, attributes: tags.add(tag)
-    parser.handle_data = shown.append
-    parser.feed(table._repr_html_())
-    assert "svg" in tags and not tags & {"img", "script", "i"}
+    parser.handle_starttag, parser.handle_data = start, shown.append
+    parser.feed(markup)
+    return tags, names, shown
+
+
+def test_markup_in_names_and_values_makes_no_tag_or_attribute_of_the_page(table):
+    tags, attributes, shown = parsed(report_of(table.stored))
+    assert tags.count("script") == 1 and "img" not in tags
+    assert not [name for name in attributes if name.startswith("on")]
+    assert {NAME, VALUE, QUOTES, "<i>out"} <= set(shown)
+
+
+def test_a_notebook_shows_a_summary_in_which_markup_stays_text(table):
+    tags, _, shown = parsed(table._repr_html_())
+    assert "svg" in tags and not set(tags) & {"img", "script", "i"}
     assert NAME in shown and "train 200, test 203 rows" in "".join(shown)
 
 
@@ -168,3 +192,31 @@ def test_odd_types_and_nests_make_a_report(tmp_path):
     page = report_of(shardmill.save([row, row | {"group": None}], tmp_path).stored)
     for expected in ("2020-01-02 03:04:05", "15 bytes", "[[1.5, null], []]", "a\\u202eb"):
         assert expected in page
+
+
+def test_a_steps_arguments_keep_their_quotes_and_braces(tmp_path):
+    mapped = {"map_values": {"default": "<b>", "mapping": {"a": "é"}}}
+    steps = [{"impute": "{x}"}, mapped, {"tokenize": {"separator": '"'}}]
+    dataset = build_data(tmp_path, {"word": ["a", None]}, transforms={"word": steps})
+    assert {
+        "impute '{x}'",
+        "map_values default: <b>, mapping: {a: é}",
+        "tokenize separator: '\"'",
+    } <= set(parsed(report_of(dataset.stored))[2])
+
+
+def test_a_picture_with_broken_exif_data_shows_as_its_size(tmp_path, recwarn):
+    whole = encoded(picture(), "JPEG", orientation=6)
+    mistyped = whole.replace(b"\x01\x0f\x00\x02", b"\x01\x01\x00\x02", 1)
+    overlong = whole.replace(b"\x01\x0f\x00\x02\x00", b"\x01\x0f\x00\x02\x01", 1)
+    dataset = shardmill.save({"photo": [mistyped, overlong]}, tmp_path)
+    recwarn.clear()
+    assert f"{len(whole):,} bytes" in "".join(parsed(report_of(dataset.stored))[2])
+    assert not recwarn
+
+
+def test_a_sixteen_bit_picture_keeps_its_shades(tmp_path):
+    grey = encoded(Image.fromarray(np.full((9, 9), 100 << 8, np.uint16)))
+    page = report_of(shardmill.save({"scan": [grey]}, tmp_path).stored)
+    (thumbnail,) = re.findall('base64,([^"]+)', page)
+    assert Image.open(io.BytesIO(base64.b64decode(thumbnail))).getpixel((4, 4)) == (100,) * 3
