@@ -122,12 +122,12 @@ def test_a_declared_shape_folds_a_flat_list(tmp_path):
 def test_odd_lines_are_rejected_one_by_one(tmp_path):
     text = '{"a": 1}\n{"a": \n[1]\n{"a": 1, "a": 2}\n{"a": [1]}\n{"a": "x"}\n{"a": 2} {"a": 3}\n{"a": 1e999}\n{"a": 4}\n{"a": 5}\n'
     deep = '{"a": ' + "[" * 100_000 + "]" * 100_000 + "}\n"
-    for piece_bytes in (1 << 20, 9):
+    for piece_bytes in (1 << 20, 30_000):
         found = read(
             tmp_path,
             text + deep,
             "a.jsonl",
-            piece_bytes=max(piece_bytes, 30_000),
+            piece_bytes=piece_bytes,
             rejects={"max_fraction": 1},
         )
         assert found.column("a") == [1, 4, 5]

@@ -16,18 +16,11 @@ import pytest
 
 import shardmill
 from shardmill import ShardmillError
-from tests.reading import read
+from tests.beam_pipelines.sources.sample_files import zipped
+from tests.reading import Read, read
 
 SOURCES = "shardmill.beam_pipelines.sources"
 FRAME = pd.DataFrame({"n": range(30), "x": np.arange(30) / 8, "word": list("aé,") * 10})
-
-
-def zipped(members, method=zipfile.ZIP_DEFLATED):
-    packed = io.BytesIO()
-    with zipfile.ZipFile(packed, "w", method) as archive:
-        for name, content in members.items():
-            archive.writestr(zipfile.ZipInfo(name), content, method)
-    return packed.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -152,3 +145,10 @@ def test_a_file_with_random_damage_gives_rows_or_a_shardmill_error(tmp_path, nam
             crashes.add(f"{trial}: {error!r}"[:200])
     assert not crashes, "\n".join(sorted(crashes))
     assert noticed
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.avro", "a.npy", "a.npz", "a.tfrecord"])
+def test_a_damaged_file_is_named(tmp_path, name):
+    (tmp_path / name).write_bytes(b"these are not the bytes of that format")
+    with pytest.raises(ShardmillError, match=name):
+        Read(tmp_path, str(tmp_path / name))

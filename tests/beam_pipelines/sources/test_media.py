@@ -1,6 +1,5 @@
-"""Lines, documents, images and sounds, from folders and from columns of paths."""
+"""Images and sounds, from folders and from columns of paths."""
 
-import gzip
 import io
 import json
 import os
@@ -14,168 +13,17 @@ from scipy import signal
 from scipy.io import wavfile
 
 import shardmill
-from shardmill.beam_pipelines.order import order_for, read_spec
 from shardmill.beam_pipelines.sources.media import Loader
-from tests.building import build_file, column, rows_of, shard_bytes, types_of
-from tests.reading import Read, read
+from tests.beam_pipelines.sources.sample_files import picture, sound, write
+from tests.building import build_file, column, rows_of
+from tests.reading import Read
 
-LINES = {"format": "lines"}
 LENIENT = {"max_fraction": 1}
-
-
-def write(folder, files):
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return str(folder)
-
-
-def picture(format_="JPEG", mode="RGB", seed=0, **options):
-    pixels = np.random.default_rng(seed).integers(0, 256, (3, 4, 3), np.uint8)
-    image = Image.fromarray(pixels).resize((32, 24), Image.Resampling.BILINEAR).convert(mode)
-    image.save(packed := io.BytesIO(), format_, **options)
-    return packed.getvalue()
-
-
-def sound(samples, rate=8000, format_="WAV", **options):
-    soundfile.write(packed := io.BytesIO(), samples, rate, format=format_, **options)
-    return packed.getvalue()
 
 
 def rejects_of(dataset):
     with open(f"{dataset.directory}/rejects.jsonl") as file:
         return [json.loads(line) for line in file]
-
-
-@pytest.mark.parametrize("piece_bytes", [5, 1000])
-@pytest.mark.parametrize(
-    "encoding, end", [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r")]
-)
-def test_each_line_is_a_row_as_it_was_written(tmp_path, encoding, end, piece_bytes):
-    lines = ["007", "", ' "a", b\t', "NA", "é\u2028\x0b\x85😀", "last"]
-    for ending in ("", end):
-        content = (end.join(lines) + ending).encode(encoding)
-        found = read(tmp_path, content, "a.txt", source=LINES, piece_bytes=piece_bytes)
-        assert (found.column("text"), found.types) == (lines, {"text": "string"})
-
-
-def test_a_line_that_is_not_utf8_is_rejected_by_its_number(tmp_path):
-    content = gzip.compress("é\nb\n".encode() + b"\xff\nd\n")
-    found = read(
-        tmp_path, content, "a.gz", source={**LINES, "columns": "l"}, rejects=LENIENT, piece_bytes=3
-    )
-    assert found.column("l") == ["é", "b", "d"]
-    assert [reject.line for reject in found.rejects] == [3]
-
-
-def test_aligned_files_give_one_row_for_each_line_number(tmp_path, small_pieces):
-    english, german = [f"line {n}" for n in range(50)], ["ä" * (n % 7) for n in range(50)]
-    write(
-        tmp_path,
-        {
-            "en": "\n".join(english),
-            "de.gz": gzip.compress("\r\n".join([*german, ""]).encode("cp1252")),
-        },
-    )
-    write(
-        tmp_path,
-        {
-            "spec.yaml": "source:\n  path:\n    train: {aligned: {en: en, de: de.gz}}\n    test: {aligned: {en: en}}"
-        },
-    )
-    with pytest.warns(shardmill.ShardmillWarning, match="Windows-1252"):
-        built = shardmill.build(tmp_path / "spec.yaml", tmp_path / "out")
-    assert (column(built, "en"), column(built, "de")) == (english, german)
-    assert column(built, "en", "test") == english
-
-
-def test_aligned_files_of_different_lengths_are_an_error(tmp_path):
-    write(
-        tmp_path, {"a": "1\n2\n3\n", "b": "1\n2\n", "spec.yaml": "source: {aligned: {x: a, y: b}}"}
-    )
-    with pytest.raises(shardmill.ShardmillError, match="line 3: .*b has ended"):
-        shardmill.build(tmp_path / "spec.yaml", tmp_path / "out")
-
-
-def test_class_folders_of_documents_are_recognised(tmp_path):
-    files = {
-        "neg/1_2.txt": "bad,\nvery",
-        "neg/2_1.txt": "ü".encode("utf-16"),
-        "pos/3_9.txt": "",
-        "pos/4_8.txt": b"\xff",
-    }
-    folder = write(tmp_path / "d", files)
-    assert "one document a file" in Read(tmp_path, folder, rejects=LENIENT).notes
-    found = Read(
-        tmp_path,
-        folder,
-        source={"format": "documents", "pattern": "*_{stars}.txt"},
-        rejects=LENIENT,
-    )
-    assert found.rows == [
-        {"text": "bad,\nvery", "label": "neg", "path": "neg/1_2.txt", "stars": 2},
-        {"text": "ü", "label": "neg", "path": "neg/2_1.txt", "stars": 1},
-        {"text": "", "label": "pos", "path": "pos/3_9.txt", "stars": 9},
-    ]
-    assert found.rejects[0].place.endswith("pos/4_8.txt")
-
-
-@pytest.mark.parametrize(
-    "pattern", ["{site}/*/log-{day}.csv", r"(?P<site>\w+)/\w+/log-(?P<day>.+)\.csv"]
-)
-def test_a_pattern_gives_typed_features_to_the_rows_of_any_source(tmp_path, pattern):
-    folder = write(
-        tmp_path / "d",
-        {"07/x/log-2020-01-31.csv": "n\n1\n2\n", "12/y/log-2020-02-01.csv": "n\n3\n"},
-    )
-    found = Read(tmp_path, folder, source={"pattern": pattern})
-    assert found.types == {"n": "int64", "site": "string", "day": "date"}
-    assert [(row["site"], row["day"].month) for row in found.rows] == [
-        ("07", 1),
-        ("07", 1),
-        ("12", 2),
-    ]
-
-
-@pytest.mark.parametrize(
-    "pattern, message",
-    [
-        ("{a}_{b}.jpg", "x.jpg doesn't match"),
-        ("*.jpg", "names no feature"),
-        ("{a}{a}", "can't be read"),
-        ("{path}.jpg", "has already"),
-    ],
-)
-def test_a_wrong_pattern_says_why(tmp_path, pattern, message):
-    with pytest.raises(shardmill.ShardmillError, match=message):
-        Read(tmp_path, write(tmp_path / "d", {"x.jpg": picture()}), source={"pattern": pattern})
-
-
-def test_an_image_folder_keeps_each_files_bytes_on_any_workers(tmp_path, data, monkeypatch):
-    monkeypatch.setattr("shardmill.beam_pipelines.sources.class_folders.GROUP_FILES", 8)
-    folder = data / "grocery_images"
-    one, two = (shardmill.build(folder, tmp_path / str(n), workers=n) for n in (1, 2))
-    assert types_of(one) == {"image": "bytes", "label": "string", "path": "string"}
-    assert {row["path"]: (row["image"], row["label"]) for row in rows_of(one)} == {
-        f"{path.parent.name}/{path.name}": (path.read_bytes(), path.parent.name)
-        for path in folder.glob("*/*.jpg")
-    }
-    assert one.stored.manifest.label == ("label",)
-    assert shard_bytes(one) == shard_bytes(two)
-
-
-def test_labels_come_from_class_folders_however_they_are_named(tmp_path):
-    folder = write(
-        tmp_path / "d",
-        {f"{s}/{c}/1.jpg": picture() for s in ("train", "test") for c in ("cat", "dog")},
-    )
-    assert Read(tmp_path, [f"{folder}/train/cat", f"{folder}/train/dog"]).column("label") == [
-        "cat",
-        "dog",
-    ]
-    assert Read(tmp_path, f"{folder}/test/*/*.jpg").column("label") == ["cat", "dog"]
-    assert "label" not in Read(tmp_path, f"{folder}/test/cat").types
-    assert "are all read as the split" in Read(tmp_path, folder).warnings[0]
 
 
 def _awkward_images():
@@ -312,43 +160,6 @@ def test_columns_of_paths_load_sounds_text_and_bytes_after_the_filter(tmp_path, 
     first, last = rows_of(built)
     assert (len(first["clip"]), first["doc"], first["blob"]) == (40, "héllo", "héllo".encode())
     assert last == {"n": 3, "clip": None, "doc": "héllo", "blob": None}
-
-
-def test_a_file_name_that_is_not_utf8_is_an_error(tmp_path):
-    folder = write(tmp_path / "d", {os.fsdecode(b"caf\xe9/1.jpg"): picture()})
-    with pytest.raises(shardmill.ShardmillError, match="caf.*not valid UTF-8"):
-        Read(tmp_path, folder)
-
-
-@pytest.mark.parametrize(
-    "name, spec, message",
-    [
-        (
-            "a.csv",
-            {"features": {"x": "string"}, "transforms": {"x": ["z_score"]}},
-            "`z_score` needs numbers",
-        ),
-        ("a.csv", {"features": {"x": "float32"}, "transforms": {"x": ["tokenize"]}}, "`tokenize`"),
-        (
-            "a.csv",
-            {"features": {"x": {"file": "text"}}, "transforms": {"x": ["decode_image"]}},
-            "`decode_image`",
-        ),
-        ("a.jpg", {"transforms": {"image": ["log1p"]}}, "`log1p`"),
-        ("a.wav", {"transforms": {"audio": ["decode_image"]}}, "`decode_image`"),
-        ("a.csv", {"features": {"x": "uint8"}, "transforms": {"x": [{"patches": 300}]}}, None),
-        ("a.csv", {"features": {"x": "string"}, "transforms": {"x": [{"ngrams": 2}]}}, None),
-    ],
-)
-def test_a_step_that_cannot_suit_a_declared_type_fails_before_any_data_is_read(
-    tmp_path, name, spec, message
-):
-    spec_file = read_spec({"source": f"{write(tmp_path, {name: 'junk'})}/{name}", **spec}, None)
-    if message is None:
-        assert order_for(spec_file, tmp_path / "out").chains
-        return
-    with pytest.raises(shardmill.ShardmillError, match=message):
-        order_for(spec_file, tmp_path / "out")
 
 
 @pytest.mark.parametrize("check", [True, False])

@@ -1,0 +1,82 @@
+"""Finding a table's header, its title and its delimiter."""
+
+import pandas as pd
+import pytest
+
+from tests.reading import Read, read
+
+
+def test_a_file_without_a_header_keeps_its_first_row(tmp_path):
+    found = read(tmp_path, "5,a\n7,b\n")
+    assert found.rows == [{"column_1": 5, "column_2": "a"}, {"column_1": 7, "column_2": "b"}]
+    assert "`header`" in found.warnings[0]
+    assert list(read(tmp_path, "land,2019,2020\nx,5,6\n").types) == ["land", "2019", "2020"]
+
+
+def test_files_may_order_and_capitalise_their_columns_differently(tmp_path):
+    folder = tmp_path / "parts"
+    folder.mkdir()
+    contents = {
+        "2.csv": "a,b\n1,x\n",
+        "10.CSV": "B;A\ny;2\n",
+        "11.csv": "a\n3\n",
+        "_SUCCESS": "",
+        ".DS_Store": "\0",
+        "README.md": "#",
+    }
+    for name, content in contents.items():
+        (folder / name).write_text(content)
+    found = Read(tmp_path, str(folder))
+    assert found.rows == [{"a": 1, "b": "x"}, {"a": 2, "b": "y"}, {"a": 3, "b": None}]
+    assert '11.csv lacks "b"' in found.warnings[0]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["good; cheap", "bad; dear", "fine; fair"],
+        ["plain", "good, cheap", "bad, dear", "one, two, three"],
+        ["a;b;c", "d;e;f", "g;h;i"],
+        ["a|b|c", "a|d", "e", "f|g|h"],
+    ],
+)
+@pytest.mark.parametrize("name", ["text", "review text"])
+def test_one_column_of_text_may_hold_delimiters(tmp_path, name, cells):
+    found = read(tmp_path, "\n".join([name, *cells]))
+    if (name, cells[0]) == ("review text", "a;b;c"):  # This is just what a title looks like.
+        assert "`skip_rows`" in found.warnings[0]
+        found = read(tmp_path, "\n".join([name, *cells]), source={"skip_rows": 0})
+    assert found.rows == [{name: cell} for cell in cells]
+
+
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("width", [1, 2, 3])
+def test_the_header_that_pandas_makes_up_is_not_a_row(tmp_path, width, index):
+    found = read(tmp_path, pd.DataFrame([[0.5] * width, [2.5] * width]).to_csv(index=index))
+    assert found.column("0") == [0.5, 2.5]
+    assert bool(found.warnings) != index
+
+
+def test_a_header_with_gaps_above_rows_of_text_is_still_the_header(tmp_path):
+    found = read(tmp_path, ",,word,other\nx,y,a,b\nz,y,c,d\n")
+    assert found.column("word") == ["a", "c"]
+
+
+def test_a_remark_above_rows_without_a_header_is_a_title(tmp_path, data):
+    text = b"".join((data / "adult" / "adult.test").read_bytes().splitlines(True)[:50])
+    found = read(tmp_path, text)
+    assert (len(found.types), len(found.rows)) == (15, 49)
+    assert read(tmp_path, "amount\n1,234,567\n2,345,678\n").column("amount") == [1234567, 2345678]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("tags;all,id\na;b,1\n", ["tags;all", "id"]),
+        ("price, net;id\n1,5;2\n", ["price, net", "id"]),
+    ],
+)
+def test_where_two_delimiters_fit_the_numbers_decide_with_a_warning(tmp_path, text, names):
+    found = read(tmp_path, text)
+    assert list(found.types) == names
+    assert "`delimiter` settles this" in found.warnings[0]
