@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from shardmill.reader.assertions import assertion
 from shardmill.reader.graph.batches import loaded_tensors
 from shardmill.reader.graph.description import TRANSFORM_FN, GraphDescription, description_of
 from shardmill.reader.graph.examples import read_examples
@@ -176,11 +177,7 @@ def _signatures(
         rows = {name: batch.rows for name, batch in batches.items()}
         message = f"Give the same number of rows for each of {listed(rows)}. They have"
         counts = tf.stack(list(rows.values()))
-        check = tf.raw_ops.Assert(
-            condition=tf.reduce_all(counts == counts[0]),
-            data=[message, counts],
-            summarize=len(rows),
-        )
+        check = assertion(tf.reduce_all(counts == counts[0]), message, counts, shown=len(rows))
         with tf.control_dependencies([check]):
             return shared(flat(batches))
 

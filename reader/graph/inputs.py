@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from shardmill.reader.assertions import assertion
 from shardmill.reader.graph.lists import offsets_from
 from shardmill.reader.graph.values import Tensor, Tensors, tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
@@ -93,9 +94,7 @@ def inputs_for(features: Iterable[Feature], rules: Mapping[str, CellRules]) -> l
 def checked(value: Tensor, wrong: Tensor, message: str) -> Tensor:
     """`value`, once no row is `wrong`. Otherwise the call fails, and lists the first such rows."""
     tf = tensorflow()
-    check = tf.raw_ops.Assert(
-        condition=~tf.reduce_any(wrong), data=[f"{message}. Rows:", tf.where(wrong)[:, 0]]
-    )
+    check = assertion(~tf.reduce_any(wrong), f"{message}. Rows:", tf.where(wrong)[:, 0])
     with tf.control_dependencies([check]):
         return tf.identity(value)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from shardmill.reader.assertions import assertion
 from shardmill.reader.graph.lists import offsets_from, owners
 from shardmill.reader.images.decoding import decoder
 from shardmill.reader.images.options import ImageOptions
@@ -83,7 +84,7 @@ def _decoded(contents: Any, options: ImageOptions) -> Any:
     files = tf.reshape(contents, [-1])
     pixels, shapes, *refusals = decoder(options)(files, tf.ones_like(files, tf.bool))
     checks = [
-        tf.raw_ops.Assert(condition=~tf.reduce_any(wrong), data=[f"A file {reason}; {fix}."])
+        assertion(~tf.reduce_any(wrong), f"A file {reason}; {fix}.")
         for wrong, (reason, fix) in zip(refusals, options.refusals, strict=True)
     ]
     with tf.control_dependencies([check for check in checks if check is not None]):

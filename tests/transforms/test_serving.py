@@ -290,16 +290,16 @@ def test_a_step_that_the_model_does_not_use_refuses_nothing(served):
 @pytest.mark.parametrize(
     ("case", "message"),
     [
-        ("lacking", 'The required feature "reply" is missing. Rows:] [1]'),
-        ("short", 'The values of "vector" don\'t make up float32 [2]'),
-        ("refused", 'A value of "Count (n)" is not above -1'),
-        ("no image", 'A value of "photo" can\'t be decoded'),
+        ("lacking", "The required feature `reply` is missing. Rows:] [1]"),
+        ("short", "The values of `vector` don\u2019t make up float32 [2]"),
+        ("refused", "A value of `Count (n)` is not above -1"),
+        ("no image", "A value of `photo` can\u2019t be decoded"),
         ("uneven", "the same number of rows"),
         ("no city", "missing required arguments: city"),
     ],
 )
 def test_a_wrong_request_fails_and_names_the_input(served, case, message):
-    assert message in served[0][case].replace("\\", "")
+    assert message in served[0][case]
 
 
 def test_export_says_what_is_wrong_with_a_model_or_a_folder(tmp_path):
