@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from shardmill.schemas.errors import UsageError, quoted, suggestion
 from shardmill.schemas.features import Feature, RowSchema
+from shardmill.schemas.fills import physical_values
 from shardmill.transforms.accumulators import Accumulator
 from shardmill.transforms.chains import Chain
 from shardmill.transforms.step import StepError, Use
@@ -119,10 +120,15 @@ def _advice(name: str, chain: Chain, chains: Mapping[str, Chain], raw: RowSchema
 
 def _with_fill(feature: Feature, source: Feature) -> Feature:
     """A declared fill outlives the steps, where the new dtype holds it."""
-    if feature.fill is None and isinstance(source.fill, int | float) and feature.dtype.is_number:
-        fits = feature.dtype.family == "float" or isinstance(source.fill, int)
-        return replace(feature, fill=source.fill if fits else None)
-    return feature
+    fill, dtype = source.fill, feature.dtype
+    # The fill of a date or a decimal is a count of its unit, which means nothing as a number.
+    is_number = isinstance(fill, int | float) and source.dtype.is_number
+    if feature.fill is not None or not is_number or not dtype.is_number:
+        return feature
+    if dtype.family != "float" and isinstance(fill, float):
+        return feature
+    misfit = physical_values([int(fill) if isinstance(fill, bool) else fill], dtype).null_count
+    return feature if misfit else replace(feature, fill=fill)
 
 
 def _check_shared(chains: Sequence[Chain], uses: Uses) -> None:

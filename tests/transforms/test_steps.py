@@ -155,6 +155,22 @@ def test_steps_are_fitted_on_train_alone(tmp_path):
     assert rows_of(dataset, "test") == [{"x": 100, "w": 2}]
 
 
+def test_a_declared_fill_outlives_steps_only_as_a_number_that_the_new_dtype_holds(tmp_path):
+    dataset = build_file(
+        tmp_path,
+        "n,day,id\n1,2020-03-01,1\n,,2\n",
+        features={"n": {"fill": -1}, "day": {"fill": "2020-01-01"}},
+        transforms={
+            "signed": {"from": "n", "steps": [{"cast": "int8"}]},
+            "unsigned": {"from": "n", "steps": [{"cast": "uint8"}]},
+            "logged": {"from": "n", "steps": ["log1p"]},
+            "month": {"from": "day", "steps": [{"date_part": "month"}]},
+        },
+    )
+    found = dataset.to_numpy(masks=True)
+    assert [found[name][1] for name in ("signed", "unsigned", "logged", "month")] == [-1, 0, -1, 0]
+
+
 def test_from_reads_values_as_they_were_before_any_transform(tmp_path):
     transforms = {"x": [{"clip": [0, 1]}], "raw": {"from": "x", "steps": [{"cast": "int8"}]}}
     assert rows_of(build_data(tmp_path, {"x": [5]}, transforms=transforms)) == [{"x": 1, "raw": 5}]
