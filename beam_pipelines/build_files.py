@@ -7,24 +7,23 @@ from typing import Any
 import yaml
 
 from shardmill.records import storage
-from shardmill.records.manifest import Stored
+from shardmill.records.manifest import SPEC_FILE, Stored
 from shardmill.schemas.errors import DamagedError
 from shardmill.schemas.spec_file import SpecFile
 
 INPUTS_FILE = "inputs.json"
 TYPES_FILE = "source_types.json"
-_SPEC_FILE = "spec.yaml"
 
 
 def save_spec(spec_file: SpecFile, directory: str) -> None:
     if spec := json.loads(spec_file.text):
         text = yaml.safe_dump(spec, sort_keys=False, allow_unicode=True, default_flow_style=None)
-        storage.write(storage.join(directory, _SPEC_FILE), text.encode())
+        storage.write(storage.join(directory, SPEC_FILE), text.encode())
 
 
 def saved_spec(stored: Stored) -> dict[str, Any]:
     """With its variables filled in; empty for a build that had none."""
-    return _read_map(stored, _SPEC_FILE, yaml.safe_load) or {}
+    return _read_map(stored, SPEC_FILE, yaml.safe_load) or {}
 
 
 def saved_json(stored: Stored, name: str) -> dict[str, Any] | None:

@@ -97,9 +97,7 @@ class Exploder:
             columns = {
                 feature.name: self._cut_dense(feature, parts[feature.name], own, corners, lengths)
                 if feature.kind == "dense"
-                else self._cut_ragged(
-                    feature, contiguous(table[feature.name]), own, corners, lengths
-                )
+                else self._cut_ragged(contiguous(table[feature.name]), own, corners, lengths)
                 for feature in features
             }
             if self.spec.size:
@@ -176,7 +174,6 @@ class Exploder:
 
     def _cut_ragged(
         self,
-        feature: Feature,
         column: pa.Array,
         own: np.ndarray,
         corners: np.ndarray,

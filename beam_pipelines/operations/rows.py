@@ -97,7 +97,7 @@ def describe(table: pa.Table, faults: Iterable[Fault], limit: int | None = None)
     found = []
     for fault in first_faults(faults, limit):
         row = fault.row
-        file, unit, line, order = (table[name][row].as_py() for name in BOOKKEEPING[:4])
+        file, unit, line, order = (table[name][row].as_py() for name in (FILE, UNIT, LINE, ORDER))
         raw = row_text([(features_of(table.slice(row, 1)), np.zeros(1))], 0)
         reason, paths = fault.reason, f"{LOADED_FROM}{fault.column}"
         if paths in table.schema.names and (path := table[paths][row].as_py()):

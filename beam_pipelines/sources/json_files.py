@@ -74,7 +74,7 @@ class Json(JsonLines):
 
 def _parse_quickly(content: bytes, lines: list[bytes]) -> pa.Table | None:
     """Arrow's parser, wherever its result is certain to be what the text says; else None."""
-    if not lines or not text_lines.is_utf8(content) or not _plain_objects(content, lines):
+    if not lines or not text_lines.is_utf8(content) or not _plain_objects(lines):
         return None
     if _has_too_many_keys(content):
         return None
@@ -106,7 +106,7 @@ def _has_too_many_keys(content: bytes) -> bool:
     return keys > MAX_COLUMNS or keys * content.count(b"{") > MAX_CELLS
 
 
-def _plain_objects(content: bytes, lines: list[bytes]) -> bool:
+def _plain_objects(lines: list[bytes]) -> bool:
     """Whether each line looks like one whole object, of a depth that Arrow's recursion survives."""
     if not all(line[:1] == b"{" and line[-1:] == b"}" for line in map(bytes.strip, lines)):
         return False
