@@ -18,6 +18,7 @@ from apache_beam.options.pipeline_options import PipelineOptions, StandardOption
 from shardmill.beam_pipelines import messages
 from shardmill.beam_pipelines.runners import local
 from shardmill.beam_pipelines.runners.flags import check_flags
+from shardmill.beam_pipelines.runners.processes import Pool, Stopped, can_fork
 from shardmill.records import storage
 from shardmill.records.publishing import failed_on
 from shardmill.schemas.errors import DataError, ShardmillError, UsageError
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _ITEMS_A_FILE = 2000
+_SPARE_THREADS = 2
 
 
 @dataclass
@@ -34,6 +36,7 @@ class _Watch:
     """What the driver shares with workers that are threads of its own process."""
 
     advance: Callable[[int], None]
+    pool: Pool | None = None
     stopped: bool = False
     error: ShardmillError | None = None
     busy: int = 0
@@ -43,13 +46,9 @@ class _Watch:
 _watches: dict[str, _Watch] = {}
 
 
-class _Stopped(Exception):
-    """Ends a worker's share of a job that has already failed elsewhere."""
-
-
 # A worker may notice only after the driver has left `_quiet_beam`.
 logging.getLogger("apache_beam.runners.common").addFilter(
-    lambda record: not (record.exc_info and isinstance(record.exc_info[1], _Stopped))
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], Stopped))
 )
 
 
@@ -111,7 +110,7 @@ class Job:
         watch = _watches.get(self.id) or _Watch(lambda rows: None)
         with watch.changed:
             if watch.stopped:
-                raise _Stopped
+                raise Stopped
             watch.busy += 1
         try:
             yield
@@ -139,6 +138,11 @@ class _Guarded(beam.DoFn):
         self._job, self._function = job, function
 
     def process(self, element: Any, *args: Any) -> Iterator[Any]:
+        if (watch := _watches.get(self._job.id)) and watch.pool:
+            with self._job.working():
+                made = watch.pool.call(watch.advance, self._in_a_process, element, *args)
+            yield from made
+            return
         results: Iterator[Any] | None = None
         while True:
             with self._job.working():
@@ -147,6 +151,10 @@ class _Guarded(beam.DoFn):
             if result is self:
                 return
             yield result
+
+    def _in_a_process(self, advance: Callable[[int], None], *args: Any) -> Iterable[Any]:
+        _watches[self._job.id] = _Watch(advance)
+        return self._function(*args)
 
 
 class Shared(Generic[T]):
@@ -211,6 +219,7 @@ class Engine:
         self.runner = "local" if self.is_local else runner
         self.cluster: Cluster | None = None
         self._tell: Callable[[str], None] = print
+        self._pool: Pool | None = None
         if not self.is_local:
             from shardmill.beam_pipelines.runners import cluster
 
@@ -223,7 +232,7 @@ class Engine:
             self.cluster.check(output, inputs)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_tell": print}
+        return vars(self) | {"_tell": print, "_pool": None}
 
     @contextlib.contextmanager
     def started(self, scratch: str, tell: Callable[[str], None]) -> Iterator["Engine"]:
@@ -236,7 +245,19 @@ class Engine:
                     held.enter_context(self.cluster.prepared(scratch)),
                     tell,
                 )
+            held.callback(engine._stop_processes)
             yield engine
+
+    def fork_workers(self, scratch: str) -> None:
+        """From now on jobs run in processes that start as copies of this one, if that can be."""
+        self._stop_processes()
+        if self.is_local and (size := local.workers(self._args, self._workers)) > 1 and can_fork():
+            self._pool = Pool(size, scratch)
+
+    def _stop_processes(self) -> None:
+        if self._pool:
+            self._pool.stop()
+        self._pool = None
 
     def run(
         self,
@@ -246,18 +267,22 @@ class Engine:
     ) -> Job:
         """Runs the pipeline that `wire` puts together. No local worker outlives this call."""
         job = Job(secrets.token_hex(4), scratch, self.is_local)
-        watch = _watches[job.id] = _Watch(advance)
+        watch = _watches[job.id] = _Watch(advance, self._pool)
         try:
             with _quiet_beam():
                 if self.cluster:
                     wire(pipeline := self.cluster.pipeline(job.id), job)
                     self.cluster.run(pipeline, self._tell)
                 else:
-                    wire(pipeline := local.pipeline(self._args, self._workers), job)
+                    threads = local.workers(self._args, self._workers)
+                    # Beam deals work out in advance. Spare threads let a free process take more.
+                    threads += _SPARE_THREADS if self._pool else 0
+                    wire(pipeline := local.pipeline(self._args, threads), job)
                     pipeline.run().wait_until_finish()
         except BaseException as error:
             with watch.changed:
                 watch.stopped = True
+                self._stop_processes()
                 watch.changed.wait_for(lambda: not watch.busy)
             if isinstance(error, Exception) and watch.error:
                 raise type(watch.error)(str(watch.error).split(" [while running")[0]) from None

@@ -10,6 +10,7 @@ import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
 from shardmill.beam_pipelines.engine import Job
+from shardmill.beam_pipelines.runners.processes import Spilled
 from shardmill.records import storage
 
 # A bucket's name, the payload's rank in it, and the payload.
@@ -67,7 +68,10 @@ def _from_memory(bucket: str, ranked: Iterable[tuple[int, bytes]]) -> tuple[str,
 
 
 class _Spill(beam.DoFn):
-    """Appends a bundle's payloads to one file, and says where they are only once it is whole."""
+    """Appends a bundle's payloads to one file, and says where they are only once it is whole.
+
+    Those that worker processes made are in files already.
+    """
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -75,22 +79,27 @@ class _Spill(beam.DoFn):
     def start_bundle(self) -> None:
         self._path = storage.unique(self._job.scratch, "exchange")
         self._file: IO[bytes] | None = None
-        self._places: dict[str, list[int]] = {}
+        self._places: dict[tuple[str, str], list[int]] = {}
 
     def process(self, parcel: Parcel) -> None:
         bucket, rank, payload = parcel
+        path, offset, length = payload if isinstance(payload, Spilled) else self._write(payload)
+        self._places.setdefault((bucket, path), []).extend((rank, offset, length))
+
+    def _write(self, payload: Any) -> Spilled:
         with self._job.working():
             self._file = self._file or storage.create(self._path)  # Always on a local disk.
-            self._places.setdefault(bucket, []).extend((rank, self._file.tell(), len(payload)))
+            offset = self._file.tell()
             self._file.write(payload)
+        return Spilled(self._path, offset, len(payload))
 
     def finish_bundle(self) -> Iterator[Any]:
         if self._file is not None:
             with self._job.working():
                 self._file.close()
-        for bucket, places in self._places.items():
+        for (bucket, path), places in self._places.items():
             yield GlobalWindows.windowed_value(
-                (bucket, (self._path, np.array(places, np.int64).tobytes()))
+                (bucket, (path, np.array(places, np.int64).tobytes()))
             )
 
 

@@ -1,9 +1,7 @@
 """A build from start to finish: survey, fit, analyze, write, publish."""
 
-import contextlib
-import sys
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Mapping
+from concurrent.futures import Future
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +16,7 @@ from shardmill.beam_pipelines import (
     profiling,
     rejects,
 )
+from shardmill.beam_pipelines.background import Background
 from shardmill.beam_pipelines.engine import Engine, Job, Shared
 from shardmill.beam_pipelines.fitting import fit
 from shardmill.beam_pipelines.inference.evidence import Hints
@@ -36,8 +35,6 @@ from shardmill.beam_pipelines.tally import MergeTallies, Tally
 from shardmill.beam_pipelines.units import Unit, staged_units, units_of
 from shardmill.beam_pipelines.writing import WriteUnits, Writing, pays_in_columns
 from shardmill.reader.graph.description import GraphDescription
-from shardmill.reader.lean_imports import BESIDE_TENSORFLOW, lean
-from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.records import publishing
 from shardmill.records.manifest import Manifest, Stored
 from shardmill.records.publishing import Draft
@@ -63,12 +60,10 @@ def run_jobs(order: Order, engine: Engine, reporter: Reporter) -> Stored:
         publishing.drafting(order.output, on_one_machine=engine.is_local) as draft,
         engine.started(draft.scratch, lambda text: reporter.note(Note(text))) as engine,
         analysis.working_folder(engine, draft.scratch, order.code) as folder,
-        _beside_the_jobs() as background,
+        Background(order, engine, draft.scratch) as background,
     ):
         base = Base.at(order.output, splits) if order.keeps_splits else None
         base = Base.appended_to(order.earlier.stored) if order.seen and order.earlier else base
-        if order.chains or order.code or (order.earlier and order.earlier.description.needs):
-            background.submit(lean(BESIDE_TENSORFLOW)(tensorflow))
         manifest = _Build(order, engine, reporter, draft, background, folder).run(splits, base)
         origin.check_inputs(order)
         return finishing.publish(manifest, draft, base)
@@ -81,7 +76,7 @@ class _Build:
         engine: Engine,
         reporter: Reporter,
         draft: Draft,
-        background: ThreadPoolExecutor,
+        background: Background,
         analysis_folder: str,
     ) -> None:
         self._order, self._engine, self._reporter = order, engine, reporter
@@ -108,6 +103,7 @@ class _Build:
             planning.keep_types(order, [flow], self._draft.directory)
         # On a cluster, the store would be slower than reading the source again.
         flow = replace(flow, cache=self._draft.scratch) if self._engine.is_local else flow
+        self._background.share_tensorflow()
         program, analyzed = self._fitted(Program(flow.schema, order.chains), flow, units)
         graph, made = None, RowSchema(analyzed.outputs) if analyzed else program.schema
         if order.earlier:
@@ -281,17 +277,3 @@ class _Build:
 
         with self._reporter.stage("Writing", sum(unit.rows for unit in units)) as advance:
             return self._engine.run(wire, self._draft.scratch, advance).result("tally", Tally)
-
-
-@contextlib.contextmanager
-def _beside_the_jobs() -> Iterator[ThreadPoolExecutor]:
-    """A thread for importing TensorFlow and saving the graph, which are slow and all Python."""
-    interval = sys.getswitchinterval()
-    # A worker gives up the interpreter's lock at every Arrow call, and by default would wait five
-    # milliseconds to get it back from such a thread.
-    sys.setswitchinterval(min(interval, 0.0002))
-    try:
-        with ThreadPoolExecutor(1, "shardmill-driver") as executor:
-            yield executor
-    finally:
-        sys.setswitchinterval(interval)

@@ -21,6 +21,10 @@ def claim_process() -> None:
     _owns_process = True
 
 
+def owns_process() -> bool:
+    return _owns_process
+
+
 @contextlib.contextmanager
 def lean(unused: Collection[str] = ()) -> Iterator[None]:
     """Around an import. The garbage collector would go through its many objects again and again.

@@ -12,11 +12,16 @@ from apache_beam.runners.portability.portable_runner import JobServiceHandle
 NAMES = {"direct", "switchingdirect", "fnapi"}
 
 
-def pipeline(args: Sequence[str], workers: int | None) -> beam.Pipeline:
+def workers(args: Sequence[str], asked: int | None) -> int:
+    if not asked and any(arg.startswith("--direct_num_workers") for arg in args):
+        asked = PipelineOptions(list(args)).view_as(DirectOptions).direct_num_workers
+    return asked or _cores()
+
+
+def pipeline(args: Sequence[str], threads: int) -> beam.Pipeline:
     options = PipelineOptions(list(args))
     direct = options.view_as(DirectOptions)
-    given = any(arg.startswith("--direct_num_workers") for arg in args)
-    direct.direct_num_workers = workers or (given and direct.direct_num_workers) or _cores()
+    direct.direct_num_workers = threads
     # In-memory workers run as threads too, and unlike the `multi_threading` mode they open no
     # port. Arrow, NumPy, TensorFlow and the compressor all release the interpreter's lock.
     if direct.direct_running_mode == "multi_threading":
