@@ -12,10 +12,11 @@ import numpy as np
 from crc32c import crc32c
 
 from shardmill.beam_pipelines import origin, planning, survey
-from shardmill.beam_pipelines.engine import Engine, Job, Spread
+from shardmill.beam_pipelines.engine import Engine
 from shardmill.beam_pipelines.escaping import escaped
 from shardmill.beam_pipelines.inference.evidence import Hints
 from shardmill.beam_pipelines.inference.source_plan import SourcePlan
+from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.order import order_for, read_spec
 from shardmill.beam_pipelines.reporting import Reporter
 from shardmill.beam_pipelines.sources import unpacking
@@ -60,12 +61,7 @@ def adopt(
     with publishing.drafting(order.output) as draft:
 
         def wire(pipeline: beam.Pipeline, job: Job) -> None:
-            files = (
-                pipeline
-                | beam.Create(order.files, reshuffle=False)
-                | Spread(lambda file: file.order)
-            )
-            scanned = files | job.tagged(_scan, hints, draft, job)
+            scanned = job.given(pipeline, order.files) | job.tagged(_scan, hints, draft, job)
             _ = (
                 scanned.main
                 | beam.CombineGlobally(survey.MergeSurveys(job))

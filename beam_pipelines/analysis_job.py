@@ -17,8 +17,9 @@ from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
 
 from shardmill.beam_pipelines import messages, user_code
 from shardmill.beam_pipelines.analysis import Outcome, Task
-from shardmill.beam_pipelines.engine import Job, Shared, Spread
+from shardmill.beam_pipelines.job import Job, without_step
 from shardmill.beam_pipelines.row_flow import RowFlow
+from shardmill.beam_pipelines.sharing import Shared
 from shardmill.beam_pipelines.units import Unit
 from shardmill.records import schema_proto, storage
 from shardmill.records.lanes import to_lane
@@ -50,12 +51,7 @@ def run(task: Task) -> Analyzed:
     shared = Shared((task.flow, task.program, task.wide))
 
     def wire(pipeline: beam.Pipeline, job: Job) -> None:
-        batches = (
-            pipeline
-            | "Units" >> job.given(task.units)
-            | Spread(lambda unit: unit.number)
-            | job.each(_record_batches, shared)
-        )
+        batches = job.given(pipeline, task.units) | job.each(_record_batches, shared)
         with tft_beam.Context(
             temp_dir=storage.join(task.scratch, "tft"),
             use_deep_copy_optimization=True,
@@ -138,8 +134,7 @@ def main() -> None:
     try:
         outcome = Outcome(run(task))
     except ShardmillError as error:
-        text = str(error).split(" [while running")[0]
-        outcome = Outcome(error=text, is_usage=isinstance(error, UsageError))
+        outcome = Outcome(error=without_step(error), is_usage=isinstance(error, UsageError))
     except Exception as error:
         outcome = Outcome(error=str(task.code.failure(error)), is_usage=True)
     messages.save(outcome, task.outcome_path, task.scratch)

@@ -22,9 +22,9 @@ class Background:
 
     def __init__(self, order: Order, engine: Engine, scratch: str) -> None:
         self._order, self._engine, self._scratch = order, engine, scratch
-        size = sum(stamp[0] for stamp in order.stamps.values())
+        is_large = order.input_bytes >= FORK_BYTES or len(order.stamps) > _FORK_FILES
         loads_files = any(declared.file for declared in order.spec_file.spec.features.values())
-        self._forks = size >= FORK_BYTES or len(order.stamps) > _FORK_FILES or loads_files
+        self._forks = is_large or loads_files
         self._thread = ThreadPoolExecutor(1, "shardmill-driver")
         self._interval = sys.getswitchinterval()
         self._import: Future[object] | None = None

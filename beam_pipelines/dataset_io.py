@@ -9,9 +9,10 @@ from typing import Any
 import apache_beam as beam
 
 from shardmill.beam_pipelines import finishing, origin, planning, profiling, survey
-from shardmill.beam_pipelines.engine import Job, Shared, Spread
+from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.joining_splits import Base
 from shardmill.beam_pipelines.order import Order, order_for, read_spec
+from shardmill.beam_pipelines.sharing import Shared
 from shardmill.beam_pipelines.sources import memory
 from shardmill.beam_pipelines.sources.format import PIECE_BYTES, Piece, SourceFile, Workspace
 from shardmill.beam_pipelines.tally import Tally
@@ -88,13 +89,18 @@ class WriteDataset(beam.PTransform):
             | "Pieces" >> beam.Flatten()
             | beam.combiners.ToList()
             | job.each(_number)
-            | Spread(lambda piece: piece.order)
+            | "SpreadPieces" >> job.spread(lambda piece: piece.order)
             | job.each(survey.observe, planning.hints_of(order), job)
             | beam.CombineGlobally(survey.MergeSurveys(job))
             | job.tagged(_plan, order, draft)
         )
         writing, ending = (beam.pvalue.AsSingleton(planned[tag]) for tag in ("writing", "ending"))
-        return planned.main | WriteUnits(job, writing) | job.each(_publish, order, writing, ending)
+        return (
+            planned.main
+            | "SpreadUnits" >> job.spread(lambda unit: unit.number)
+            | WriteUnits(job, writing)
+            | job.each(_publish, order, writing, ending)
+        )
 
 
 def _stage(elements: list[Any], file: SourceFile, scratch: str) -> Iterator[Piece]:

@@ -1,4 +1,4 @@
-"""Brings together all payloads of each bucket. Nothing else in a job depends on the runner."""
+"""Moves elements between workers. Nothing else in a job depends on the runner."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
-from shardmill.beam_pipelines.engine import Job
+from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.runners.processes import Spilled
+from shardmill.beam_pipelines.wiring import Stateless, flat_map
 from shardmill.records import storage
 
 # A bucket's name, the payload's rank in it, and the payload.
@@ -35,7 +36,11 @@ class Exchange(beam.PTransform):
             keyed = parcels | beam.ParDo(_Spill(self._job)).with_output_types(
                 tuple[str, tuple[str, bytes]]
             )
-            return keyed | beam.GroupByKey() | beam.MapTuple(_from_files)
+            return (
+                keyed
+                | beam.GroupByKey()
+                | "FromFiles" >> flat_map(lambda group: [_from_files(*group)])
+            )
         keyed = parcels | beam.MapTuple(_by_bucket).with_output_types(tuple[str, tuple[int, bytes]])
         return keyed | beam.GroupByKey() | beam.MapTuple(_from_memory)
 
@@ -67,7 +72,7 @@ def _from_memory(bucket: str, ranked: Iterable[tuple[int, bytes]]) -> tuple[str,
     return bucket, [functools.partial(bytes, payload) for _, payload in sorted(ranked)]
 
 
-class _Spill(beam.DoFn):
+class _Spill(Stateless):
     """Appends a bundle's payloads to one file, and says where they are only once it is whole.
 
     Those that worker processes made are in files already.

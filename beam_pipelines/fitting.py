@@ -1,15 +1,16 @@
 """The job that fits the built-in steps on `train`."""
 
-import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import apache_beam as beam
 
-from shardmill.beam_pipelines.engine import Engine, Job, Shared, Spread
+from shardmill.beam_pipelines.engine import Engine
 from shardmill.beam_pipelines.exchange import Exchange, Fetch, Parcel, from_payload, to_payload
+from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.reporting import Reporter
 from shardmill.beam_pipelines.row_flow import RowFlow
+from shardmill.beam_pipelines.sharing import Shared
 from shardmill.beam_pipelines.units import Unit
 from shardmill.records import storage
 from shardmill.transforms.binding import Request
@@ -40,9 +41,7 @@ def fit(
 
         def wire(pipeline: beam.Pipeline, job: Job, shared: Shared[_Pass] = shared) -> None:
             _ = (
-                pipeline
-                | "Units" >> job.given(units)
-                | Spread(operator.attrgetter("number"))
+                job.given(pipeline, units)
                 | job.each(_summarize, shared, job)
                 | "ByGroup" >> Exchange(job)
                 | job.each(_merge_group, shared)
@@ -53,7 +52,7 @@ def fit(
         # Until rows are split by their hashes, nobody knows how many `train` has.
         rows = None if flow.rule.ratios and not flow.operated else sum(u.rows for u in units)
         with reporter.stage("Fitting", rows) as advance:
-            engine.run(wire, scratch, advance)
+            engine.run(wire, scratch, advance, is_small=len(units) < 2)
         program = program.with_summaries({key: _path(scratch, key) for key in requests})
     return program
 

@@ -17,9 +17,10 @@ from shardmill.beam_pipelines import (
     rejects,
 )
 from shardmill.beam_pipelines.background import Background
-from shardmill.beam_pipelines.engine import Engine, Job, Shared
+from shardmill.beam_pipelines.engine import Engine
 from shardmill.beam_pipelines.fitting import fit
 from shardmill.beam_pipelines.inference.evidence import Hints
+from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.joining_splits import Base
 from shardmill.beam_pipelines.operations.job import run_operations
 from shardmill.beam_pipelines.operations.joining import SideTable
@@ -28,6 +29,7 @@ from shardmill.beam_pipelines.order import Order
 from shardmill.beam_pipelines.refitting import copy_graph
 from shardmill.beam_pipelines.reporting import Reporter
 from shardmill.beam_pipelines.row_flow import RowFlow
+from shardmill.beam_pipelines.sharing import Shared
 from shardmill.beam_pipelines.sources import memory
 from shardmill.beam_pipelines.sources.format import PIECE_BYTES, Note, SourceFile, Workspace
 from shardmill.beam_pipelines.survey import Survey, run_survey
@@ -48,6 +50,7 @@ from shardmill.transforms.saving import Transforms
 from shardmill.transforms.user_function import Analyzed
 
 _NOTES_SHOWN = 20
+_FEW_FILES = 4
 
 
 def run_jobs(order: Order, engine: Engine, reporter: Reporter) -> Stored:
@@ -151,7 +154,16 @@ class _Build:
     ) -> tuple[Survey, RowFlow, list[Note]]:
         is_main = spec_file is self._order.spec_file
         with self._reporter.stage("Reading" if is_main else "Reading a side table") as advance:
-            survey = run_survey(self._engine, files, hints, self._workspace, advance)
+            parts = sum(len(file.detail.get("staged", [file])) for file in files)
+            survey = run_survey(
+                self._engine,
+                files,
+                hints,
+                self._workspace,
+                advance,
+                keeps_cells=is_main and not has_operations(spec_file.spec),
+                is_small=parts <= _FEW_FILES and self._order.input_bytes < PIECE_BYTES // 8,
+            )
         if not is_main and not any(counted.rows for counted in survey.pieces):
             raise files[0].error("the side table has no rows. Check the file, or remove the join.")
         if is_main and self._order.seen:  # On a quiet day, a file may have only its header.
@@ -272,8 +284,12 @@ class _Build:
         shared = Shared(writing)
 
         def wire(pipeline: beam.Pipeline, job: Job) -> None:
-            created = pipeline | "Units" >> job.given(units)
-            _ = created | WriteUnits(job, shared) | job.deliver("tally")
+            _ = (
+                job.given(pipeline, units)
+                | WriteUnits(job, shared, len(units))
+                | job.deliver("tally")
+            )
 
         with self._reporter.stage("Writing", sum(unit.rows for unit in units)) as advance:
-            return self._engine.run(wire, self._draft.scratch, advance).result("tally", Tally)
+            job = self._engine.run(wire, self._draft.scratch, advance, is_small=len(units) < 2)
+        return job.total("tally", Tally)

@@ -1,6 +1,7 @@
 """What a build is asked to do, checked as far as it can be without reading any data."""
 
 import itertools
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -50,6 +51,13 @@ class Order:
     notes: list[Note] = field(default_factory=list)
     keeps_splits: bool = False
     seen: SeenFiles | None = None
+
+    @property
+    def input_bytes(self) -> float:
+        """As stored. Another dataset, which has no stamps, counts as infinitely large."""
+        if any(file.format == "dataset" for file in itertools.chain(self.files, *self.sides)):
+            return math.inf
+        return sum(size for size, _ in self.stamps.values())
 
     def portable(self) -> "Order":
         """With the user's filter functions packed for workers on other machines."""

@@ -17,7 +17,8 @@ from shardmill.beam_pipelines.sources.class_folders import LABEL
 from shardmill.beam_pipelines.sources.format import Note, SourceFile
 from shardmill.beam_pipelines.splitting import SplitRule
 from shardmill.beam_pipelines.survey import Survey
-from shardmill.beam_pipelines.units import Unit, cell_rules
+from shardmill.beam_pipelines.unit_reading import cell_rules
+from shardmill.beam_pipelines.units import Unit
 from shardmill.records.framing import FRAME_BYTES
 from shardmill.records.layout import layout_of
 from shardmill.schemas import nests

@@ -11,11 +11,12 @@ from typing import Any
 
 import apache_beam as beam
 
-from shardmill.beam_pipelines.engine import Job
+from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.joining_splits import Base
 from shardmill.beam_pipelines.reporting import Reporter
 from shardmill.beam_pipelines.sources.format import Note
 from shardmill.beam_pipelines.tally import Tally
+from shardmill.beam_pipelines.wiring import flat_map
 from shardmill.reader.graph.description import GraphDescription
 from shardmill.reader.statistics import expectations, files
 from shardmill.reader.statistics.measuring import Measuring
@@ -39,7 +40,7 @@ _UNITS = 256
 _AT_ONCE = 16
 
 # A split and a group of its features, then a group of units; a rank, a file and a range in it.
-Place = tuple[str, tuple[int, str, int, int]]
+Whereabouts = tuple[str, tuple[int, str, int, int]]
 
 
 def measuring_for(
@@ -80,7 +81,7 @@ def _unknown_ids(program: Program, schema: RowSchema) -> Iterator[tuple[str, lis
 
 def stage(
     measuring: Measuring, summaries: dict[str, SplitSummary], unit: int, scratch: str
-) -> list[Place]:
+) -> list[Whereabouts]:
     """Writes one unit's summaries of its splits to a file."""
     names = dict.fromkeys([*measuring.written.names, *measuring.sources])
     groups = [set(group) for group in _batched(names, _FEATURES)]
@@ -104,28 +105,26 @@ def stage(
 class MergeSummaries(beam.PTransform):
     """From the places of units' summaries to tallies that name each split's merged ones."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, units: int | None = None) -> None:
         super().__init__()
-        self._job = job
+        self._job, self._has_groups = job, units is None or units > _UNITS
 
     def expand(self, places: beam.PCollection) -> beam.PCollection:
-        return (
-            places
-            | "Keyed" >> beam.Map(lambda place: place).with_output_types(tuple[str, Any])
-            | "ByUnits" >> beam.GroupByKey()
-            | self._job.each(_merge_units, self._job).with_output_types(tuple[str, Any])
-            | "ByFeatures" >> beam.GroupByKey()
-            | self._job.each(_merge_groups, self._job)
-        )
+        keyed = flat_map(lambda place: [place]).with_output_types(tuple[str, Any])
+        groups = places | "Keyed" >> keyed | "ByUnits" >> beam.GroupByKey()
+        if self._has_groups:
+            merged = self._job.each(_merge_units, self._job).with_output_types(tuple[str, Any])
+            groups = groups | merged | "ByFeatures" >> beam.GroupByKey()
+        return groups | self._job.each(_merge_groups, self._job)
 
 
-def _merge_units(group: tuple[str, Iterable[Any]], job: Job) -> Iterator[Place]:
+def _merge_units(group: tuple[str, Iterable[Any]], job: Job) -> Iterator[Whereabouts]:
     key, _, number = group[0].rpartition("/")
     yield key, (int(number), *_merged(sorted(group[1]), job.scratch))
 
 
 def _merge_groups(group: tuple[str, Iterable[Any]], job: Job) -> Iterator[Tally]:
-    split, number = group[0].split("/")
+    split, number, *_ = group[0].split("/")
     yield Tally(summaries=[(split, int(number), *_merged(sorted(group[1]), job.scratch))])
 
 

@@ -1,6 +1,6 @@
 """What every pass after the survey does to a unit before its own work: type it and split it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,9 @@ import pyarrow as pa
 from shardmill.beam_pipelines import rejects
 from shardmill.beam_pipelines.inference.source_plan import SourcePlan
 from shardmill.beam_pipelines.splitting import SplitRule
-from shardmill.beam_pipelines.units import Batch, Unit, read_staged, read_unit
+from shardmill.beam_pipelines.table_files import load_table, save_table
+from shardmill.beam_pipelines.unit_reading import Batch, read_staged, read_unit, take_parsed
+from shardmill.beam_pipelines.units import Unit
 from shardmill.records import storage
 from shardmill.schemas.coded import coded
 from shardmill.schemas.features import RowSchema
@@ -44,22 +46,16 @@ class RowFlow:
         """As `read`, with columns of words coded. After the last pass nothing stays cached."""
         path = self.cache and not unit.staged and storage.join(self.cache, f"typed-{unit.number}")
         if path and storage.is_file(path):
-            table = pa.ipc.open_stream(storage.read(path)).read_all()
+            table = load_table(path)
             if is_last:
                 storage.remove(path)
-            splits = table.column(0).to_numpy()
-            batch = Batch(table.remove_column(0), np.arange(len(splits)), self._describer(unit))
-            return batch, splits
-        batch = self._typed(unit)
+            return self._faultless(table.remove_column(0), unit), table.column(0).to_numpy()
+        table = take_parsed(unit, self.source)
+        batch = self._typed(unit) if table is None else self._faultless(table, unit)
         batch.table = coded(batch.table)
         splits = self.rule.assign(batch.table, self.schema, unit.split)
         if self.cache and path and not is_last and not batch.faults and batch.table.num_columns:
-            table = batch.table.add_column(0, "$split", pa.array(splits))
-            with (
-                storage.create_whole(path, self.cache, flushed=False) as file,
-                pa.ipc.new_stream(file, table.schema) as writer,
-            ):
-                writer.write_table(table)
+            save_table(batch.table.add_column(0, "$split", pa.array(splits)), path, self.cache)
         return batch, splits
 
     def read_train(self, unit: Unit) -> Batch:
@@ -72,9 +68,13 @@ class RowFlow:
         self.check_budget(batch)
         return batch
 
-    def _describer(self, unit: Unit) -> Callable[..., list[rejects.Reject]]:
+    def _faultless(self, table: pa.Table, unit: Unit) -> Batch:
         """Only a row that a step refuses needs its line and its text, and so the source again."""
-        return lambda faults, limit: self._typed(unit).describe(faults, limit) if faults else []
+        return Batch(
+            table,
+            np.arange(unit.rows),
+            lambda faults, limit: self._typed(unit).describe(faults, limit) if faults else [],
+        )
 
     def check_rejects(self, found: Sequence[rejects.Reject]) -> None:
         if len(found) > self.budget:

@@ -8,11 +8,13 @@ import apache_beam as beam
 import numpy as np
 
 from shardmill.beam_pipelines import planning, profiling, rejects
-from shardmill.beam_pipelines.engine import Engine, Job, Shared, Spread
+from shardmill.beam_pipelines.engine import Engine
 from shardmill.beam_pipelines.escaping import escaped
+from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.order import order_for, read_spec
 from shardmill.beam_pipelines.reporting import Reporter
 from shardmill.beam_pipelines.row_flow import RowFlow
+from shardmill.beam_pipelines.sharing import Shared
 from shardmill.beam_pipelines.sources.format import PIECE_BYTES, Workspace
 from shardmill.beam_pipelines.spec_draft import Seen, spec_text
 from shardmill.beam_pipelines.survey import run_survey
@@ -42,12 +44,7 @@ def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter:
         shared = Shared((flow, measuring))
 
         def wire(pipeline: beam.Pipeline, job: Job) -> None:
-            measured = (
-                pipeline
-                | beam.Create(units, reshuffle=False)
-                | Spread(lambda unit: unit.number)
-                | job.tagged(_measure, shared, job)
-            )
+            measured = job.given(pipeline, units) | job.tagged(_measure, shared, job)
             tallies = measured.main, measured.summaries | profiling.MergeSummaries(job)
             _ = (
                 tallies

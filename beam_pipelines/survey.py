@@ -7,13 +7,18 @@ from dataclasses import dataclass, field, replace
 import apache_beam as beam
 
 from shardmill.beam_pipelines import rejects
-from shardmill.beam_pipelines.engine import Engine, Job, Spread
+from shardmill.beam_pipelines.engine import Engine
 from shardmill.beam_pipelines.inference import evidence
 from shardmill.beam_pipelines.inference.evidence import Evidence, Hints
 from shardmill.beam_pipelines.inference.source_plan import FileHead
+from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.rejects import Reject
 from shardmill.beam_pipelines.sources import registry
 from shardmill.beam_pipelines.sources.format import Chunk, Note, Piece, SourceFile, Workspace
+from shardmill.beam_pipelines.table_files import save_table
+from shardmill.beam_pipelines.wiring import Total
+from shardmill.records import storage
+from shardmill.schemas.coded import coded
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Counted:
     Attributes:
       unparsed: How many of the rows couldn't be parsed.
       first_empty: The line of the first row of bare separators that was passed over.
+      parsed: A file with its cells, with words coded, which saves the next pass parsing them.
     """
 
     piece: Piece
@@ -30,6 +36,7 @@ class Counted:
     bytes: int
     unparsed: int = 0
     first_empty: int | None = None
+    parsed: str | None = None
 
 
 @dataclass
@@ -50,24 +57,28 @@ def run_survey(
     hints: Hints,
     workspace: Workspace,
     advance: Callable[[int], None],
+    *,
+    keeps_cells: bool = False,
+    is_small: bool = False,
 ) -> Survey:
+    """`keeps_cells` is for a pass that will `take_parsed`. Only a local disk is quick enough."""
+    keep_from = workspace.piece_bytes // 2 if keeps_cells and engine.is_local else None
+
     def wire(pipeline: beam.Pipeline, job: Job) -> None:
         _ = (
-            pipeline
-            | "Files" >> job.given(files)
-            | "SpreadFiles" >> Spread(lambda file: file.order)
+            job.given(pipeline, files)
             | job.each(registry.open_file, workspace)
-            | "SpreadRanges" >> Spread(lambda piece: piece.order)
+            | "SpreadRanges" >> job.spread(lambda piece: piece.order)
             | job.each(_scan, workspace).with_output_types(tuple[str, Piece])
             | "ByFile" >> beam.GroupByKey()
             | job.each(_settle)
-            | "SpreadPieces" >> Spread(lambda piece: piece.order)
-            | job.each(observe, hints, job)
-            | beam.CombineGlobally(MergeSurveys(job))
+            | "SpreadPieces" >> job.spread(lambda piece: piece.order)
+            | job.each(observe, hints, job, keep_from)
+            | Total(MergeSurveys(job))
             | job.deliver("survey")
         )
 
-    return engine.run(wire, workspace.scratch, advance).result("survey", Survey)
+    return engine.run(wire, workspace.scratch, advance, is_small=is_small).total("survey", Survey)
 
 
 def _scan(piece: Piece, workspace: Workspace) -> Iterator[tuple[str, Piece]]:
@@ -80,10 +91,20 @@ def _settle(group: tuple[str, Iterable[Piece]]) -> list[Piece]:
     return registry.FORMATS[pieces[0].file.format].settle(pieces)
 
 
-def observe(piece: Piece, hints: Hints, job: Job) -> Iterator[Survey]:
+def observe(piece: Piece, hints: Hints, job: Job, keep_from: int | None = None) -> Iterator[Survey]:
+    """The cells of a piece of over `keep_from` bytes are kept."""
     chunk = registry.read_piece(piece)
     job.advance(chunk.rows)
-    yield survey_of(chunk, piece, hints)
+    found = survey_of(chunk, piece, hints)
+    is_large = keep_from is not None and piece.size > keep_from
+    if is_large and len(chunk.tables) == 1 and chunk.rows and not chunk.faults:
+        table = hints.used(chunk.tables[0][0])
+        if table.num_columns and chunk.cells.issuperset(table.column_names):
+            words = {item.route[0] for item in found.evidence if not item.fits}
+            path = storage.unique(job.scratch, "parsed")
+            save_table(coded(table, words), path, job.scratch)
+            found.pieces = [replace(found.pieces[0], parsed=path)]
+    yield found
 
 
 def survey_of(chunk: Chunk, piece: Piece, hints: Hints) -> Survey:

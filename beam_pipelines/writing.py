@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.beam_pipelines import profiling
-from shardmill.beam_pipelines.engine import Job, Shared, Spread
 from shardmill.beam_pipelines.exchange import Exchange, Fetch, by_group, from_payload, to_payload
+from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.refitting import as_raw
 from shardmill.beam_pipelines.row_flow import RowFlow
+from shardmill.beam_pipelines.sharing import Shared
 from shardmill.beam_pipelines.tally import MergeTallies, SplitTally, Tally, tally_of, with_rejects
 from shardmill.beam_pipelines.units import Unit
+from shardmill.beam_pipelines.wiring import Total
 from shardmill.reader.graph.description import TRANSFORM_FN, GraphDescription
 from shardmill.reader.graph.running import StoredGraph
 from shardmill.reader.statistics.measuring import Measuring
@@ -43,7 +45,7 @@ class Writing:
     graph: Describes the build's saved graph, if that must be run: for a `preprocessing_fn`, or
       for `fitted_from`.
     buckets: For each split that is shuffled, how many parts it is sorted in.
-      shuffles_columns: Whether rows are encoded only once they are shuffled; see `pays_in_columns`.
+    shuffles_columns: Whether rows are encoded only once they are shuffled; see `pays_in_columns`.
     """
 
     draft: Draft
@@ -76,29 +78,32 @@ def pays_in_columns(units: Sequence[Unit], buckets: Mapping[str, int]) -> bool:
 
 
 class WriteUnits(beam.PTransform):
-    """From units to one `Tally` of all that was written. `writing` may be a side input."""
+    """From well-spread units to one `Tally` of all that was written.
 
-    def __init__(self, job: Job, writing: Any) -> None:
+    `writing` may be a side input, and then the number of `units` isn't known either.
+    """
+
+    def __init__(self, job: Job, writing: Any, units: int | None = None) -> None:
         super().__init__()
-        self._job, self._writing = job, writing
+        self._job, self._writing, self._units = job, writing, units
 
     def expand(self, units: beam.PCollection) -> beam.PCollection:
         job, writing = self._job, self._writing
-        encoded = units | Spread(lambda unit: unit.number) | job.tagged(_encode_unit, writing, job)
-        shuffled = encoded.parcels | Exchange(job) | job.each(_sort_bucket, writing, job)
+        encoded = units | job.tagged(_encode_unit, writing, job)
+        runs = [encoded.runs]
+        if not isinstance(writing, Shared) or writing.value.buckets:
+            runs.append(encoded.parcels | Exchange(job) | job.each(_sort_bucket, writing, job))
         shards = (
-            (encoded.runs, shuffled)
+            runs
             | "Runs" >> beam.Flatten().with_output_types(tuple[str, Any])
             | "BySplit" >> beam.GroupByKey()
             | job.each(_plan_shards, writing)
-            | "SpreadShards" >> Spread(lambda plan: (plan.split, plan.number))
+            | "SpreadShards" >> job.spread(lambda plan: (plan.split, plan.number))
             | job.each(_write_shard, writing)
         )
-        summaries = encoded.summaries | profiling.MergeSummaries(job)
+        summaries = encoded.summaries | profiling.MergeSummaries(job, self._units)
         return (
-            (encoded.main, shards, summaries)
-            | "Tallies" >> beam.Flatten()
-            | beam.CombineGlobally(MergeTallies())
+            (encoded.main, shards, summaries) | "Tallies" >> beam.Flatten() | Total(MergeTallies())
         )
 
 

@@ -11,7 +11,10 @@ from typing import Any
 
 # Each library imports these if they are installed, for parts of it that no local build uses.
 BESIDE_TENSORFLOW = ("jax", "keras", "tf_keras", "scipy", "h5py")
-BESIDE_BEAM = ("apache_beam.io.gcp.bigquery", "boto3")
+BESIDE_BEAM = (
+    "apache_beam.io.gcp.bigquery", "apache_beam.io.gcp.gcsfilesystem", "apitools", "boto3",
+    "google.cloud.dataflow",
+)  # fmt: skip
 _owns_process = False
 
 

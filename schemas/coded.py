@@ -4,8 +4,8 @@ Hashing, counting and looking up then cost once for each distinct word, not once
 `take_apart` accepts such a column, so only code that wants the saving need know of it.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Container
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,19 +24,23 @@ class Codes(NamedTuple):
     codes: np.ndarray
 
 
-def coded(table: pa.Table) -> pa.Table:
-    def code(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-        is_words = column.type == pa.large_string() and column.nbytes <= _WORD_BYTES * len(column)
-        return pc.dictionary_encode(contiguous(column)) if is_words and len(column) else column
+def coded(table: pa.Table, only: Container[str | None] | None = None) -> pa.Table:
+    def code(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
+        if column.type != pa.large_string() or (only is not None and name not in only):
+            return column
+        is_words = len(column) and column.nbytes <= _WORD_BYTES * len(column)
+        return pc.dictionary_encode(contiguous(column)) if is_words else column
 
-    return _mapped(table, code) if pa.large_string() in table.schema.types else table
+    if pa.large_string() not in table.schema.types:
+        return table
+    return pa.table(list(map(code, table.column_names, table.columns)), table.column_names)
 
 
 def plain(table: pa.Table) -> pa.Table:
-    def decode(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-        return contiguous(column).dictionary_decode() if _is_coded(column) else column
-
-    return _mapped(table, decode) if any(map(pa.types.is_dictionary, table.schema.types)) else table
+    if not any(map(pa.types.is_dictionary, table.schema.types)):
+        return table
+    columns = [contiguous(c).dictionary_decode() if _is_coded(c) else c for c in table.columns]
+    return pa.table(columns, table.column_names)
 
 
 def codes_of(column: pa.Array | pa.ChunkedArray) -> Codes | None:
@@ -53,7 +57,3 @@ def codes_of(column: pa.Array | pa.ChunkedArray) -> Codes | None:
 
 def _is_coded(column: pa.Array | pa.ChunkedArray) -> bool:
     return bool(pa.types.is_dictionary(column.type))
-
-
-def _mapped(table: pa.Table, change: Callable[[pa.ChunkedArray], Any]) -> pa.Table:
-    return pa.Table.from_arrays(list(map(change, table.columns)), table.column_names)

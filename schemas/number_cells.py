@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.schemas.parts import text_buffers
+from shardmill.schemas.parts import text_buffers, validity
 
 _MISSING_WORDS = ["na", "n/a", "nan", "-nan", "null", "none", "nil", "nat", "<na>", "#n/a", "#na"]
 # These mean "missing" in any column that isn't text.
@@ -22,6 +22,7 @@ FALSE_WORDS = ("false", "no", "n", "f", "off", "0")
 
 _SPACES = " \u00a0\u202f\u2009'\u2019"
 _DEFAULT_MISSING = pa.array(sorted(DEFAULT_MISSING), pa.large_string())
+_LONGEST_MISSING = max(map(len, DEFAULT_MISSING))
 _NULL = pa.scalar(None, pa.large_string())
 
 
@@ -49,6 +50,11 @@ def without(cells: pa.Array, unwanted: Any) -> pa.Array:
 
 
 def without_default_missing(cells: pa.Array) -> pa.Array:
+    if cells.type == pa.large_string():
+        # Most columns of words have no cell as short as these, and lengths are cheap to check.
+        is_short = np.diff(text_buffers(cells)[0]) <= _LONGEST_MISSING
+        if not (is_short if (there := validity(cells)) is None else is_short & there).any():
+            return cells
     return without(cells, pc.is_in(cells, _DEFAULT_MISSING))
 
 

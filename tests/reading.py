@@ -1,7 +1,7 @@
 """Reads a source as a build does, but without Beam, which makes it quick enough to do thousands."""
 
 from shardmill.beam_pipelines import planning, survey
-from shardmill.beam_pipelines.engine import Job
+from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.order import order_for, read_spec
 from shardmill.beam_pipelines.sources import registry
 from shardmill.beam_pipelines.sources.format import PIECE_BYTES, Workspace

@@ -69,7 +69,8 @@ def try_readings(
         clean = None
     if default_missing and clean is None:
         cells = number_cells.without_default_missing(cells)
-        sample = cells.drop_null()[:_SAMPLE_CELLS].to_pylist() if cells.null_count else sample
+        if len(sample) < _SAMPLE_CELLS or len(cells) - cells.null_count < count:
+            sample = cells.drop_null()[:_SAMPLE_CELLS].to_pylist()
     spelled = count - (len(cells) - cells.null_count)
 
     def fit_of(ok: np.ndarray, traits: set[str]) -> Fit:

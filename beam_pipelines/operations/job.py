@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.beam_pipelines.engine import Engine, Job, Shared, Spread
+from shardmill.beam_pipelines.engine import Engine
 from shardmill.beam_pipelines.exchange import (
     Exchange,
     Fetch,
@@ -19,6 +19,7 @@ from shardmill.beam_pipelines.exchange import (
     from_payload,
     to_payload,
 )
+from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.operations.dividing import stratified
 from shardmill.beam_pipelines.operations.plan import Operations
 from shardmill.beam_pipelines.operations.rows import (
@@ -33,9 +34,12 @@ from shardmill.beam_pipelines.operations.rows import (
 )
 from shardmill.beam_pipelines.reporting import Advance
 from shardmill.beam_pipelines.row_flow import RowFlow
+from shardmill.beam_pipelines.sharing import Shared
 from shardmill.beam_pipelines.sources.class_folders import GROUP_FILES
 from shardmill.beam_pipelines.tally import MergeTallies, Staged, Tally, with_rejects
-from shardmill.beam_pipelines.units import Unit, read_unit
+from shardmill.beam_pipelines.unit_reading import read_unit
+from shardmill.beam_pipelines.units import Unit
+from shardmill.beam_pipelines.wiring import Total
 from shardmill.records import storage
 from shardmill.schemas.errors import DataError, quoted
 from shardmill.schemas.hashing import hash_text, shuffle_keys
@@ -88,7 +92,7 @@ def run_operations(
             tallies.append(results[_TALLIES])
             return results.main
 
-        created = pipeline | job.given(units) | Spread(lambda unit: unit.number)
+        created = job.given(pipeline, units)
         held = step(created, "Type", _type_and_filter)
         # Only keys go to where a verdict is reached; the rows wait in their files to hear it.
         for name, wanted in (
@@ -109,11 +113,12 @@ def run_operations(
             entities = step(held, "Entities", _by_entity) | "ByEntity" >> Exchange(job)
             step(entities, "Windows", _windows)
         else:
-            slices = step(held, "Divide", _divide) | "SpreadSlices" >> Spread(lambda s: s.order)
+            slices = step(held, "Divide", _divide) | "SpreadSlices" >> job.spread(lambda s: s.order)
             step(slices, "Finish", _finish)
-        _ = tallies | beam.Flatten() | beam.CombineGlobally(MergeTallies()) | job.deliver("tally")
+        _ = tallies | beam.Flatten() | Total(MergeTallies()) | job.deliver("tally")
 
-    tally = engine.run(wire, scratch, advance).result("tally", Tally)
+    is_small = len(units) < 2 and not operations.loaders
+    tally = engine.run(wire, scratch, advance, is_small=is_small).total("tally", Tally)
     operations.divider.check_made({staged.split for staged in tally.staged})
     return tally
 

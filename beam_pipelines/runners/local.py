@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
@@ -12,6 +13,16 @@ from apache_beam.runners.portability.portable_runner import JobServiceHandle
 NAMES = {"direct", "switchingdirect", "fnapi"}
 
 
+class _Options(PipelineOptions):
+    """Beam asks for a view hundreds of times a job, and would parse the flags again for each."""
+
+    def view_as(self, cls: Any) -> Any:
+        views = vars(self).setdefault("_views", {})
+        if cls not in views:
+            views[cls] = super().view_as(cls)
+        return views[cls]
+
+
 def workers(args: Sequence[str], asked: int | None) -> int:
     if not asked and any(arg.startswith("--direct_num_workers") for arg in args):
         asked = PipelineOptions(list(args)).view_as(DirectOptions).direct_num_workers
@@ -19,7 +30,7 @@ def workers(args: Sequence[str], asked: int | None) -> int:
 
 
 def pipeline(args: Sequence[str], threads: int) -> beam.Pipeline:
-    options = PipelineOptions(list(args))
+    options = _Options(list(args))
     direct = options.view_as(DirectOptions)
     direct.direct_num_workers = threads
     # In-memory workers run as threads too, and unlike the `multi_threading` mode they open no

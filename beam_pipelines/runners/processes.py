@@ -142,7 +142,8 @@ def _serve(
             os.environ.setdefault(f"TF_NUM_{kind}_THREADS", "1")
         spill = _Spill(scratch)
         while True:
-            request, reply = connection.recv_bytes(), None
+            request = connection.recv_bytes()
+            reply: list[bytes] | Exception
             try:
                 # The last arguments live until the next are here, so what they share is kept.
                 function, args = pickle.loads(request)

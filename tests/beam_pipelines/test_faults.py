@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 import shardmill
-from shardmill.beam_pipelines import engine
+from shardmill.beam_pipelines import job
 from shardmill.records import upkeep
 from tests import forked
 from tests.building import column, shard_bytes
@@ -160,14 +160,14 @@ def test_a_failed_rename_fails_the_build(unbroken, out, target):
 def test_work_that_fails_after_writing_and_is_retried_gives_each_row_once(
     unbroken, out, monkeypatch
 ):
-    process, attempts = engine._Guarded.process, []
+    process, attempts = job._Guarded.process, []
 
     def retried(self, element, *args):
         next(process(self, element, *args), None)  # Lost part of the way through,
         attempts.append(list(process(self, element, *args)))  # then with its results.
         yield from process(self, element, *args)
 
-    monkeypatch.setattr(engine._Guarded, "process", retried)
+    monkeypatch.setattr(job._Guarded, "process", retried)
     dataset = shardmill.build(unbroken.spec, out)
     assert len(attempts) > 10
     assert verified(out) == unbroken.new

@@ -75,13 +75,13 @@ def test_every_job_of_a_build_translates(tmp_path, monkeypatch):
     """Each job is translated by Dataflow's runner, and then run here so that the next can be."""
     jobs, run = [], Engine.run
 
-    def translate_then_run(engine, wire, scratch, advance=lambda rows: None):
+    def translate_then_run(engine, wire, scratch, advance=lambda rows: None, **options):
         def both(pipeline, job):
             wire(for_dataflow := real_pipeline(engine.cluster, job.id), job)
             jobs.append(for_dataflow.run().job)
             wire(pipeline, job)
 
-        return run(engine, both, scratch, advance)
+        return run(engine, both, scratch, advance, **options)
 
     real_pipeline = Cluster.pipeline
     monkeypatch.setattr(Engine, "run", translate_then_run)

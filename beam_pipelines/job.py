@@ -1,0 +1,190 @@
+"""A running job, as its steps and its driver see it: progress, results and failures."""
+
+import contextlib
+import logging
+import operator
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import apache_beam as beam
+
+from shardmill.beam_pipelines import messages
+from shardmill.beam_pipelines.reporting import Advance
+from shardmill.beam_pipelines.runners.processes import Pool, Stopped
+from shardmill.beam_pipelines.wiring import Spread, Stateless, Unchanged, flat_map
+from shardmill.records import storage
+from shardmill.records.publishing import failed_on
+from shardmill.schemas.errors import DataError, ShardmillError, UsageError
+
+T = TypeVar("T")
+_ITEMS_A_FILE = 2000
+
+
+@dataclass
+class _Watch:
+    """What the driver shares with workers that are threads of its own process."""
+
+    advance: Advance
+    pool: Pool | None = None
+    stopped: bool = False
+    error: ShardmillError | None = None
+    busy: int = 0
+    changed: threading.Condition = field(default_factory=threading.Condition)
+
+
+_watches: dict[str, _Watch] = {}
+
+
+# A worker may notice only after the driver has stopped silencing Beam.
+logging.getLogger("apache_beam.runners.common").addFilter(
+    lambda record: not (record.exc_info and isinstance(record.exc_info[1], Stopped))
+)
+
+
+@dataclass(frozen=True)
+class _Failure:
+    usage: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a job's workers know about it.
+
+    `is_local` promises that all share one disk, and `is_alone` that there is only one.
+    """
+
+    id: str
+    scratch: str
+    is_local: bool
+    is_alone: bool = False
+
+    def each(self, function: Callable[..., Iterable[Any]], *args: Any) -> beam.PTransform:
+        """`beam.FlatMap`, but a user's mistake reaches the driver as itself on any runner."""
+        return _label(function) >> beam.ParDo(_Guarded(self, function), *args)
+
+    def tagged(
+        self, function: Callable[..., Iterable[Any]], *args: Any, tags: Sequence[str] = ()
+    ) -> beam.PTransform:
+        """As `each`, for a function that also yields `TaggedOutput`s. The rest are `main`."""
+        step = beam.ParDo(_Guarded(self, function), *args)
+        return _label(function) >> step.with_outputs(*tags, main="main")
+
+    def given(self, pipeline: beam.Pipeline, items: Sequence[Any]) -> beam.PCollection:
+        """Dataclasses with an `order`, spread. On a cluster they go by file: graphs are capped."""
+        if self.is_local or not items:
+            made = pipeline | beam.Impulse() | "Given" >> flat_map(lambda _: items)
+        else:
+            paths = []
+            for start in range(0, len(items), _ITEMS_A_FILE):
+                paths.append(storage.unique(self.scratch, "given"))
+                messages.save_all(items[start : start + _ITEMS_A_FILE], paths[-1], self.scratch)
+            made = pipeline | beam.Create(paths) | self.each(messages.load_all, type(items[0]))
+        return made | "SpreadGiven" >> self.spread(operator.attrgetter("order"))
+
+    def spread(self, key: Callable[[Any], Any]) -> beam.PTransform:
+        """Deals elements out among the workers, whatever step made them."""
+        return Unchanged() if self.is_alone else Spread(key)
+
+    def advance(self, rows: int) -> None:
+        if watch := _watches.get(self.id):
+            watch.advance(rows)
+
+    def deliver(self, name: str) -> beam.PTransform:
+        """Hands the one element of a PCollection to the driver, which reads it with `result`."""
+        return f"Deliver({name})" >> beam.ParDo(
+            _Guarded(self, _deliver), self._path(name), self.scratch
+        )
+
+    def result(self, name: str, kind: type[T]) -> T:
+        return messages.load(kind, self._path(name))
+
+    def total(self, name: str, kind: type[T]) -> T:
+        """The `result` of a `Total`, which is an empty one if there was nothing to combine."""
+        return self.result(name, kind) if storage.is_file(self._path(name)) else kind()
+
+    def _path(self, name: str) -> str:
+        return storage.join(self.scratch, f"{self.id}.{name}.json")
+
+    @contextlib.contextmanager
+    def watched(self, advance: Advance, pool: Pool | None) -> Iterator[None]:
+        """Brackets the driver's run of the job. No local worker is at work after it."""
+        watch = _watches[self.id] = _Watch(advance, pool)
+        try:
+            yield
+        except BaseException as error:
+            with watch.changed:
+                watch.stopped = True
+                if pool:
+                    pool.stop()
+                watch.changed.wait_for(lambda: not watch.busy)
+            if isinstance(error, Exception) and watch.error:
+                raise type(watch.error)(without_step(watch.error)) from None
+            if isinstance(error, Exception) and storage.is_file(self._path("failure")):
+                failure = self.result("failure", _Failure)
+                raise (UsageError if failure.usage else DataError)(failure.message) from None
+            raise
+        del _watches[self.id]  # A stopped job's watch stays, for threads that are yet to notice.
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """Brackets a worker's use of the scratch folder, which the driver removes on failure."""
+        watch = _watches.get(self.id) or _Watch(lambda rows: None)
+        with watch.changed:
+            if watch.stopped:
+                raise Stopped
+            watch.busy += 1
+        try:
+            yield
+        except (ShardmillError, OSError) as error:
+            told = error if isinstance(error, ShardmillError) else failed_on(error, self.scratch)
+            watch.stopped, watch.error = True, watch.error or told
+            with contextlib.suppress(OSError):
+                if not storage.is_file(self._path("failure")):
+                    failure = _Failure(isinstance(told, UsageError), str(told))
+                    messages.save(failure, self._path("failure"), self.scratch)
+            raise
+        finally:
+            with watch.changed:
+                watch.busy -= 1
+                watch.changed.notify_all()
+
+
+def without_step(error: BaseException) -> str:
+    """An error's message, less the name of the step that Beam adds to it."""
+    return str(error).split(" [while running")[0]
+
+
+def _label(function: Callable[..., Any]) -> str:
+    return function.__name__.strip("_").title().replace("_", "")
+
+
+def _deliver(value: Any, path: str, scratch: str) -> list[None]:
+    messages.save(value, path, scratch)
+    return []
+
+
+class _Guarded(Stateless):
+    def __init__(self, job: Job, function: Callable[..., Iterable[Any]]) -> None:
+        self._job, self._function = job, function
+
+    def process(self, element: Any, *args: Any) -> Iterator[Any]:
+        if (watch := _watches.get(self._job.id)) and watch.pool:
+            with self._job.working():
+                made = watch.pool.call(watch.advance, self._in_a_process, element, *args)
+            yield from made
+            return
+        results: Iterator[Any] | None = None
+        while True:
+            with self._job.working():
+                results = results or iter(self._function(element, *args))
+                result = next(results, self)
+            if result is self:
+                return
+            yield result
+
+    def _in_a_process(self, advance: Advance, *args: Any) -> Iterable[Any]:
+        _watches[self._job.id] = _Watch(advance)
+        return self._function(*args)
