@@ -83,7 +83,7 @@ def prefetched(read: Callable[[int, np.ndarray], Iterable[Any]], chunks: Chunks)
 
 def _decoded(steps: Steps, epoch: int, numbers: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     chunk = steps.read(epoch, numbers)
-    parts = steps.decoder.decode(chunk.records)
+    parts = steps.parts(chunk.records)
     batched = steps.options.batch_size is not None
     bounds = chunk.bounds.tolist()
     columns: dict[str, Any] = {}

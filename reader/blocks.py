@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.reader.block_cache import FileCache
-from shardmill.reader.holders import Holder, Objects, Packed
+from shardmill.reader.holders import Holder, Items, Packed
 from shardmill.reader.selection import Piece, Selection
 from shardmill.records import storage
 from shardmill.records.foreign import transcode
@@ -27,12 +27,14 @@ class BlockSource:
     `cache` is True to keep every block in memory, or a folder in which to keep them inflated.
     """
 
+    # What stands for a record in the arrays that are returned.
+    item = np.dtype(object)
+
     def __init__(self, stored: Stored, cache: bool | str = False) -> None:
         self.stored = stored
         self._cache = cache
         self._files = FileCache(cache) if isinstance(cache, str) else None
-        splits = stored.manifest.splits.values()
-        largest = max((shard.rows for split in splits for shard in split.shards), default=0)
+        largest = max((shard.rows for shard in stored.manifest.shards), default=0)
         self._reader = functools.lru_cache(max(8, _INDEXED_ROWS // (largest + 1000)))(self._open)
         self._recent = functools.lru_cache(None if cache is True else _RECENT_BLOCKS)(self._read)
 
@@ -55,13 +57,13 @@ class BlockSource:
         """Room for the records of many pieces, which `Holder.fill` then reads one by one."""
         # A cache has the records already, and adopted ones change their size as they are read.
         if self._cache is True or self.stored.manifest.adopted is not None:
-            return Objects(pieces, self.read)
+            return Items(pieces, self.read, self.item)
         lengths = [self.index(p.shard).block_lengths(p.block)[p.start : p.stop] for p in pieces]
         return Packed(pieces, lengths, self._block)
 
     def gather(self, selection: Selection, positions: np.ndarray) -> np.ndarray:
         """The records at any positions of a selection. No block is read twice."""
-        found = np.empty(len(positions), object)
+        found = np.empty(len(positions), self.item)
         for number, at in _grouped(selection.firsts, positions):
             shard, start, _ = selection.spans[number]
             rows = positions[at] + (start - selection.firsts[number])
@@ -102,10 +104,12 @@ class BlockSource:
         """The records have the schema's layout, even those of adopted files."""
         block, manifest = self._block(shard, number), self.stored.manifest
         if manifest.adopted is None:
-            return _records(block)
+            return records_in(block)
         absent = next(split.absent for split in manifest.splits.values() if shard in split.shards)
         name = storage.shown(self._reader(shard).path)
-        return transcode(_records(block).tolist(), manifest.schema, manifest.adopted, absent, name)
+        return transcode(
+            records_in(block).tolist(), manifest.schema, manifest.adopted, absent, name
+        )
 
 
 def _grouped(firsts: np.ndarray, positions: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -118,7 +122,7 @@ def _grouped(firsts: np.ndarray, positions: np.ndarray) -> Iterator[tuple[int, n
         yield int(ranges[start]), order[start:stop]
 
 
-def _records(block: Block) -> np.ndarray:
+def records_in(block: Block) -> np.ndarray:
     # Arrow makes the records, and the frames between them, in a third of the time of a Python loop.
     bounds = np.stack([block.starts, block.starts + block.lengths], axis=1).reshape(-1)
     return (

@@ -17,13 +17,15 @@ class Holder(Protocol):
         """Reads one of the pieces."""
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """Records of pieces that have been read, as an array of `bytes`."""
+        """Records of pieces that have been read, as the source gives them."""
 
 
-class Objects:
-    def __init__(self, pieces: Sequence[Piece], read: Callable[[Piece], np.ndarray]) -> None:
+class Items:
+    def __init__(
+        self, pieces: Sequence[Piece], read: Callable[[Piece], np.ndarray], item: np.dtype
+    ) -> None:
         self._pieces, self._read, self._firsts = pieces, read, _firsts(pieces)
-        self._records = np.empty(self._firsts[-1], object)
+        self._records = np.empty(self._firsts[-1], item)
 
     def fill(self, number: int) -> None:
         first, stop = self._firsts[number : number + 2]

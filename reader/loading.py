@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 
 from shardmill.reader import tensors
+from shardmill.reader.number_rows import NumberSource
 from shardmill.reader.options import Options
-from shardmill.reader.parsing import parse_adopted, parse_columns
+from shardmill.reader.parsing import number_columns, parse_adopted, parse_columns
 from shardmill.reader.plan import Schedule
 from shardmill.reader.projection import WEIGHT, Projection
-from shardmill.reader.steps import Steps
+from shardmill.reader.steps import Chunk, Steps
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.reader.token_lanes import TokenLanes
 from shardmill.records.layout import layout_of
@@ -40,12 +41,21 @@ _released: list[Callable[[], None]] = []
 
 def load(steps: Steps) -> Any:
     steps = steps.opened()
-    options = steps.options
-    types = [tf.string, tf.float32, tf.int64, tf.int32]
-    shapes = [[None], [None], [None], [None, 2]]
-    specs = list(map(tf.TensorSpec, shapes, types))
+    options, source = steps.options, steps.source
+    records = tf.TensorSpec([None], tf.string)
+    if isinstance(source, NumberSource):
+        records = tf.TensorSpec([None, len(source.wires)], tf.int64)
+
+    def read(epoch: int, numbers: np.ndarray) -> Chunk:
+        chunk = steps.read(epoch, numbers)
+        if isinstance(source, NumberSource):
+            return chunk._replace(records=source.matrix(chunk.records))
+        return chunk
+
+    types, shapes = [tf.float32, tf.int64, tf.int32], [[None], [None], [None, 2]]
+    specs = [records, *map(tf.TensorSpec, shapes, types)]
     varies = options.shuffle or options.map is not None
-    chunks = _fetched(steps.schedule, steps.read, specs, varies=varies)
+    chunks = _fetched(steps.schedule, read, specs, varies=varies)
     _release_with(chunks, steps.release, steps.source.release)
     dataset = _batches(chunks, steps) if options.batch_size else _rows(chunks, steps)
     if options.map is not None:
@@ -151,6 +161,12 @@ def _for_ever(epoch: Any) -> Any:
     return tf.data.Dataset.from_tensors(tf.reshape(epoch, [])).repeat()
 
 
+def _columns(steps: Steps, records: Any) -> list[tensors.Column]:
+    if isinstance(steps.source, NumberSource):
+        return number_columns(steps.projection.forms, records)
+    return parse_columns(steps.projection.forms, steps.layout, records)
+
+
 def _batches(chunks: Any, steps: Steps) -> Any:
     options, projection = steps.options, steps.projection
     size = None if options.remainder == "keep" else options.batch_size
@@ -162,9 +178,9 @@ def _batches(chunks: Any, steps: Steps) -> Any:
 
     @plain
     def parse_batch(records: Any, weights: Any, seed: Any) -> Any:
-        records.set_shape([size])
+        records.set_shape([size, *records.shape[1:]])
         weights.set_shape([size])
-        values = tensors.batch_tensors(parse_columns(projection.forms, steps.layout, records))
+        values = tensors.batch_tensors(_columns(steps, records))
         element = projection.pack(values | {WEIGHT: weights})
         return element if options.map is None else (element, seed)
 
@@ -185,7 +201,7 @@ def _rows(chunks: Any, steps: Steps) -> Any:
 
     @plain
     def parse_chunk(records: Any, weights: Any, _: Any, seeds: Any) -> Any:
-        columns = parse_columns(projection.forms, steps.layout, records)
+        columns = _columns(steps, records)
         values = tensors.sliceable_tensors(columns)
         specs.update({key: _sliced_spec(values[key]) for c in columns for key in c.form.masks})
         for key, value in values.items():

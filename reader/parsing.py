@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shardmill.reader.forms import Form, form_of
+from shardmill.reader.graph.lists import lengths_of, offsets_from
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.reader.tensors import Column, batch_tensors, dtype_of, repeated
 from shardmill.records.layout import Layout, Slot, wire_of
@@ -62,6 +63,19 @@ def parse_columns(forms: Mapping[str, Form], layout: Layout, serialized: Any) ->
         else _assembled(form, {(s.role, s.level): lists[s] for s in needed[name]}, rows)
         for name, form in forms.items()
     ]
+
+
+def number_columns(forms: Mapping[str, Form], matrix: Any) -> list[Column]:
+    """From the `matrix` of a NumberSource, whose records are decoded already."""
+    rows = tf.shape(matrix, tf.int64)[0] if matrix.shape[0] is None else matrix.shape[0]
+    vectors, wires = tf.transpose(matrix), [wire_of(form.feature) for form in forms.values()]
+    found: dict[int, Any] = {}
+    for wire in dict.fromkeys(wires):
+        places = [at for at, own in enumerate(wires) if own == wire]
+        some = tf.gather(vectors, places)
+        some = tf.bitcast(tf.cast(some, tf.int32), tf.float32) if wire == "float" else some
+        found |= dict(zip(places, tf.unstack(some, len(places)), strict=True))
+    return [Column(form, rows, _typed(form, found[at])) for at, form in enumerate(forms.values())]
 
 
 def parse_adopted(
@@ -150,12 +164,12 @@ def _assembled(form: Form, lists: Mapping[tuple[str, int], _List], rows: Any) ->
         dtype = dtype_of(feature)
         values = tf.io.decode_raw(tf.strings.reduce_join(main.values), dtype)
         sizes = tf.cast(tf.strings.length(main.values), tf.int64) // dtype.size
-        column = Column(form, rows, values, tf.gather(_offsets(sizes), main.splits))
+        column = Column(form, rows, values, tf.gather(offsets_from(sizes), main.splits))
     else:
         column = Column(form, rows, _typed(form, main.values), main.splits)
     if feature.optional:
         lacking = lists.get(("missing", 0))
-        column.valid[0] = _lengths(lacking.splits) < 1 if lacking else _lengths(main.splits) > 0
+        column.valid[0] = lengths_of(lacking.splits) < 1 if lacking else lengths_of(main.splits) > 0
     if form.kind == "fixed":
         column.values = _per_row(column, column.values, form.inner, form.fill)
     elif feature.kind == "ragged":
@@ -193,7 +207,9 @@ def _shapes(column: Column, stored: _List | None) -> Any:
 def _nest_dense(column: Column) -> None:
     counts = None
     for dims in tf.unstack(column.shapes, column.form.feature.rank, axis=1)[: column.form.depth]:
-        column.splits.append(_offsets(dims if counts is None else repeated(dims, _offsets(counts))))
+        column.splits.append(
+            offsets_from(dims if counts is None else repeated(dims, offsets_from(counts)))
+        )
         counts = dims if counts is None else counts * dims
     column.values = tf.reshape(column.values, [column.splits[-1][-1], *column.form.inner])
 
@@ -208,7 +224,7 @@ def _nest_ragged(column: Column, lists: Mapping[tuple[str, int], _List]) -> None
         starts[level] = lengths.splits if lengths else starts[level + 1] // dim
         if level < form.depth:
             implied = None if lengths else tf.range(starts[level][-1] + 1) * dim
-            column.splits.insert(0, _offsets(lengths.values) if lengths else implied)
+            column.splits.insert(0, offsets_from(lengths.values) if lengths else implied)
     column.splits.insert(0, starts[1])
     for level in filter(None, feature.nullable):
         missing = lists["missing", level]
@@ -221,11 +237,3 @@ def _nest_ragged(column: Column, lists: Mapping[tuple[str, int], _List]) -> None
         column.values = tf.where(column.valid[feature.rank], column.values, fill)
     if form.inner:
         column.values = tf.reshape(column.values, [starts[form.depth][-1], *form.inner])
-
-
-def _offsets(lengths: Any) -> Any:
-    return tf.pad(tf.cumsum(lengths), [[1, 0]])
-
-
-def _lengths(offsets: Any) -> Any:
-    return offsets[1:] - offsets[:-1]

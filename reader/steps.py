@@ -8,17 +8,17 @@ import numpy as np
 
 from shardmill.reader.blocks import BlockSource
 from shardmill.reader.bucketing import Bucketing
+from shardmill.reader.number_rows import NumberSource, is_plain_number
 from shardmill.reader.options import Options
 from shardmill.reader.plan import Plan, Schedule
 from shardmill.reader.projection import check_missing, project
 from shardmill.reader.randomness import key_of, seeds_of
 from shardmill.reader.selection import select
 from shardmill.reader.windows import ShuffledRecords
-from shardmill.records import storage
 from shardmill.records.decode import Decoder
 from shardmill.records.layout import layout_of
 from shardmill.records.manifest import Stored
-from shardmill.schemas.parts import offsets_of, positions_in
+from shardmill.schemas.parts import Parts, offsets_of, positions_in
 
 # A chunk is large enough to hide the cost of a call, and small enough for a processor's cache.
 _CHUNK_BYTES = 4 << 20
@@ -28,7 +28,7 @@ _CHUNK_ROWS = 4096
 class Chunk(NamedTuple):
     """The rows of several steps: step i has `records[bounds[i] : bounds[i + 1]]` and `seeds[i]`.
 
-    A row's weight is 0 if it only fills up a batch.
+    A record is an item of the source. A row's weight is 0 if it only fills up a batch.
     """
 
     records: np.ndarray
@@ -54,6 +54,8 @@ class Steps:
         self._own = selection.cut(self.plan.start, self.plan.stop)
         self._first_row = selection.cut(0, 1)
         self.source.check_sizes(self._own)
+        if self._suits_numbers():
+            self.source = NumberSource(stored, options.cache, self.projection.forms)
         row_bytes = self.source.row_bytes(self._own)
         chunk_steps = min(_CHUNK_ROWS, _CHUNK_BYTES // row_bytes) // self.plan.batch_size
         self._bucketing = None
@@ -73,9 +75,13 @@ class Steps:
 
     @functools.cached_property
     def decoder(self) -> Decoder:
-        stored = self.source.stored
-        origin = storage.shown(stored.directory)
-        return Decoder(stored.manifest.schema, self.layout, self.projection.forms, origin)
+        return Decoder.of(self.source.stored, self.projection.forms)
+
+    def parts(self, records: np.ndarray) -> dict[str, Parts]:
+        """Decodes a chunk's `records`."""
+        if isinstance(self.source, NumberSource):
+            return self.decoder.parts(self.source.lanes(records))
+        return self.decoder.decode(records)
 
     def opened(self) -> "Steps":
         """A copy that can `read`, with shuffle windows of its own until its `release`."""
@@ -110,6 +116,17 @@ class Steps:
             weights = np.concatenate([weights, np.zeros(lacking, np.float32)])
             bounds[-1] += lacking
         return Chunk(records, weights, bounds, seeds)
+
+    def _suits_numbers(self) -> bool:
+        """Judged by the first block, whose records must all be of one length."""
+        features = [form.feature for form in self.projection.forms.values()]
+        if not features or not all(map(is_plain_number, features)) or self.options.bucket_by:
+            return False
+        piece = next(self.source.pieces(self._own), None)
+        if piece is None or self.source.stored.manifest.adopted is not None:
+            return False
+        lengths = self.source.index(piece.shard).block_lengths(piece.block)
+        return bool(lengths.min() == lengths.max())
 
     def _in_order(self, epoch: int, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         firsts = self.plan.firsts(steps)

@@ -4,7 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from shardmill.reader.assertions import assertion
 from shardmill.reader.forms import Form, form_of
+from shardmill.reader.graph.lists import owners
+from shardmill.reader.graph.values import tf_dtype
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.schemas import nests
 from shardmill.schemas.features import Feature, RowSchema
@@ -37,12 +40,12 @@ class Column:
 
 
 def dtype_of(feature: Feature) -> Any:
-    return tf.string if feature.dtype.is_text else tf.as_dtype(feature.dtype.numpy)
+    return tf_dtype(feature.dtype)
 
 
 def repeated(values: Any, offsets: Any) -> Any:
     """`values[i]` for each entry of list i. tf.repeat would take memory for the longest list."""
-    return tf.gather(values, _owners(offsets))
+    return tf.gather(values, owners(offsets))
 
 
 def row_spec(form: Form) -> Any:
@@ -133,7 +136,7 @@ def _tensor(column: Column) -> Any:
     largest = tf.maximum(tf.reduce_max(column.shapes, axis=0), 0)
     dims = [largest[at] if dim is None else dim for at, dim in enumerate(form.shape)]
     shape = tf.stack([tf.cast(dim, tf.int64) for dim in [column.rows, *dims]])
-    indices = tf.concat([_owners(column.starts)[:, None], column.indices], axis=1)
+    indices = tf.concat([owners(column.starts)[:, None], column.indices], axis=1)
     return tf.SparseTensor(indices, column.values, shape)
 
 
@@ -176,9 +179,7 @@ def _padded(column: Column, values: Any, depth: int, inner: list[int]) -> Any:
         longest = tf.maximum(tf.reduce_max(splits[1:] - splits[:-1]), 0)
         dim = form.shape[level]
         if dim is not None:
-            checks.append(
-                tf.raw_ops.Assert(condition=longest <= dim, data=[form.too_long(level), longest])
-            )
+            checks.append(assertion(longest <= dim, form.too_long(level), longest))
         dims.append(longest if dim is None else dim)
     with tf.control_dependencies([check for check in checks if check is not None]):
         dense = tf.raw_ops.RaggedTensorToTensor(
@@ -196,10 +197,3 @@ def _sized(column: Column, tensor: Any) -> Any:
     if isinstance(column.rows, int) and tensor.shape[0] is None:
         return tf.ensure_shape(tensor, [column.rows, *tensor.shape[1:]])
     return tensor
-
-
-def _owners(offsets: Any) -> Any:
-    """For each entry of the lists with these offsets, the number of its list."""
-    ends = offsets[1:]
-    steps = tf.math.unsorted_segment_sum(tf.ones_like(ends), ends, offsets[-1] + 1)
-    return tf.cumsum(steps)[:-1]

@@ -25,7 +25,7 @@ class ShuffledRecords:
 
     def gather(self, epoch: int, positions: np.ndarray) -> np.ndarray:
         """The records at rising positions of an epoch's order."""
-        found = np.empty(len(positions), object)
+        found = np.empty(len(positions), self._source.item)
         done = 0
         while done < len(positions):
             held = self._window(epoch, int(positions[done]))

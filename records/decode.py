@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.records import storage
-from shardmill.records.encode import LIST_TAGS, varint
+from shardmill.records.encode import FIELD_1, FIELD_2, LIST_TAGS, varint
 from shardmill.records.lanes import Lane, from_lanes
 from shardmill.records.layout import Layout, Slot, layout_of
 from shardmill.records.manifest import Stored
-from shardmill.records.wire import FIELD_1, FIELD_2, Buffer, read_field, read_varint, require
+from shardmill.records.wire import Buffer, read_field, read_varint, require
 from shardmill.schemas.errors import DamagedError, quoted
 from shardmill.schemas.features import Feature, RowSchema
 from shardmill.schemas.parts import Parts, offsets_of, text_buffers
@@ -52,7 +52,9 @@ class Decoder:
 
     def decode(self, records: Any) -> dict[str, Parts]:
         """Each feature's parts, from a sequence of `bytes`."""
-        lanes = self.lanes(records)
+        return self.parts(self.lanes(records))
+
+    def parts(self, lanes: dict[str, Lane]) -> dict[str, Parts]:
         with self._refusing():
             return {feature.name: self._parts(feature, lanes) for feature in self._features}
 

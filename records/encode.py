@@ -12,6 +12,7 @@ allows; the constant headers around them then compress better too.
 import functools
 import itertools
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,18 +25,20 @@ from shardmill.schemas.parts import offsets_of, take_apart, text_array, text_buf
 
 # The tag of each list inside a Feature message.
 LIST_TAGS = {"bytes": 0x0A, "float": 0x12, "int64": 0x1A}
-_FIELD_1 = b"\x0a"
-_FIELD_2 = b"\x12"
+FIELD_1 = 0x0A
+FIELD_2 = 0x12
 # Single whole numbers that take up to this many bytes are all written as wide as a batch's largest.
-_PADDED_BYTES = 3
+PADDED_BYTES = 3
 # Records are filled in about this much at a time, which stays in the processor's cache.
 _CACHED_BYTES = 2 << 20
+# Pieces of records up to this long, on average, cost more for their number than their bytes.
+_SHORT_BYTES = 48
 _NOTHING = pa.scalar(b"", pa.large_binary())
 
 
 def encode(schema: RowSchema, layout: Layout, batch: pa.Table) -> pa.Array:
     """One record for each row. A feature that the batch has no column for is left out."""
-    entries: list[_Fixed | pa.Array] = []
+    entries: list[Any] = []
     total = np.zeros(batch.num_rows, np.int64)
     columns = dict(zip(batch.column_names, batch.columns, strict=True))
     for feature in (feature for feature in schema.features if feature.name in columns):
@@ -45,14 +48,14 @@ def encode(schema: RowSchema, layout: Layout, batch: pa.Table) -> pa.Array:
             entries += [fixed] if (fixed := _fixed(slot, lane)) else _entry(slot, lane)
     if batch.num_rows and all(isinstance(entry, _Fixed) for entry in entries):
         size = sum(entry.width for entry in entries)
-        return _side_by_side([_Fixed(_FIELD_1 + varint(size), []), *entries], batch.num_rows)
+        return _side_by_side([_Fixed(_opening(FIELD_1, size), []), *entries], batch.num_rows)
     pieces = []
     for is_fixed, group in itertools.groupby(entries, lambda entry: isinstance(entry, _Fixed)):
         some = list(group)
-        pieces += [_side_by_side(some, batch.num_rows)] if is_fixed else some
+        pieces += [_Piece(_side_by_side(some, batch.num_rows))] if is_fixed else some
     for piece in pieces:
-        total += _lengths(piece)
-    return join(_prefixes(total), *pieces)
+        total += piece.lengths
+    return _joined([_prefixes(total), *pieces], total)
 
 
 def join(*columns: pa.Array) -> pa.Array:
@@ -67,6 +70,39 @@ def varint(number: int) -> bytes:
         number >>= 7
     out.append(number)
     return bytes(out)
+
+
+def _opening(tag: int, size: int) -> bytes:
+    return bytes([tag]) + varint(size)
+
+
+class _Piece(NamedTuple):
+    """Some bytes of each record: `entries[which]`, or without `which` one entry each."""
+
+    entries: pa.Array
+    which: np.ndarray | None = None
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return _lengths(self.entries)[slice(None) if self.which is None else self.which]
+
+    @property
+    def column(self) -> pa.Array:
+        return self.entries if self.which is None else self.entries.take(self.which)
+
+
+def _joined(pieces: list[_Piece], sizes: np.ndarray) -> pa.Array:
+    """Many short pieces are quickest gathered, in their final order, from one pool of all."""
+    if sizes.sum() > _SHORT_BYTES * len(pieces) * len(sizes):
+        return join(*(piece.column for piece in pieces))
+    pool = pa.concat_arrays([piece.entries for piece in pieces])
+    places = np.empty((len(pieces), len(sizes)), np.int32 if len(pool) < 1 << 31 else np.int64)
+    first, rows = 0, np.arange(len(sizes))
+    for own, piece in zip(places, pieces, strict=True):
+        np.add(rows if piece.which is None else piece.which, first, out=own, casting="unsafe")
+        first += len(piece.entries)
+    offsets, data = text_buffers(pool.take(places.T.reshape(-1)))
+    return text_array(offsets[:: len(pieces)], data)
 
 
 @dataclass(frozen=True)
@@ -91,7 +127,7 @@ def _fixed(slot: Slot, lane: Lane) -> _Fixed | None:
         if count > _CACHED_BYTES or (offsets is not None and (np.diff(offsets) != count).any()):
             return None
         fields = [np.ascontiguousarray(values, "<f4").view(f"V{4 * count}" if count > 1 else "<u4")]
-    elif offsets is None and values.min() >= 0 and values.max() < 1 << 7 * _PADDED_BYTES:
+    elif offsets is None and values.min() >= 0 and values.max() < 1 << 7 * PADDED_BYTES:
         small, last = values.astype(np.uint32), len(varint(int(values.max()))) - 1
         fields = [(small >> 7 * at).astype(np.uint8) | np.uint8(0x80) for at in range(last)]
         fields.append((small >> 7 * last).astype(np.uint8))
@@ -118,7 +154,7 @@ def _side_by_side(entries: list[_Fixed], rows: int) -> pa.Array:
     return text_array(np.arange(rows + 1) * width, data.reshape(-1))
 
 
-def _entry(slot: Slot, lane: Lane) -> tuple[pa.Array, pa.Array]:
+def _entry(slot: Slot, lane: Lane) -> tuple[_Piece, _Piece]:
     """The header and payload of one key's map entry in each record; both empty if it's absent."""
     values, offsets = lane.values, lane.offsets
     if slot.wire == "float":
@@ -129,16 +165,18 @@ def _entry(slot: Slot, lane: Lane) -> tuple[pa.Array, pa.Array]:
     else:
         values = values.view(pa.large_binary())
         if offsets is not None:
-            values = join(_prefixes(_lengths(values)), values)
+            values = join(_prefixes(_lengths(values)).column, values)
         starts, data = text_buffers(values)
     starts = starts if offsets is None else starts[offsets]
-    payload, sizes = text_array(starts, data), np.diff(starts)
+    payload, sizes = _Piece(text_array(starts, data)), np.diff(starts)
     if lane.present is not None:
-        payload = pc.if_else(lane.present, payload, _NOTHING)
+        if sizes[~lane.present].any():  # Placeholders give way to one more, empty entry.
+            chosen = np.where(lane.present, np.arange(len(sizes)), len(sizes))
+            payload = _Piece(text_array(np.append(starts, starts[-1]), data), chosen)
         sizes = np.where(lane.present, sizes, -1)
     distinct, which = _distinct(sizes)
     headers = [_header(slot.key, slot.wire, offsets is None, size) for size in distinct]
-    return pa.array(headers, pa.large_binary()).take(which), payload
+    return _Piece(pa.array(headers, pa.large_binary()), which), payload
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -149,18 +187,18 @@ def _header(key: str, wire: str, single: bool, size: int) -> bytes:
     # Numbers are packed into one field, which an empty list leaves out. The items of a list of
     # byte strings carry their own prefixes.
     wrapped = single if wire == "bytes" else size > 0
-    head = _FIELD_1 + varint(size) if wrapped else b""
-    head = bytes([LIST_TAGS[wire]]) + varint(len(head) + size) + head
-    head = _FIELD_2 + varint(len(head) + size) + head
+    head = _opening(FIELD_1, size) if wrapped else b""
+    head = _opening(LIST_TAGS[wire], len(head) + size) + head
+    head = _opening(FIELD_2, len(head) + size) + head
     name = key.encode()
-    head = _FIELD_1 + varint(len(name)) + name + head
-    return _FIELD_1 + varint(len(head) + size) + head
+    head = _opening(FIELD_1, len(name)) + name + head
+    return _opening(FIELD_1, len(head) + size) + head
 
 
-def _prefixes(sizes: np.ndarray) -> pa.Array:
+def _prefixes(sizes: np.ndarray) -> _Piece:
     """The tag and length that start field 1 of a message, for contents of each size."""
     distinct, which = _distinct(sizes)
-    return pa.array([_FIELD_1 + varint(size) for size in distinct], pa.large_binary()).take(which)
+    return _Piece(pa.array([_opening(FIELD_1, n) for n in distinct], pa.large_binary()), which)
 
 
 def _distinct(sizes: np.ndarray) -> tuple[list[int], np.ndarray]:

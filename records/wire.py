@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.records.encode import LIST_TAGS
+from shardmill.records.encode import FIELD_1, FIELD_2, LIST_TAGS
 from shardmill.records.layout import Wire
 from shardmill.schemas.parts import text_array, text_buffers
 
-FIELD_1 = 0x0A
-FIELD_2 = 0x12
 # The low n bytes of a word, for n from 0 to the 10 of the longest varint.
 _LOW_BYTES = np.array([(1 << 8 * min(n, 8)) - 1 for n in range(11)], np.uint64).view(np.int64)
 # With fewer unfinished lists than this, a Python loop beats another round of NumPy calls.

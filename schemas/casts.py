@@ -38,7 +38,9 @@ def without_missing(array: pa.Array, dtype: DType, rules: CellRules) -> pa.Array
     if dtype.family == "string":
         return number_cells.without_missing(array, rules.missing)
     if dtype.family == "bytes":
-        words = pa.array([str(word).encode() for word in rules.missing], array.type)
+        words = pa.array(
+            [word.encode() for word in number_cells.missing_words(rules.missing)], array.type
+        )
         return number_cells.without(array, pc.is_in(array, words))
     if dtype.family not in ("int", "float"):
         return array

@@ -16,14 +16,13 @@ from shardmill.schemas.number_cells import without_default_missing
 from shardmill.schemas.parts import (
     Parts,
     contiguous,
-    offsets_of,
     put_together,
     take_apart,
     validity,
 )
 from shardmill.schemas.reshaping import reshape
 from shardmill.schemas.tensor_bytes import is_serialized, unpack_tensor
-from shardmill.schemas.tensor_columns import dense_column
+from shardmill.schemas.tensor_columns import dense_column, with_gaps
 
 Conformed = tuple[pa.Array, list[Fault]]
 _SHAPE_FIX = "fix the value, or declare the shape that it has"
@@ -115,7 +114,7 @@ def _without(
     result, more = conform(column.filter(good), have, want, rules)
     rows = np.flatnonzero(good)
     faults = faults + [replace(fault, row=int(rows[fault.row])) for fault in more]
-    return result.take(pa.array(offsets_of(good)[:-1], mask=~good)), faults
+    return with_gaps(result, good), faults
 
 
 def _from_bytes(

@@ -60,13 +60,16 @@ def without_default_missing(cells: pa.Array) -> pa.Array:
 
 def without_missing(cells: pa.Array, spellings: Sequence[Any]) -> pa.Array:
     """Text cells, with null for each of the spellings. Numbers match by value."""
-    words = [str(word).lower() if isinstance(word, bool) else str(word) for word in spellings]
-    cells = without(cells, pc.is_in(cells, pa.array(words, pa.large_string())))
+    cells = without(cells, pc.is_in(cells, pa.array(missing_words(spellings), pa.large_string())))
     if numbers := missing_numbers(spellings):
         plain = plain_numbers(pc.replace_substring(cells, ",", "."), ".")
         wanted = pa.array(map(float, numbers), pa.float64())
         cells = without(cells, pc.is_in(plain.cast(pa.float64()), wanted))
     return cells
+
+
+def missing_words(spellings: Sequence[Any]) -> list[str]:
+    return [str(word).lower() if isinstance(word, bool) else str(word) for word in spellings]
 
 
 def missing_numbers(spellings: Sequence[Any]) -> list[int | float]:

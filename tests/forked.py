@@ -38,12 +38,17 @@ class Ended:
 
 
 class Started:
-    """`fault(number, event)` is called before each event under the folder `watch`."""
+    """`fault(number, event)` is called before each event under the folder `watch`.
 
-    def __init__(self, *args, watch=None, fault=None, cwd=None, file_size=None, terminal=None):
+    `prepare()` is called in the new process, before the command.
+    """
+
+    def __init__(
+        self, *args, watch=None, fault=None, cwd=None, file_size=None, terminal=None, prepare=None
+    ):
         self._logs = tempfile.TemporaryDirectory()
         arguments = (list(map(str, args)), self._logs.name, watch, fault, cwd, file_size, terminal)
-        self._process = _context.Process(target=_main, args=arguments, daemon=True)
+        self._process = _context.Process(target=_main, args=(*arguments, prepare), daemon=True)
         self._process.start()
 
     def wait(self):
@@ -87,7 +92,7 @@ def pause(target, reached, resume, count, event):
         resume.wait(300)
 
 
-def _main(args, logs, watch, fault, cwd, file_size, terminal):
+def _main(args, logs, watch, fault, cwd, file_size, terminal, prepare):
     from shardmill import cli
 
     for descriptor in (1, 2):
@@ -103,6 +108,8 @@ def _main(args, logs, watch, fault, cwd, file_size, terminal):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.chdir(cwd or logs)
     sys.argv = ["shardmill", *args]
+    if prepare:
+        prepare()
     cli.main()
 
 

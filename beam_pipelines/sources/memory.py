@@ -15,13 +15,14 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.beam_pipelines.sources.format import Piece, SourceFile, Workspace, whole
+from shardmill.beam_pipelines.sources.parsed_rows import parsed_rows
 from shardmill.beam_pipelines.sources.staged import StagedFormat, Tables, regrouped, stage
 from shardmill.schemas import nests
 from shardmill.schemas.arrow_tree import MAX_DEPTH
 from shardmill.schemas.errors import DataError, UsageError, quoted
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.python_columns import as_column, columns_table, frame_columns, without_nan
-from shardmill.schemas.python_rows import is_structured, tables_of
+from shardmill.schemas.python_rows import is_structured
 from shardmill.schemas.sparse_values import SparseValue, is_scipy, is_sparse, sparse_value
 from shardmill.schemas.spec import FormatOptions
 
@@ -247,18 +248,14 @@ def row_structure(row: Any) -> nests.Node:
 
 
 def rows_table(rows: list[Any], structure: nests.Node) -> tuple[Tables, list[Fault]]:
-    flat, positions, faults = [], [], []
-    for at, row in enumerate(rows):
-        try:
-            if structure is None and not isinstance(row, Mapping):
-                raise ValueError(f"this is a {type(row).__name__}, but the first row is a dict")
-            flat.append(row if structure is None else dict(_flatten(structure, row)))
-            positions.append(at)
-        except ValueError as error:
-            faults.append(Fault(at, None, str(error), "give every row the same structure"))
-    tables, more = tables_of(flat)
-    faults += [replace(fault, row=positions[fault.row]) for fault in more]
-    return [(table, np.array(positions)[at]) for table, at in tables], faults
+    def flat(row: Any) -> Mapping[Any, Any]:
+        if structure is not None:
+            return dict(_flatten(structure, row))
+        if not isinstance(row, Mapping):
+            raise ValueError(f"this is a {type(row).__name__}, but the first row is a dict")
+        return row
+
+    return parsed_rows(rows, flat, "give every row the same structure")
 
 
 def _flatten(node: nests.Node, value: Any) -> Iterator[tuple[str, Any]]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.reader.statistics.numbers import Numbers
-from shardmill.reader.statistics.sketches import Tokens, hash_bytes, run_starts, smallest
+from shardmill.reader.statistics.sketches import Tokens, hash_bytes, key_totals, smallest
 from shardmill.reader.statistics.summary import ROW_HASHES, SplitSummary, Summary
 from shardmill.schemas.coded import codes_of
 from shardmill.schemas.dtypes import DType, Values
@@ -23,6 +23,8 @@ from shardmill.schemas.parts import (
 )
 
 _MISSING = np.uint64(0x6D697373696E6721)
+# Tensors of one shape up to this size are hashed as the rows of a matrix.
+_SHORT_BYTES = 2048
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Measuring:
                     summaries[name] = replace(summaries[name], unknown=unknown)
                 if not is_made and name not in apart:
                     # A sum, so that the order of the columns makes no difference.
-                    hashes += _row_hashes(parts, token_hashes) * salt
+                    hashes += _row_hashes(schema[name], parts, token_hashes) * salt
                     hashed = True
         return replace(found, row_hashes=smallest(mix(hashes), ROW_HASHES)) if hashed else found
 
@@ -144,13 +146,15 @@ def _tokens(values: pa.Array, there: np.ndarray | None) -> tuple[Tokens, Numbers
     hashes, lengths = keys.take(indices), np.diff(text_buffers(distinct)[0])
     if there is not None:  # The missing values all have one entry: null, or the empty string.
         counts[indices[there.argmin()]] -= len(there) - np.count_nonzero(there)
-    order = np.argsort(lengths)
-    starts = run_starts(lengths[order])
-    totals = np.add.reduceat(counts[order], starts) if len(starts) else counts
-    sizes = Numbers.counted(lengths[order[starts]][totals > 0], totals[totals > 0])
-    if not counts.all():
-        distinct, keys, counts = distinct.filter(counts > 0), keys[counts > 0], counts[counts > 0]
-    return Tokens.of(keys, distinct, counts), sizes, hashes
+    used = np.flatnonzero(counts)
+    counts = counts[used]
+    lengths = lengths[used]
+    first, totals = key_totals(lengths, counts)
+    return (
+        Tokens.of(keys[used], distinct, used, counts),
+        Numbers.counted(lengths[first], totals),
+        hashes,
+    )
 
 
 def _shapes(feature: Feature, parts: Parts) -> tuple[tuple[int, int] | None, ...]:
@@ -162,13 +166,21 @@ def _shapes(feature: Feature, parts: Parts) -> tuple[tuple[int, int] | None, ...
     return tuple((int(dim.min()), int(dim.max())) if len(dim) else None for dim in dims)
 
 
-def _row_hashes(parts: Parts, token_hashes: np.ndarray | None) -> np.ndarray:
+def _row_hashes(feature: Feature, parts: Parts, token_hashes: np.ndarray | None) -> np.ndarray:
     """By the values' very bits: the hashes that choose splits round floats, and cost more."""
     values = parts.values if token_hashes is None else token_hashes
     if not parts.offsets and values.itemsize <= 8:
         hashes = values.view(f"u{values.itemsize}").astype(np.uint64, copy=False)
-        hashes = mix(hashes) if token_hashes is None else hashes
+        # A salt scatters whole numbers well enough, but not floats, which end in many zero bits.
+        hashes = hashes if values.dtype.kind in "iub" else mix(hashes)
         return np.where(parts.valid[0], hashes, _MISSING) if 0 in parts.valid else hashes
+    if feature.kind == "dense" and 0 < (feature.size or 0) * values.itemsize <= _SHORT_BYTES:
+        hashes = np.full(parts.rows, _MISSING)
+        words = np.ascontiguousarray(values).view(f"u{min(values.itemsize, 4)}")
+        width = (feature.size or 0) * max(values.itemsize // 4, 1)
+        weights = mix(np.arange(width, dtype=np.uint64))
+        hashes[parts.is_valid(0)] = mix(np.einsum("ij,j", words.reshape(-1, width), weights))
+        return hashes
     hashes = _hash_runs(values, parts.row_offsets())
     for level, ends in list(enumerate(parts.offsets))[1:]:
         hashes = mix(hashes) ^ _hash_runs(np.diff(ends), parts.row_offsets(level))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardmill.reader.statistics.sketches import Ranks, run_starts
+from shardmill.reader.statistics.sketches import Ranks, run_lengths, run_starts
 from shardmill.schemas.hashing import mix
 
 # Sorting needs a few copies of this many values.
@@ -119,14 +119,16 @@ def _sorted(values: np.ndarray) -> Numbers:
         ordered = values.astype(np.int32 if is_narrow else wide)
         ordered.sort()
         starts = run_starts(ordered)
-        return Numbers.counted(ordered[starts].astype(wide), np.diff(starts, append=len(ordered)))
+        return Numbers.counted(ordered[starts].astype(wide), run_lengths(starts, len(ordered)))
     ordered = np.sort(values)
     ends = np.array([-np.inf, np.inf], values.dtype)
     (low, nan), high = ordered.searchsorted(ends, "right").tolist(), ordered.searchsorted(ends[1])
     starts = run_starts(finite := ordered[low:high])
     # Adding zero makes one value of 0.0 and -0.0.
     distinct = finite[starts].astype(np.float64) + 0.0
-    found = Numbers.counted(distinct, np.diff(starts, append=len(finite)))
+    found = Numbers.counted(distinct, run_lengths(starts, len(finite)))
+    if len(finite) == len(values):
+        return found
     return replace(found, nan=len(values) - nan, minus_infinite=low, plus_infinite=int(nan - high))
 
 

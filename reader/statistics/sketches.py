@@ -55,15 +55,22 @@ def run_starts(ordered: np.ndarray) -> np.ndarray:
     return np.flatnonzero(changes)
 
 
+def run_lengths(starts: np.ndarray, total: int) -> np.ndarray:
+    lengths = np.empty_like(starts)
+    np.subtract(starts[1:], starts[:-1], out=lengths[:-1])
+    lengths[-1:] = total - starts[-1:]
+    return lengths
+
+
 def _distinct(hashes: np.ndarray) -> int:
     if len(hashes) < EXACT_VALUES:
         return len(hashes)
     return max(EXACT_VALUES + 1, round((EXACT_VALUES - 1) * 2.0**64 / float(hashes[-1])))
 
 
-def _totals(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each distinct key first stands, in the order of the keys, and the sum of its counts."""
-    order = np.argsort(keys, kind="stable")
+def key_totals(keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One place of each distinct key, in the order of the keys, and the sum of its counts."""
+    order = np.argsort(keys)
     starts = run_starts(keys[order])
     return order[starts], np.add.reduceat(counts[order], starts) if len(keys) else counts
 
@@ -104,7 +111,7 @@ class Ranks:
         return replace(
             self,
             values=self.values[middles[starts]],
-            counts=np.diff(edges[starts], append=total),
+            counts=run_lengths(edges[starts], total),
             error=self.error + int(np.diff(edges).max()) // 2,
             hashes=self._hashes(),
         )
@@ -112,7 +119,7 @@ class Ranks:
     @staticmethod
     def merged(parts: Sequence["Ranks"]) -> "Ranks":
         values = np.concatenate([part.values for part in parts])
-        first, counts = _totals(values, np.concatenate([part.counts for part in parts]))
+        first, counts = key_totals(values, np.concatenate([part.counts for part in parts]))
         error, hashes = sum(part.error for part in parts), None
         if error:
             known = [own for part in parts if (own := part._hashes()) is not None]
@@ -162,32 +169,32 @@ class Tokens:
         return len(self.keys) if self.is_exact else _distinct(self.hashes)
 
     @staticmethod
-    def of(keys: np.ndarray, tokens: pa.Array, counts: np.ndarray) -> "Tokens":
-        kept = Tokens(keys, tokens.view(pa.large_binary()), counts).thinned()
-        return replace(kept, labels=pc.binary_slice(kept.labels, 0, LABEL_BYTES + 1))
-
-    def thinned(self) -> Self:
-        if len(self.keys) <= EXACT_VALUES:
-            return self
-        cutoff = np.sort(self.counts)[-_KEPT - 1]
-        above = np.flatnonzero(self.counts > cutoff)
-        kept = np.concatenate([above, np.flatnonzero(self.counts == cutoff)[: _KEPT - len(above)]])
-        return replace(
-            self,
-            keys=self.keys[kept],
-            labels=self.labels.take(kept),
-            counts=self.counts[kept],
-            error=self.error + int(cutoff),
-            hashes=smallest(self.keys) if self.is_exact else self.hashes,
-        )
+    def of(keys: np.ndarray, texts: pa.Array, places: np.ndarray, counts: np.ndarray) -> "Tokens":
+        """Of the distinct `texts` at these places."""
+        kept, error = _most_frequent(counts)
+        labels = texts.view(pa.large_binary()).take(places[kept])
+        if np.diff(text_buffers(labels)[0]).max(initial=0) > LABEL_BYTES:
+            labels = pc.binary_slice(labels, 0, LABEL_BYTES + 1)
+        hashes = smallest(keys) if error else keys[:0]
+        return Tokens(keys[kept], labels, counts[kept], error, hashes)
 
     @staticmethod
     def merged(parts: Sequence["Tokens"]) -> "Tokens":
         keys = np.concatenate([part.keys for part in parts])
-        first, counts = _totals(keys, np.concatenate([part.counts for part in parts]))
-        labels = pa.concat_arrays([part.labels for part in parts]).take(first)
-        total = Tokens(keys[first], labels, counts, sum(part.error for part in parts))
-        if total.error:
-            known = [part.keys if part.is_exact else part.hashes for part in parts]
-            total = replace(total, hashes=smallest(np.concatenate(known)))
-        return total.thinned()
+        first, counts = key_totals(keys, np.concatenate([part.counts for part in parts]))
+        kept, error = _most_frequent(counts)
+        labels = pa.concat_arrays([part.labels for part in parts]).take(first[kept])
+        hashes = keys[:0]
+        if error := error + sum(part.error for part in parts):
+            hashes = smallest(np.concatenate([p.keys if p.is_exact else p.hashes for p in parts]))
+        return Tokens(keys[first[kept]], labels, counts[kept], error, hashes)
+
+
+def _most_frequent(counts: np.ndarray) -> tuple[np.ndarray | slice, int]:
+    """The places that a table keeps, and the greatest count that it leaves out."""
+    if len(counts) <= EXACT_VALUES:
+        return slice(None), 0
+    cutoff = np.sort(counts)[-_KEPT - 1]
+    above = np.flatnonzero(counts > cutoff)
+    ties = np.flatnonzero(counts == cutoff)[: _KEPT - len(above)]
+    return np.concatenate([above, ties]), int(cutoff)

@@ -14,6 +14,7 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 
 import shardmill
 from shardmill import ShardmillError
+from shardmill.beam_pipelines import row_flow
 from tests.building import build_data, build_file, column, command, new_output, rows_of, shard_bytes
 
 ROWS = 400
@@ -51,6 +52,35 @@ def test_the_shard_bytes_do_not_depend_on_the_workers_or_the_exchange(
     built.append(build_file(tmp_path, TEXT, **SPEC))
     assert all(shard_bytes(dataset) == shard_bytes(built[0]) for dataset in built)
     assert sorted(sum(ids(built[0]).values(), [])) == list(range(ROWS))  # noqa: RUF017
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {},
+        {"source": {"missing": ["w3"]}, "drop": ["user"]},
+        {"features": {"word": "bytes", "id": "string"}},
+        {"features": {"word": {"dtype": "string", "optional": False}}, "rejects": {"max_rows": 9}},
+        {"features": {"x": "int64"}, "rejects": {"max_rows": 400}},
+    ],
+)
+def test_cells_kept_from_the_survey_give_what_parsing_again_does(
+    tmp_path, medium_pieces, monkeypatch, spec
+):
+    text, taken, take = TEXT.replace("37.00,w3", "37.00,"), [], row_flow.take_parsed
+    assert text != TEXT
+    monkeypatch.setattr(
+        row_flow,
+        "take_parsed",
+        lambda unit, plan: taken.append(unit.pieces[0].parsed) or take(unit, plan),
+    )
+    kept = build_file(tmp_path, text, **spec)
+    assert any(taken)
+    monkeypatch.setattr(row_flow, "take_parsed", lambda unit, plan: None)
+    again = build_file(tmp_path, text, **spec)
+    assert shard_bytes(kept) == shard_bytes(again)
+    assert kept.statistics("train") == again.statistics("train")
+    assert kept.stored.manifest.ledger == again.stored.manifest.ledger
 
 
 def test_another_process_builds_the_same_bytes_and_splits(tmp_path):

@@ -1,0 +1,57 @@
+"""Reads a table of plain numbers block by block, without making an object for each record."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from shardmill.reader.blocks import BlockSource, records_in
+from shardmill.reader.holders import Holder, Items
+from shardmill.reader.selection import Piece
+from shardmill.records.decode import Decoder
+from shardmill.records.lanes import Lane
+from shardmill.records.layout import is_raw, wire_of
+from shardmill.records.manifest import Shard, Stored
+from shardmill.records.uniform import UniformDecoder
+from shardmill.schemas.features import Feature
+
+
+def is_plain_number(feature: Feature) -> bool:
+    """Whether every record holds it as one int64 or one float, under its own name."""
+    is_single = feature.is_scalar and not feature.optional
+    return is_single and not is_raw(feature) and not feature.dtype.is_text
+
+
+class NumberSource(BlockSource):
+    """In place of each record it gives one item: an int64 for each feature, a float as its bits."""
+
+    def __init__(self, stored: Stored, cache: bool | str, names: Collection[str]) -> None:
+        super().__init__(stored, cache)
+        self.wires = {name: wire_of(stored.manifest.schema[name]) for name in names}
+        self.item = np.dtype(f"V{8 * len(names)}")
+        self._uniform, self._decoder = UniformDecoder(self.wires), Decoder.of(stored, names)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return NumberSource, (self.stored, self._cache, list(self.wires))
+
+    def holder(self, pieces: Sequence[Piece]) -> Holder:
+        return Items(pieces, self.read, self.item)
+
+    def matrix(self, items: np.ndarray) -> np.ndarray:
+        return items.view(np.int64).reshape(len(items), len(self.wires))
+
+    def lanes(self, items: np.ndarray) -> dict[str, Lane]:
+        return {
+            name: Lane(bits.astype(np.int32).view(np.float32) if wire == "float" else bits)
+            for (name, wire), bits in zip(
+                self.wires.items(), self.matrix(items).T.copy(), strict=True
+            )
+        }
+
+    def _read(self, shard: Shard, number: int) -> np.ndarray:
+        block = self._block(shard, number)
+        if (matrix := self._uniform.decode(block)) is None:
+            lanes = self._decoder.lanes(records_in(block))
+            self._decoder.parts(lanes)  # Refuses a record that lacks one.
+            columns = (lanes[name].values for name in self.wires)
+            matrix = np.stack([column.view(f"i{column.itemsize}") for column in columns], axis=1)
+        return np.ascontiguousarray(matrix, np.int64).view(self.item).reshape(-1)
