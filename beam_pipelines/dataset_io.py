@@ -182,7 +182,7 @@ class ReadDataset(beam.PTransform):
         self._dataset.rows(split, features=features)  # Fails now if either is wrong.
 
     def expand(self, begin: beam.pvalue.PBegin) -> beam.PCollection:
-        manifest = self._dataset.stored.manifest
+        manifest = self._dataset._stored.manifest
         places = {}
         for name, split in manifest.splits.items():
             first = 0

@@ -8,12 +8,12 @@ from shardmill.beam_pipelines import rejects
 from shardmill.beam_pipelines.joining_splits import Base
 from shardmill.beam_pipelines.tally import Tally
 from shardmill.beam_pipelines.writing import Writing
+from shardmill.reader.graph.description import TRANSFORMED_METADATA
 from shardmill.records import publishing, schema_proto, storage, tfds_metadata
 from shardmill.records.layout import layout_of
 from shardmill.records.manifest import REJECTS_FILE, Ledger, Manifest, Split, Stored
 from shardmill.records.publishing import Draft
 from shardmill.schemas.errors import DataError, quoted
-from shardmill.transforms.saving import TRANSFORMED_METADATA
 
 
 def manifest_of(tally: Tally, writing: Writing, splits: Sequence[str], rows_read: int) -> Manifest:

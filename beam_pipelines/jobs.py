@@ -19,6 +19,7 @@ from shardmill.beam_pipelines import (
 from shardmill.beam_pipelines.background import Background
 from shardmill.beam_pipelines.engine import Engine
 from shardmill.beam_pipelines.fitting import fit
+from shardmill.beam_pipelines.gate import Gate
 from shardmill.beam_pipelines.inference.evidence import Hints
 from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.joining_splits import Base
@@ -88,7 +89,7 @@ class _Build:
 
     def run(self, splits: list[str], base: Base | None) -> Manifest:
         order, spec = self._order, self._order.spec_file.spec
-        gate = profiling.Gate(order.spec_file, order.output, self._reporter)
+        gate = Gate(order.spec_file, order.output, self._reporter)
         files = self._staged(order.data) if order.data else order.files
         survey, flow, notes = self._survey(files, order.spec_file, planning.hints_of(order))
         flow = base.aligned(flow) if base else flow

@@ -1,4 +1,4 @@
-"""Takes a build's statistics as its rows are written, and holds them against `expect`.
+"""Takes a build's statistics as its rows are written.
 
 Each unit stages its summaries. They merge in a tree whose shape depends on the units' numbers
 alone, so the result is the same on every runner. Only their places pass between the stages.
@@ -11,24 +11,21 @@ from typing import Any
 
 import apache_beam as beam
 
+from shardmill.beam_pipelines.gate import Gate
 from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.joining_splits import Base
-from shardmill.beam_pipelines.reporting import Reporter
-from shardmill.beam_pipelines.sources.format import Note
 from shardmill.beam_pipelines.tally import Tally
 from shardmill.beam_pipelines.wiring import flat_map
 from shardmill.reader.graph.description import GraphDescription
-from shardmill.reader.statistics import expectations, files
+from shardmill.reader.statistics import files
 from shardmill.reader.statistics.measuring import Measuring
 from shardmill.reader.statistics.packing import pack, unpack
 from shardmill.reader.statistics.summary import SplitSummary, Statistics
 from shardmill.reader.vocabularies import UNKNOWN
 from shardmill.records import storage
-from shardmill.records.manifest import MANIFEST, Stored, open_stored, read_current
+from shardmill.records.manifest import Stored
 from shardmill.records.publishing import Draft
-from shardmill.schemas.errors import ShardmillError
 from shardmill.schemas.features import RowSchema
-from shardmill.schemas.spec_file import SpecFile
 from shardmill.transforms.program import Program
 
 # Benchmarks turn this off, to see what statistics cost.
@@ -149,36 +146,6 @@ def _total(places: Sequence[Any]) -> SplitSummary:
 def _batched(items: Iterable[Any], size: int) -> list[list[Any]]:
     every = list(items)
     return [every[at : at + size] for at in range(0, len(every), size)]
-
-
-class Gate:
-    """The spec's `expect`. It finds the build to measure drift against before any data is read."""
-
-    def __init__(self, spec_file: SpecFile, output: str, reporter: Reporter) -> None:
-        self._spec_file, self._earlier = spec_file, None
-        if (drift := spec_file.spec.expect.drift) is None:
-            return
-        try:
-            folder = storage.locate(drift.against, spec_file.folder) if drift.against else output
-            if folder != output:
-                self._earlier = files.read(open_stored(folder))
-                return
-            self._earlier = files.find(open_stored(output)) if read_current(output) else None
-            if self._earlier is None or not self._earlier.splits:
-                self._earlier = None
-                text = "drift is not checked, since no earlier build here has statistics"
-                reporter.note(Note(text, storage.exists(storage.join(output, MANIFEST))))
-        except ShardmillError as error:
-            raise ShardmillError(f"{spec_file.where('expect', 'drift')}: {error}") from None
-
-    def check_names(self, measuring: Measuring | None, splits: Sequence[str]) -> None:
-        if measuring:
-            features = {name: measuring.written[name] for name in measuring.written.names}
-            features |= {name: measuring.raw[name] for name in measuring.sources}
-            expectations.check_names(self._spec_file, features, splits)
-
-    def judge(self, new: Statistics) -> None:
-        expectations.judge(self._spec_file, new, self._earlier)
 
 
 def record(

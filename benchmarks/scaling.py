@@ -68,7 +68,7 @@ def growth(folder: Path, rows: int) -> None:
 
 
 def _hashes(dataset: Path) -> list[str]:
-    splits = shardmill.open(dataset).stored.manifest.splits.values()
+    splits = shardmill.open(dataset)._stored.manifest.splits.values()
     return [shard.sha256 for split in splits for shard in split.shards]
 
 

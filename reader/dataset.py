@@ -33,13 +33,13 @@ class Dataset:
     """One build of a dataset. It never changes, even if its folder is built into again."""
 
     def __init__(self, stored: Stored) -> None:
-        self.stored = stored
+        self._stored = stored
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self.stored,)
+        return Dataset, (self._stored,)
 
     def __repr__(self) -> str:
-        manifest = self.stored.manifest
+        manifest = self._stored.manifest
         names = manifest.schema.names
         counts = ", ".join(f"{name} {rows:,}" for name, rows in self.splits.items())
         lines = [f"Dataset {storage.shown(self.directory)}", f"  rows: {counts}"]
@@ -54,17 +54,17 @@ class Dataset:
     def _repr_html_(self) -> str:
         from shardmill.reader.report.page import notebook_summary
 
-        return notebook_summary(self.stored)
+        return notebook_summary(self._stored)
 
     @property
     def splits(self) -> dict[str, int]:
         """Each split's number of rows."""
-        return {name: split.rows for name, split in self.stored.manifest.splits.items()}
+        return {name: split.rows for name, split in self._stored.manifest.splits.items()}
 
     @property
     def directory(self) -> str:
         """This build's folder. `open(dataset.directory)` gives this build, whatever comes later."""
-        return self.stored.directory
+        return self._stored.directory
 
     @functools.cached_property
     def schema(self) -> "schema_pb2.Schema":
@@ -88,17 +88,17 @@ class Dataset:
         """The nest of TensorFlow type specs of one row, with every feature."""
         from shardmill.reader import tensors
 
-        return tensors.element_spec(self.stored.manifest.schema)
+        return tensors.element_spec(self._stored.manifest.schema)
 
     def files(self, split: str = "train") -> list[str]:
         """The shards of a split, or of a union of splits, in order."""
-        spans = select(self.stored.manifest, split).spans
+        spans = select(self._stored.manifest, split).spans
         if any(span.stop - span.start < span.shard.rows for span in spans):
             raise UsageError(
                 f"{quoted(split)} begins or ends inside a shard, so no list of files holds just "
                 "its rows. Name whole splits, or read the slice with load, batches or rows."
             )
-        return [self.stored.path(span.shard.path) for span in spans]
+        return [self._stored.path(span.shard.path) for span in spans]
 
     def load(self, split: str = "train", **options: Unpack[ReadOptions]) -> "tf.data.Dataset":
         """A tf.data.Dataset with static dtypes and shapes and an exact `cardinality()`.
@@ -121,14 +121,14 @@ class Dataset:
             cache: True, or a folder, in which to keep the inflated records.
             map: A function of `(element, seed)` that returns the element to yield.
         """
-        steps = Steps(self.stored, split, Options.of(options))
+        steps = Steps(self._stored, split, Options.of(options))
         from shardmill.reader import loading
 
         return loading.load(steps)
 
     def batches(self, split: str = "train", **options: Unpack[ReadOptions]) -> Batches:
         """The elements of `load` with the same options, as NumPy arrays, without TensorFlow."""
-        steps = Steps(self.stored, split, Options.of(options))
+        steps = Steps(self._stored, split, Options.of(options))
         return Batches(steps.schedule, functools.partial(read_elements, steps))
 
     def rows(
@@ -139,7 +139,7 @@ class Dataset:
         label: Names | bool | None = None,
     ) -> Rows:
         """A picklable sequence of rows: NumPy values, `str` for text and None for missing."""
-        return Rows(self.stored, split, features, label)
+        return Rows(self._stored, split, features, label)
 
     def load_tokens(
         self, feature: str, split: str = "train", **options: Unpack[TokenOptions]
@@ -157,7 +157,7 @@ class Dataset:
             remainder: `"pad"` the last batch with tokens of weight 0, or `"drop"` it.
             epochs, shard, start_step: As for `load`.
         """
-        lanes = TokenLanes(self.stored, split, feature, options)
+        lanes = TokenLanes(self._stored, split, feature, options)
         from shardmill.reader import loading
 
         return loading.load_tokens(lanes)
@@ -166,20 +166,20 @@ class Dataset:
         self, feature: str, split: str = "train", **options: Unpack[TokenOptions]
     ) -> Batches:
         """The elements of `load_tokens`, as NumPy arrays, without TensorFlow."""
-        lanes = TokenLanes(self.stored, split, feature, options)
+        lanes = TokenLanes(self._stored, split, feature, options)
         return Batches(lanes.schedule, functools.partial(prefetched, lanes.elements))
 
     def to_numpy(self, split: str = "train", **options: Unpack[ReadOptions]) -> Any:
         """A whole split as one element of `batches`. Takes `features`, `label`, `masks`, `pad`."""
-        return tables.to_numpy(self.stored, split, options)
+        return tables.to_numpy(self._stored, split, options)
 
     def to_arrow(self, split: str = "train", *, features: Names | None = None) -> "pa.Table":
         """A whole split with logical types and nulls, one column for each feature."""
-        return tables.to_arrow(self.stored, split, features)
+        return tables.to_arrow(self._stored, split, features)
 
     def to_pandas(self, split: str = "train", *, features: Names | None = None) -> "pd.DataFrame":
         """A whole split, one column for each feature. A tensor's cells are as in `rows`."""
-        return tables.to_pandas(self.stored, split, features)
+        return tables.to_pandas(self._stored, split, features)
 
     def parse(
         self,
@@ -198,7 +198,7 @@ class Dataset:
         """
         from shardmill.reader import loading
 
-        manifest = self.stored.manifest
+        manifest = self._stored.manifest
         splits = {} if split is None else select(manifest, split).splits
         options = Options(batch_size=1, features=features, label=label, masks=masks, pad=pad)
         projection = project(manifest, splits, options)
@@ -216,7 +216,7 @@ class Dataset:
         """A feature's tokens, in the order of their ids."""
         from shardmill.reader.vocabularies import read_vocabulary
 
-        return read_vocabulary(self.stored, name)
+        return read_vocabulary(self._stored, name)
 
     def statistics(
         self, split: str = "train", *, raw: bool = False
@@ -224,13 +224,13 @@ class Dataset:
         """A split's statistics: of the stored features, or with `raw` before any transform."""
         from shardmill.reader.statistics.files import read_proto
 
-        return read_proto(self.stored, split, raw)
+        return read_proto(self._stored, split, raw)
 
     def decode(self, name: str, ids: Any) -> Any:
         """The tokens for a feature's ids: one, or lists or tensors of them, nested alike."""
         from shardmill.reader.vocabularies import decode
 
-        return decode(self.stored, name, ids)
+        return decode(self._stored, name, ids)
 
     def export(
         self,
@@ -252,13 +252,13 @@ class Dataset:
         options = Options(
             batch_size=1, features=features, label=label, masks=masks, pad=pad, map=map
         )
-        export(self.stored, model, path, options)
+        export(self._stored, model, path, options)
 
     @functools.cached_property
     def _transformer(self) -> Any:
         from shardmill.reader.transforming import Transformer
 
-        return Transformer(self.stored)
+        return Transformer(self._stored)
 
 
 def open(path: str | os.PathLike[str]) -> Dataset:

@@ -38,7 +38,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
         split: str = "train",
         **options: Unpack[ReadOptions],
     ) -> None:
-        stored = (dataset if isinstance(dataset, Dataset) else open(dataset)).stored
+        stored = (dataset if isinstance(dataset, Dataset) else open(dataset))._stored
         self._finds_rank = options.get("shard") is None
         if self._finds_rank:
             options["shard"] = _rank()

@@ -47,7 +47,7 @@ def column(dataset, name, split="train"):
 
 
 def types_of(dataset):
-    schema = dataset.stored.manifest.schema
+    schema = dataset._stored.manifest.schema
     return {name: schema[name].describe() + "?" * schema[name].optional for name in schema.names}
 
 

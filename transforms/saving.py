@@ -10,7 +10,6 @@ from typing import Any
 
 from shardmill.reader.graph.description import (
     TRANSFORM_FN,
-    TRANSFORMED_METADATA,
     GraphDescription,
     GraphFault,
 )
@@ -22,8 +21,6 @@ from shardmill.transforms import tft_view
 from shardmill.transforms.program import Program
 from shardmill.transforms.user_function import Analyzed, UserGraph
 from shardmill.transforms.vocabulary_files import save_vocabularies
-
-__all__ = ["RAW_METADATA", "TRANSFORMED_METADATA", "Transforms"]
 
 RAW_METADATA = "metadata"
 

@@ -121,10 +121,10 @@ def diff(
 @click.argument("folder", metavar="DIR")
 def verify(folder: str) -> None:
     """Check every file against the manifest, and name each damaged one."""
-    from shardmill.records import upkeep
+    from shardmill.records import verifying
     from shardmill.records.manifest import open_stored
 
-    checked, problems = upkeep.verify(open_stored(folder))
+    checked, problems = verifying.verify(open_stored(folder))
     for problem in problems:
         click.echo(printable(problem))
     if problems:
@@ -147,9 +147,9 @@ def verify(folder: str) -> None:
 def gc(folder: str, older_than: str) -> None:
     """Remove what killed runs and superseded builds left behind."""
     from shardmill.cli import display
-    from shardmill.records import upkeep
+    from shardmill.records import collecting
 
-    click.echo(display.collected(upkeep.collect(folder, upkeep.parse_age(older_than))))
+    click.echo(display.collected(collecting.collect(folder, collecting.parse_age(older_than))))
 
 
 COMMANDS = (inspect, head, report, diff, verify, gc)

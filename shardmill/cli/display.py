@@ -11,7 +11,7 @@ from shardmill.records.manifest import FORMAT_VERSION, REJECTS_FILE, Manifest, S
 from shardmill.schemas.errors import printable
 
 if TYPE_CHECKING:
-    from shardmill.records.upkeep import Collected
+    from shardmill.records.collecting import Collected
 
 
 def facts(stored: Stored) -> dict[str, Any]:

@@ -25,14 +25,14 @@ _SHOWN_VALUES = 64
 def json_lines(dataset: Dataset, split: str, count: int) -> Iterator[str]:
     for row in _rows(dataset, split, count):
         plain = _plain(row)
-        if not isinstance(dataset.stored.manifest.schema.structure, nests.Group):
+        if not isinstance(dataset._stored.manifest.schema.structure, nests.Group):
             plain = {nests.BARE_NAME: plain}
         yield json.dumps(dict(enumerate(plain)) if isinstance(plain, list) else plain)
 
 
 def table(dataset: Dataset, split: str, count: int) -> Iterator[str]:
     """One line a row. A table too wide for the terminal is folded into blocks of columns."""
-    structure = dataset.stored.manifest.schema.structure
+    structure = dataset._stored.manifest.schema.structure
     rows = [dict(_cells(structure, row)) for row in _rows(dataset, split, count)]
     names = list(dict.fromkeys(name for row in rows for name in row))
     limit = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
@@ -48,7 +48,7 @@ def table(dataset: Dataset, split: str, count: int) -> Iterator[str]:
 
 
 def _rows(dataset: Dataset, split: str, count: int) -> Iterator[Any]:
-    schema = dataset.stored.manifest.schema
+    schema = dataset._stored.manifest.schema
     for row in itertools.islice(dataset.rows(split), count):
         yield _with_clocks(schema.structure, row, schema)
 

@@ -82,7 +82,7 @@ def test_what_the_records_hold_overrides_the_schemas_claims(tmp_path, data):
     assert types_of(dataset)["company"] == "string?"
     assert (
         column(dataset, "company").count(None)
-        == dataset.stored.manifest.splits["train"].missing["company"]
+        == dataset._stored.manifest.splits["train"].missing["company"]
         > 0
     )
 

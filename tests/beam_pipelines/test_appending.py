@@ -11,7 +11,7 @@ import pytest
 import shardmill
 from shardmill.beam_pipelines import finishing
 from shardmill.reader.statistics import comparing
-from shardmill.records import upkeep
+from shardmill.records import collecting, verifying
 from shardmill.schemas.spec_expect import DriftLimits
 from tests.building import column, command, rows_of, shard_bytes, types_of
 
@@ -37,13 +37,13 @@ def test_new_rows_follow_the_split_rule_and_old_shards_stay(tmp_path):
     whole = shardmill.build({"source": str(tmp_path / "in"), "splits": SPLITS}, tmp_path / "all")
 
     assert second.splits == whole.splits
-    assert second.stored.manifest.ledger.read == 60
+    assert second._stored.manifest.ledger.read == 60
     for split in ("train", "test"):
         assert second.files(split)[:-1] == first.files(split)
         assert sorted(column(second, "id", split)) == sorted(column(whole, "id", split))
         assert second.statistics(split).datasets[0].num_examples == whole.splits[split]
     assert len(list(second.load(shuffle=True))) == whole.splits["train"]
-    assert upkeep.verify(second.stored)[1] == []
+    assert verifying.verify(second._stored)[1] == []
     assert sum(shardmill.open(first.directory).splits.values()) == 100
 
 
@@ -55,8 +55,8 @@ def test_fitted_transforms_are_kept_even_with_no_spec(tmp_path):
 
     assert rows_of(second) == [*rows_of(first), {"id": 18, "x": 2.0, "word": 3}]
     assert second.vocabulary("word") == first.vocabulary("word")
-    assert second.stored.manifest.label == ("id",)
-    upkeep.collect(tmp_path / "out", 0)
+    assert second._stored.manifest.label == ("id",)
+    collecting.collect(tmp_path / "out", 0)
     assert not os.path.exists(f"{first.directory}/transform_fn")
     assert second.transform({"x": [9.0], "word": ["a1"]})["x"].numpy().tolist() == [2.0]
     assert len(rows_of(shardmill.open(tmp_path / "out"))) == 11
@@ -100,7 +100,7 @@ def test_a_day_may_leave_splits_and_optional_columns_empty(tmp_path):
     found = [row for split in both.splits for row in rows_of(both, split)]
     assert sorted(found, key=lambda r: r["id"]) == [*rows, {"id": 20, "note": None, "n": None}]
     assert types_of(both) == {"id": "int64", "note": "string?", "n": "int64?"}
-    assert sum(s.missing.get("note", 0) for s in both.stored.manifest.splits.values()) == 11
+    assert sum(s.missing.get("note", 0) for s in both._stored.manifest.splits.values()) == 11
 
 
 def test_rows_in_memory_and_the_compression_of_the_old_shards(tmp_path):
@@ -170,7 +170,7 @@ def test_of_two_appends_at_once_one_fails_and_gc_harms_neither(tmp_path, monkeyp
     write_day(tmp_path, 1, [1])
     append(tmp_path)
     collected, outcomes, publish = [], {}, finishing.publish
-    both = threading.Barrier(2, lambda: collected.append(upkeep.collect(tmp_path / "out", 0)))
+    both = threading.Barrier(2, lambda: collected.append(collecting.collect(tmp_path / "out", 0)))
     monkeypatch.setattr(finishing, "publish", lambda *a: (both.wait(120), publish(*a))[1])
 
     def add(day):
@@ -188,7 +188,7 @@ def test_of_two_appends_at_once_one_fails_and_gc_harms_neither(tmp_path, monkeyp
     (winner,) = (day for day, outcome in outcomes.items() if not isinstance(outcome, str))
     assert "was written to while this ran" in outcomes[5 - winner]
     assert (collected[0].files, collected[0].spared) == (0, 2)
-    assert upkeep.collect(tmp_path / "out", 0).files
+    assert collecting.collect(tmp_path / "out", 0).files
     assert column(append(tmp_path), "id") == [1, winner, 5 - winner]
 
 
@@ -196,11 +196,11 @@ def test_gc_takes_appended_shards_only_once_a_rebuild_has_replaced_them(tmp_path
     for day in (1, 2, 3):
         write_day(tmp_path, day, [day])
         appended = append(tmp_path)
-        upkeep.collect(tmp_path / "out", 0)
-        assert upkeep.verify(appended.stored)[1] == []
+        collecting.collect(tmp_path / "out", 0)
+        assert verifying.verify(appended._stored)[1] == []
     rebuilt = shardmill.build(tmp_path / "in", tmp_path / "out")
-    upkeep.collect(tmp_path / "out", 0)
-    assert sorted(os.listdir(tmp_path / "out")) == [rebuilt.stored.manifest.build, "manifest.json"]
+    collecting.collect(tmp_path / "out", 0)
+    assert sorted(os.listdir(tmp_path / "out")) == [rebuilt._stored.manifest.build, "manifest.json"]
 
 
 def test_a_label_keeps_its_type_through_a_day_that_has_none(tmp_path):
@@ -215,7 +215,7 @@ def test_a_label_keeps_its_type_through_a_day_that_has_none(tmp_path):
             (tmp_path / name).write_text(content)
         grown = append(tmp_path, **spec)
         if "test/2.csv" in files:
-            sides = comparing.sides(None, grown.stored, appended=True)
+            sides = comparing.sides(None, grown._stored, appended=True)
             assert comparing.compare(*sides, DriftLimits())["problems"] == []
     assert rows_of(grown, "train") == [{"a": 1, "y": "007"}, {"a": 4, "y": "8"}]
     assert column(grown, "a", "test") == [2, 3]
@@ -245,10 +245,10 @@ def test_a_day_that_adds_no_rows(tmp_path):
     append(tmp_path, **spec)
     write_day(tmp_path, 2, [7])
     grown = append(tmp_path, **spec)
-    ledger = grown.stored.manifest.ledger
+    ledger = grown._stored.manifest.ledger
     assert (grown.splits, ledger.filtered, ledger.written) == ({"train": 1}, 1, 0)
     with pytest.raises(shardmill.ShardmillError, match="added no rows"):
-        comparing.sides(None, grown.stored, appended=True)
+        comparing.sides(None, grown._stored, appended=True)
 
 
 def test_a_new_split_must_differ_in_more_than_letter_case(tmp_path):
@@ -270,7 +270,7 @@ def test_a_build_that_is_replaced_the_moment_it_is_published_stays(tmp_path, mon
 
     monkeypatch.setattr(finishing, "publish", overtaken)
     assert column(shardmill.save({"id": [1]}, tmp_path), "id") == [1]
-    assert upkeep.verify(shardmill.open(tmp_path).stored)[1] == []
+    assert verifying.verify(shardmill.open(tmp_path)._stored)[1] == []
 
 
 def test_a_file_with_only_a_header_changes_nothing(tmp_path):

@@ -80,7 +80,7 @@ def test_cells_kept_from_the_survey_give_what_parsing_again_does(
     again = build_file(tmp_path, text, **spec)
     assert shard_bytes(kept) == shard_bytes(again)
     assert kept.statistics("train") == again.statistics("train")
-    assert kept.stored.manifest.ledger == again.stored.manifest.ledger
+    assert kept._stored.manifest.ledger == again._stored.manifest.ledger
 
 
 def test_another_process_builds_the_same_bytes_and_splits(tmp_path):
@@ -359,5 +359,5 @@ def test_a_dataset_is_a_source_with_its_splits_and_types(tmp_path):
     rows = [{"t": np.ones((n, 2), "uint8"), "m": {"a": n} if n else None} for n in range(3)]
     first = shardmill.save_splits({"train": rows, "test": rows[:1]}, tmp_path / "first")
     second = shardmill.build(tmp_path / "first", tmp_path / "second")
-    assert second.stored.manifest.schema == first.stored.manifest.schema
+    assert second._stored.manifest.schema == first._stored.manifest.schema
     assert shard_bytes(second) == shard_bytes(first)

@@ -12,7 +12,7 @@ import pytest
 
 import shardmill
 from shardmill.beam_pipelines import job
-from shardmill.records import upkeep
+from shardmill.records import collecting, verifying
 from tests import forked
 from tests.building import column, shard_bytes
 
@@ -65,7 +65,7 @@ def rebuild(unbroken, out, **options):
 
 def verified(out):
     dataset = shardmill.open(out)
-    assert upkeep.verify(dataset.stored)[1] == []
+    assert verifying.verify(dataset._stored)[1] == []
     assert sorted(column(dataset, "n", "train+test")) == list(range(1500))
     return shard_bytes(dataset)
 
@@ -91,7 +91,7 @@ def test_a_killed_build_leaves_a_whole_dataset_and_a_rerun_gives_the_same_bytes(
     assert verified(out) == (unbroken.new if number == "after" else unbroken.old)
     dataset = shardmill.build(unbroken.spec, out)
     assert verified(out) == unbroken.new
-    upkeep.collect(str(out), 0)
+    collecting.collect(str(out), 0)
     assert sorted(os.listdir(out)) == [os.path.basename(dataset.directory), "manifest.json"]
     assert verified(out) == unbroken.new
 
@@ -207,7 +207,7 @@ def paused(unbroken, out, spec):
 def test_of_two_builds_into_one_folder_the_last_to_finish_stays_and_gc_spares_it(unbroken, out):
     slow, resume = paused(unbroken, out, unbroken.spec)
     quick = shardmill.build(unbroken.folder / "old.yaml", out, force=True)
-    assert upkeep.collect(str(out), 0).spared == 1
+    assert collecting.collect(str(out), 0).spared == 1
     assert verified(out) == unbroken.old
     resume.set()
     assert slow.wait().status == 0
@@ -220,9 +220,9 @@ def test_builds_that_commit_at_the_same_moment_all_succeed(unbroken, out):
     builds = [forked.Started("build", spec, "-o", out, "--force") for spec in specs]
     assert [build.wait().status for build in builds] == [0, 0, 0]
     assert verified(out) in (unbroken.old, unbroken.new)
-    chain = [shardmill.open(out).stored.manifest]
+    chain = [shardmill.open(out)._stored.manifest]
     while chain[-1].previous:
-        chain.append(shardmill.open(out / chain[-1].previous).stored.manifest)
+        chain.append(shardmill.open(out / chain[-1].previous)._stored.manifest)
     assert len(chain) == 4
 
 
@@ -249,7 +249,7 @@ def test_a_reader_in_mid_epoch_survives_a_rebuild_and_gc(unbroken, out):
     readers = [iter(dataset.rows()), iter(dataset.batches()), iter(dataset.load())]
     assert [int(next(reader)["n"]) for reader in readers] == expected[:1] * 3
     shardmill.build(unbroken.spec, out)
-    assert upkeep.collect(str(out), upkeep.parse_age("24h")).files == 0
+    assert collecting.collect(str(out), collecting.parse_age("24h")).files == 0
     assert [[int(row["n"]) for row in reader] for reader in readers] == [expected[1:]] * 3
 
 

@@ -65,7 +65,7 @@ def test_new_rows_get_the_very_records_that_the_earlier_build_gives_them(tmp_pat
         tmp_path, HEAD + OLD, HEAD + NEW, source={"missing": ["?"]}, label="label", **spec
     )
     assert_alike(first, later)
-    assert later.stored.manifest.label == ("label",)
+    assert later._stored.manifest.label == ("label",)
     assert column(later, "code") == ["7", "12"]
     assert str(column(later, "day")[0]) == "2020-04-03"
     if way == "plain":

@@ -63,8 +63,8 @@ def test_awkward_names_bad_rows_and_local_spellings_build(tmp_path):
     rows = [f"{n},5;{n % 28 + 1}.01.2020;x;{n % 3};\u2028#;{n % 2};c{n % 2}" for n in range(30)]
     (tmp_path / "${a}.csv").write_text("\n".join([header, *rows, "1;2;3;4;5;6;7;8"]), "utf-8")
     text, dataset = drafted(tmp_path / "${a}.csv", tmp_path)
-    assert dataset.splits == {"train": 30} and dataset.stored.manifest.label == ("label",)
-    assert set(names) <= set(dataset.stored.manifest.schema.names)
+    assert dataset.splits == {"train": 30} and dataset._stored.manifest.label == ("label",)
+    assert set(names) <= set(dataset._stored.manifest.schema.names)
     # What is offered in comments works too.
     offered = r"(?m)^# (?=(splits|drop|expect):|  (?!shardmill)(- |ratios|rows|features|drift|  ))"
     (tmp_path / "spec.yaml").write_text(re.sub(offered, "", text), "utf-8")

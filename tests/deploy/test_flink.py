@@ -99,7 +99,7 @@ def test_user_code_runs_on_workers_that_cannot_import_it(cluster, tmp_path):
     built = shardmill.build(spec, tmp_path / "out", beam_args=cluster.beam_args)
 
     assert column(built, "rest") == list(range(499, -1, -1))
-    (name,) = built.stored.manifest.transform["vocabularies"]
+    (name,) = built._stored.manifest.transform["vocabularies"]
     words = built.vocabulary(name)
     assert [words[id_] for id_ in column(built, "word")] == [f"w{n * n % 11}" for n in range(500)]
 

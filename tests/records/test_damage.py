@@ -17,7 +17,7 @@ import shardmill
 from shardmill import ShardmillError
 from shardmill.beam_pipelines import ReadDataset
 from shardmill.cli import display
-from shardmill.records import upkeep
+from shardmill.records import collecting, verifying
 from shardmill.records.index import BlockIndex
 from tests import forked
 from tests.reader.samples import numbered
@@ -66,7 +66,7 @@ DAMAGES = {
 def damaged(folder, damage, compression):
     """A dataset whose last shard is damaged, and that shard's name."""
     dataset = numbered(folder / "out", 40, width=30_000, shards=2, compression=compression)
-    stored = dataset.stored
+    stored = dataset._stored
     shard = stored.manifest.splits["train"].shards[-1]
     path, index = Path(stored.path(shard.path)), Path(stored.path(shard.index))
     if damage in DAMAGES:
@@ -89,7 +89,7 @@ def test_every_reader_path_and_verify_name_a_damaged_shard(tmp_path, damage, com
             read(dataset)
         # TensorFlow and Beam wrap whatever is raised once their pipelines run.
         assert isinstance(caught.value, ShardmillError) or how.startswith(("load", "beam")), how
-    (problem,) = upkeep.verify(dataset.stored)[1]
+    (problem,) = verifying.verify(dataset._stored)[1]
     assert name in problem
 
 
@@ -105,9 +105,9 @@ def test_a_stray_file_beside_the_shards_is_never_read_or_removed(tmp_path):
     assert reopened.files() == dataset.files()
     assert [int(row["id"]) for row in reopened.load()] == list(range(10))
     assert reopened.to_numpy()["id"].tolist() == list(range(10))
-    assert upkeep.verify(reopened.stored)[1] == []
+    assert verifying.verify(reopened._stored)[1] == []
     numbered(tmp_path, 3)
-    upkeep.collect(str(tmp_path), 0)
+    collecting.collect(str(tmp_path), 0)
     assert sorted(first.parent.iterdir()) == sorted(strays)
 
 
@@ -127,21 +127,21 @@ def test_gc_waits_for_its_age_and_touches_only_what_shardmill_wrote(tmp_path):
         path.write_text("text")
     (out / "20200101T000000Z-11111111").symlink_to(outside)
     (killed / "metadata").symlink_to(outside)
-    assert upkeep.collect(str(out), 3600) == upkeep.Collected(0, 0, 2)
+    assert collecting.collect(str(out), 3600) == collecting.Collected(0, 0, 2)
     for path in [old / "build.json", Path(current.directory, "build.json")]:
         os.utime(path, (time.time() - 7200,) * 2)
-    assert upkeep.collect(str(out), 3600).spared == 1
+    assert collecting.collect(str(out), 3600).spared == 1
     assert not old.exists()
-    assert upkeep.collect(str(out), 0).files == 1
+    assert collecting.collect(str(out), 0).files == 1
     assert [path.read_text() for path in theirs] == ["text"] * 4
-    assert upkeep.verify(current.stored)[1] == []
+    assert verifying.verify(current._stored)[1] == []
 
 
 def test_gc_removes_nothing_where_the_manifest_is_lost(tmp_path):
     dataset = numbered(tmp_path, 5)
     (tmp_path / "manifest.json").unlink()
     with pytest.raises(ShardmillError, match="nothing was removed"):
-        upkeep.collect(str(tmp_path), 0)
+        collecting.collect(str(tmp_path), 0)
     assert len(list(shardmill.open(dataset.directory).rows())) == 5
 
 
@@ -164,7 +164,7 @@ def test_a_newer_format_asks_for_an_upgrade_and_is_left_alone(tmp_path):
     for use in (
         shardmill.open,
         lambda out: shardmill.save([1], out),
-        lambda out: upkeep.collect(out, 0),
+        lambda out: collecting.collect(out, 0),
     ):
         with pytest.raises(ShardmillError, match=r"format version 2.*Upgrade Shardmill"):
             use(str(tmp_path))
@@ -186,7 +186,7 @@ def test_a_path_in_a_manifest_cannot_leave_the_dataset(tmp_path, key, path):
 
     numbered(tmp_path / "out", 5)
     edit_manifest(tmp_path / "out", change)
-    for use in (shardmill.open, lambda out: upkeep.collect(out, 0)):
+    for use in (shardmill.open, lambda out: collecting.collect(out, 0)):
         with pytest.raises(ShardmillError, match=r"manifest\.json is damaged"):
             use(str(tmp_path / "out"))
 
@@ -224,8 +224,8 @@ def test_any_value_in_a_manifest_gives_the_rows_or_a_shardmill_error(tmp_path):
         path.write_text(json.dumps(data))
         try:
             dataset = shardmill.open(tmp_path)
-            display.inspection(dataset.stored)
-            upkeep.verify(dataset.stored)
+            display.inspection(dataset._stored)
+            verifying.verify(dataset._stored)
             assert [row["id"] for row in dataset.rows()] == list(range(6))
         except ShardmillError:
             pass

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 
 import shardmill
-from shardmill.records import publishing, storage, upkeep
+from shardmill.records import collecting, publishing, storage, verifying
 from shardmill.records.stores import buckets, objects
 from tests.building import column, command, rows_of, shard_bytes
 from tests.servers import gcs_server, s3_server
@@ -75,7 +75,7 @@ def test_a_build_has_the_bytes_of_a_local_one_and_every_reader_opens_it(url, tmp
     raw = {"x": [5], "word": ["w3"]}
     assert remote.transform(raw)["word"].numpy() == local.transform(raw)["word"].numpy()
     assert shardmill.open(remote.directory).splits == local.splits
-    assert upkeep.verify(remote.stored)[1] == []
+    assert verifying.verify(remote._stored)[1] == []
     assert not [name for name in storage.files_under(f"{url}/out") if "/_" in name]
 
 
@@ -140,7 +140,7 @@ def test_a_failed_upload_publishes_nothing_and_leaves_nothing(url, relay, what):
     with pytest.raises(shardmill.ShardmillError, match=f"{what}.*failed 8 times.*Nothing was"):
         build(url, "x,word\n1,a\n")
     assert shardmill.open(f"{url}/out").directory == before.directory
-    assert builds_in(url) == {before.stored.manifest.build}
+    assert builds_in(url) == {before._stored.manifest.build}
 
 
 def test_denied_access_is_said_at_once(url, relay):
@@ -179,14 +179,14 @@ def test_gc_spares_a_running_build_and_takes_a_dead_one(url, monkeypatch):
     storage.write(foreign := f"{old.directory}/notes.txt", b"mine")
     with publishing.drafting(f"{url}/out", on_one_machine=False) as draft:
         storage.write(staged := f"{draft.scratch}/run", b"...")
-        assert upkeep.collect(f"{url}/out", 0).spared == 1
+        assert collecting.collect(f"{url}/out", 0).spared == 1
         assert storage.exists(staged)
         monkeypatch.setattr(objects, "BEAT_SECONDS", -1)
-        assert upkeep.collect(f"{url}/out", 0).files == 2
+        assert collecting.collect(f"{url}/out", 0).files == 2
         assert not storage.exists(draft.directory)
     assert not storage.exists(f"{old.directory}/build.json")
     assert storage.exists(foreign)
-    assert upkeep.verify(new.stored)[1] == []
+    assert verifying.verify(new._stored)[1] == []
 
 
 def test_a_damaged_shard_is_named(url):

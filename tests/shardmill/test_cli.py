@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import shardmill
-from shardmill.records import upkeep
+from shardmill.records import collecting
 from tests.building import command
 from tests.forked import Started, run
 
@@ -224,7 +224,7 @@ def test_gc_knows_every_file_of_a_build_with_transforms_that_never_committed(tra
     out = shutil.copytree(transformed[0] / "a/b/out", tmp_path / "out")
     for name in (Path(shardmill.open(out).directory, "build.json"), out / "manifest.json"):
         name.unlink()
-    upkeep.collect(str(out), 0)
+    collecting.collect(str(out), 0)
     assert list(out.rglob("*")) == []
 
 

@@ -182,7 +182,7 @@ def test_a_build_keeps_the_good_rows_and_fits_on_them_alone(built):
 
 
 def test_each_broken_file_is_a_fault_of_its_own_row_and_feature(built):
-    described = description_of(built.stored.manifest)
+    described = description_of(built._stored.manifest)
     graph = StoredGraph(f"{built.directory}/transform_fn", described)
     table, faults = graph.apply(mixed())
     found = [(fault.row, fault.column) for fault in sorted(faults, key=lambda fault: fault.row)]

@@ -169,7 +169,7 @@ def test_learned_subwords_are_cut_as_tensorflow_text_cuts_them_and_decode_again(
     words = tf.ragged.constant([text.split() for text in texts], tf.string)
     expected = oracle.tokenize(words).merge_dims(1, 2).to_list()
     assert plain(found["pieces"]) == expected[:ROWS]
-    graph = StoredGraph(f"{built.directory}/transform_fn", description_of(built.stored.manifest))
+    graph = StoredGraph(f"{built.directory}/transform_fn", description_of(built._stored.manifest))
     others = graph.apply(pa.table({"text": pa.array(texts[ROWS:], pa.large_string())}))[0]
     assert others["pieces"].to_pylist() == expected[ROWS:]
     assert built.decode("pieces", found["pieces"]) == [" ".join(t.split()) for t in TEXTS]

@@ -108,7 +108,7 @@ def fresh_answers(folder, calls):
 
 def standard_results(dataset):
     """What the standard `transform_fn` makes of the raw features; and the stored rows, likewise."""
-    schema = dataset.stored.manifest.schema
+    schema = dataset._stored.manifest.schema
     records = list(tf.data.TFRecordDataset(dataset.files(), "GZIP").as_numpy_iterator())
     stored = Decoder(schema, layout_of(schema), schema.names).decode(records)
     views = {n: to_view(to_tensors(schema[n], parts), schema[n]) for n, parts in stored.items()}

@@ -15,7 +15,7 @@ from tests.building import build_data, build_file, column, rows_of, shard_bytes,
 
 
 def added_and_filtered(dataset):
-    return dataset.stored.manifest.ledger.added, dataset.stored.manifest.ledger.filtered
+    return dataset._stored.manifest.ledger.added, dataset._stored.manifest.ledger.filtered
 
 
 def test_windows_cross_no_entity_split_or_gap_and_agree_with_pandas(tmp_path, small_pieces):
@@ -160,7 +160,7 @@ def test_patches_of_image_files_and_their_masks_are_cut_alike(tmp_path):
     expected = np.concatenate([view.reshape(-1, 4, 5, 3) for view in views])
     assert column(built, "image") == expected.tolist()
     assert column(built, "mask") == (expected[..., 0] // 64).tolist()
-    assert built.stored.manifest.ledger.rejected == 2
+    assert built._stored.manifest.ledger.rejected == 2
 
 
 @pytest.mark.parametrize("size", [None, [2], [2, 3], [2, 3, 2]])

@@ -28,7 +28,7 @@ def records_of(frame):
 
 
 def ledger(dataset):
-    found = dataset.stored.manifest.ledger
+    found = dataset._stored.manifest.ledger
     return found.read, found.written, found.filtered, found.rejected
 
 

@@ -75,7 +75,7 @@ def test_an_image_folder_keeps_each_files_bytes_on_any_workers(tmp_path, data, m
         f"{path.parent.name}/{path.name}": (path.read_bytes(), path.parent.name)
         for path in folder.glob("*/*.jpg")
     }
-    assert one.stored.manifest.label == ("label",)
+    assert one._stored.manifest.label == ("label",)
     assert shard_bytes(one) == shard_bytes(two)
 
 

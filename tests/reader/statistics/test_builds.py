@@ -84,7 +84,7 @@ def test_adult_matches_pandas_before_and_after_transforms(adult, split):
 def test_adult_has_rows_in_both_splits_and_no_skew(adult):
     dataset, frames = adult
     train, test = (frame.drop(columns="income").drop_duplicates() for frame in frames.values())
-    statistics = files.read(dataset.stored)
+    statistics = files.read(dataset._stored)
     found = findings_of(statistics, statistics.total(), ["income"])
     texts = {finding.kind: finding.text for finding in found if finding.kind != "unknown"}
     assert texts == {"identical": f"share {len(train.merge(test))} rows, apart from any label"}
@@ -97,7 +97,7 @@ def test_taxi_matches_pandas_in_many_units_whatever_the_workers(data, tmp_path, 
     path = data / "chicago_taxi/data.csv"
     one, three = (shardmill.build(path, tmp_path / str(n), workers=n) for n in (1, 3))
     assert_matches(features_of(one), pd.read_csv(path))
-    assert list(features_of(one)) == one.stored.manifest.schema.names
+    assert list(features_of(one)) == one._stored.manifest.schema.names
     for name in ("all.arrow", "written/train.pb"):
         contents = {Path(d.directory, "statistics", name).read_bytes() for d in (one, three)}
         assert len(contents) == 1
@@ -131,7 +131,7 @@ def test_rejected_rows_and_dropped_columns_are_not_measured(tmp_path):
     )
     assert_matches(features_of(dataset, raw=True), pd.DataFrame({"x": [1, 3], "kept": [5, 7]}))
     assert list(features_of(dataset)) == ["kept", "y"]
-    assert list(files.read(dataset.stored).splits["train"].sources) == ["x"]
+    assert list(files.read(dataset._stored).splits["train"].sources) == ["x"]
 
 
 def test_tokens_unseen_by_an_earlier_vocabulary_are_counted(tmp_path):
@@ -163,7 +163,7 @@ def test_a_dataset_without_statistics_opens_and_says_so(tmp_path, monkeypatch):
     dataset = shardmill.save({"x": [2]}, tmp_path, split="test")
     assert features_of(dataset, "test")["x"].num_stats.mean == 2
     assert "int64" in dataset._repr_html_()
-    for ask in (dataset.statistics, lambda: files.read(dataset.stored)):
+    for ask in (dataset.statistics, lambda: files.read(dataset._stored)):
         with pytest.raises(shardmill.ShardmillError, match='no statistics for "train"'):
             ask()
 

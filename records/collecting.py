@@ -1,11 +1,10 @@
-"""Checks a dataset's files, and removes those that no reader can need any more."""
+"""Removes what killed runs and superseded builds left in a dataset's folder."""
 
 import math
 import os
 import re
 import time
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from shardmill.records import storage
@@ -14,7 +13,6 @@ from shardmill.records.manifest import (
     BUILD_MANIFEST,
     MANIFEST,
     Manifest,
-    Stored,
     read_build,
     read_current,
 )
@@ -39,37 +37,6 @@ class Collected:
     files: int = 0
     bytes: int = 0
     spared: int = 0
-
-
-def verify(stored: Stored) -> tuple[int, list[str]]:
-    """How many files the manifest lists, and a line for each that is not as it says."""
-    manifest = stored.manifest
-    expected = {path: (entry["bytes"], entry["sha256"]) for path, entry in manifest.files.items()}
-    for shard in manifest.shards:
-        expected[shard.path] = (shard.bytes, shard.sha256)
-        expected[shard.index] = (None, shard.index_sha256)
-
-    def problem(listed: str) -> str | None:
-        path, (size, digest) = stored.path(listed), expected[listed]
-        try:
-            if size is not None and (found := storage.size(path)) != size:
-                return f"{storage.shown(path)}: has {found:,} bytes, but {size:,} were written"
-            if storage.sha256(path) != digest:
-                return f"{storage.shown(path)}: doesn't match its hash"
-        except OSError as error:
-            return f"{storage.shown(path)}: can't be read ({error.strerror})"
-        return None
-
-    with ThreadPoolExecutor() as pool:
-        problems = [line for line in pool.map(problem, sorted(expected)) if line]
-    copy = storage.join(stored.directory, BUILD_MANIFEST)
-    try:
-        is_same = (own := read_build(stored.directory)) and own.to_bytes() == manifest.to_bytes()
-    except ShardmillError:
-        is_same = False
-    if not is_same:
-        problems.append(f"{storage.shown(copy)}: is missing, or differs from {MANIFEST}")
-    return len(expected) + 1, problems
 
 
 def parse_age(text: str) -> float:
