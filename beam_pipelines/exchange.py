@@ -58,7 +58,8 @@ def from_payload(fetch: Fetch) -> pa.Table:
 
 def by_group(table: pa.Table, groups: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
     """Each group's number and its rows, in their order."""
-    ordered = table.take(np.argsort(groups, kind="stable"))
+    is_sorted = not (groups[1:] < groups[:-1]).any()
+    ordered = table if is_sorted else table.take(np.argsort(groups, kind="stable"))
     found, counts = np.unique(groups, return_counts=True)
     for group, end, count in zip(found.tolist(), np.cumsum(counts), counts, strict=True):
         yield group, ordered.slice(end - count, count)

@@ -17,7 +17,7 @@ from shardmill.transforms.binding import Request
 from shardmill.transforms.program import Program
 
 # One worker counts the distinct values of about this much of a column.
-_GROUP_BYTES = 64 << 20
+_GROUP_BYTES = 24 << 20
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from shardmill.records.publishing import failed_on
 from shardmill.schemas.errors import DataError, ShardmillError, UsageError
 
 T = TypeVar("T")
-_ITEMS_A_FILE = 2000
+_ITEMS_A_FILE = 500
 
 
 @dataclass
@@ -73,15 +73,19 @@ class Job:
         return _label(function) >> step.with_outputs(*tags, main="main")
 
     def given(self, pipeline: beam.Pipeline, items: Sequence[Any]) -> beam.PCollection:
-        """Dataclasses with an `order`, spread. On a cluster they go by file: graphs are capped."""
-        if self.is_local or not items:
-            made = pipeline | beam.Impulse() | "Given" >> flat_map(lambda _: items)
-        else:
-            paths = []
-            for start in range(0, len(items), _ITEMS_A_FILE):
-                paths.append(storage.unique(self.scratch, "given"))
-                messages.save_all(items[start : start + _ITEMS_A_FILE], paths[-1], self.scratch)
-            made = pipeline | beam.Create(paths) | self.each(messages.load_all, type(items[0]))
+        """Dataclasses with an `order`, spread among the workers.
+
+        They go by file, since a job's graph is copied to every worker, and capped on a cluster.
+        """
+        start = pipeline | beam.Impulse()
+        if self.is_alone and len(items) < 2:
+            return start | "Given" >> flat_map(lambda _: items)
+        paths = []
+        for first in range(0, len(items), _ITEMS_A_FILE):
+            paths.append(storage.unique(self.scratch, "given"))
+            messages.save_all(items[first : first + _ITEMS_A_FILE], paths[-1], self.scratch)
+        kind = type(items[0]) if items else object
+        made = start | "Given" >> flat_map(lambda _: _loaded(paths, kind))
         return made | "SpreadGiven" >> self.spread(operator.attrgetter("order"))
 
     def spread(self, key: Callable[[Any], Any]) -> beam.PTransform:
@@ -159,6 +163,11 @@ def without_step(error: BaseException) -> str:
 
 def _label(function: Callable[..., Any]) -> str:
     return function.__name__.strip("_").title().replace("_", "")
+
+
+def _loaded(paths: Sequence[str], kind: type[T]) -> Iterator[T]:
+    for path in paths:
+        yield from messages.load_all(path, kind)
 
 
 def _deliver(value: Any, path: str, scratch: str) -> list[None]:

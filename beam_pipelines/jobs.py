@@ -51,7 +51,6 @@ from shardmill.transforms.saving import Transforms
 from shardmill.transforms.user_function import Analyzed
 
 _NOTES_SHOWN = 20
-_FEW_FILES = 4
 
 
 def run_jobs(order: Order, engine: Engine, reporter: Reporter) -> Stored:
@@ -155,16 +154,10 @@ class _Build:
     ) -> tuple[Survey, RowFlow, list[Note]]:
         is_main = spec_file is self._order.spec_file
         with self._reporter.stage("Reading" if is_main else "Reading a side table") as advance:
-            parts = sum(len(file.detail.get("staged", [file])) for file in files)
             survey = run_survey(
-                self._engine,
-                files,
-                hints,
-                self._workspace,
-                advance,
+                self._engine, files, self._order.stamps, hints, self._workspace, advance,
                 keeps_cells=is_main and not has_operations(spec_file.spec),
-                is_small=parts <= _FEW_FILES and self._order.input_bytes < PIECE_BYTES // 8,
-            )
+            )  # fmt: skip
         if not is_main and not any(counted.rows for counted in survey.pieces):
             raise files[0].error("the side table has no rows. Check the file, or remove the join.")
         if is_main and self._order.seen:  # On a quiet day, a file may have only its header.

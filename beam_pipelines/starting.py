@@ -37,7 +37,7 @@ def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter:
         order = order_for(spec_file, storage.join(scratch, "unused"))
         hints, workspace = planning.hints_of(order), Workspace(scratch, PIECE_BYTES)
         with reporter.stage("Reading") as advance:
-            survey = run_survey(engine, order.files, hints, workspace, advance)
+            survey = run_survey(engine, order.files, order.stamps, hints, workspace, advance)
         flow, notes = planning.plan_flow(survey, order.files, spec_file, hints)
         notes = [*order.notes, *notes]
         units, measuring = units_of(survey.pieces, PIECE_BYTES), Measuring(flow.schema, flow.schema)

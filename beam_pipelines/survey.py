@@ -1,8 +1,10 @@
 """The first job: cuts the source into pieces, counts their rows and gathers evidence of types."""
 
+import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import apache_beam as beam
 
@@ -13,12 +15,19 @@ from shardmill.beam_pipelines.inference.evidence import Evidence, Hints
 from shardmill.beam_pipelines.inference.source_plan import FileHead
 from shardmill.beam_pipelines.job import Job
 from shardmill.beam_pipelines.rejects import Reject
+from shardmill.beam_pipelines.reporting import Advance
 from shardmill.beam_pipelines.sources import registry
 from shardmill.beam_pipelines.sources.format import Chunk, Note, Piece, SourceFile, Workspace
+from shardmill.beam_pipelines.sources.memory import InMemory
+from shardmill.beam_pipelines.sources.stamps import Stamp, paths_of
 from shardmill.beam_pipelines.table_files import save_table
 from shardmill.beam_pipelines.wiring import Total
 from shardmill.records import storage
 from shardmill.schemas.coded import coded
+
+# Small files are surveyed together: up to this many, and this part of a piece in size.
+_GROUP_FILES = 128
+_SMALL_SHARE = 8
 
 
 @dataclass(frozen=True)
@@ -51,34 +60,92 @@ class Survey:
     empty_rows: int = 0
 
 
+@dataclass(frozen=True)
+class _Group:
+    """One file, or several that are small: one worker then does all that they need."""
+
+    files: list[SourceFile]
+    are_small: bool
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        return self.files[0].order
+
+
 def run_survey(
     engine: Engine,
     files: Sequence[SourceFile],
+    stamps: Mapping[str, Stamp],
     hints: Hints,
     workspace: Workspace,
-    advance: Callable[[int], None],
+    advance: Advance,
     *,
     keeps_cells: bool = False,
-    is_small: bool = False,
 ) -> Survey:
     """`keeps_cells` is for a pass that will `take_parsed`. Only a local disk is quick enough."""
     keep_from = workspace.piece_bytes // 2 if keeps_cells and engine.is_local else None
+    groups = _grouped(files, stamps, workspace.piece_bytes // _SMALL_SHARE)
 
     def wire(pipeline: beam.Pipeline, job: Job) -> None:
-        _ = (
-            job.given(pipeline, files)
-            | job.each(registry.open_file, workspace)
-            | "SpreadRanges" >> job.spread(lambda piece: piece.order)
-            | job.each(_scan, workspace).with_output_types(tuple[str, Piece])
-            | "ByFile" >> beam.GroupByKey()
-            | job.each(_settle)
-            | "SpreadPieces" >> job.spread(lambda piece: piece.order)
-            | job.each(observe, hints, job, keep_from)
-            | Total(MergeSurveys(job))
-            | job.deliver("survey")
-        )
+        opened = job.given(pipeline, groups) | job.tagged(_open, hints, workspace, job)
+        surveys = opened.surveys
+        if not all(group.are_small for group in groups):
+            observed = (
+                opened.main
+                | "SpreadRanges" >> job.spread(lambda piece: piece.order)
+                | job.each(_scan, workspace).with_output_types(tuple[str, Piece])
+                | "ByFile" >> beam.GroupByKey()
+                | job.each(_settle)
+                | "SpreadPieces" >> job.spread(lambda piece: piece.order)
+                | job.each(observe, hints, job, keep_from)
+            )
+            surveys = (surveys, observed) | beam.Flatten()
+        _ = surveys | Total(MergeSurveys(job)) | job.deliver("survey")
 
+    is_small = len(groups) == 1 and groups[0].are_small
     return engine.run(wire, workspace.scratch, advance, is_small=is_small).total("survey", Survey)
+
+
+def _grouped(files: Sequence[SourceFile], stamps: Mapping[str, Stamp], limit: int) -> list[_Group]:
+    groups: list[_Group] = []
+    total = 0.0
+    for file in files:
+        size = _size(file, stamps)
+        total += size
+        if (
+            groups
+            and groups[-1].are_small
+            and total <= limit
+            and len(groups[-1].files) < _GROUP_FILES
+        ):
+            groups[-1].files.append(file)
+        else:
+            groups.append(_Group([file], size <= limit))
+            total = size
+    return groups
+
+
+def _size(file: SourceFile, stamps: Mapping[str, Stamp]) -> float:
+    """Infinite where a file stands for more than its stamp shows, as a dataset or an index does."""
+    if file.format == InMemory.name:
+        return sum(size for _, size, _ in file.detail["staged"])
+    if file.format in ("dataset", "checkpoint"):
+        return math.inf
+    return sum(stamps[path][0] if path in stamps else math.inf for path in paths_of(file))
+
+
+def _open(group: _Group, hints: Hints, workspace: Workspace, job: Job) -> Iterator[Any]:
+    """The pieces of a large file, or the survey of small ones."""
+    pieces = (piece for file in group.files for piece in registry.open_file(file, workspace))
+    if not group.are_small:
+        yield from pieces
+        return
+    by_file: dict[str, list[Piece]] = {}
+    for key, scanned in (pair for piece in pieces for pair in _scan(piece, workspace)):
+        by_file.setdefault(key, []).append(scanned)
+    settled = (piece for scanned in by_file.items() for piece in _settle(scanned))
+    surveys = (survey for piece in settled for survey in observe(piece, hints, job))
+    yield beam.pvalue.TaggedOutput("surveys", MergeSurveys(job).merge_accumulators(surveys))
 
 
 def _scan(piece: Piece, workspace: Workspace) -> Iterator[tuple[str, Piece]]:

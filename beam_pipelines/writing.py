@@ -35,6 +35,7 @@ from shardmill.schemas.parts import contiguous, text_buffers
 from shardmill.transforms.program import Program
 
 _PARCEL_ROWS = 64
+_LONG_ROW_BYTES = 1 << 20
 # A staged run: its split, and its rank among that split's runs.
 Run = tuple[str, tuple[int, Shard]]
 
@@ -181,12 +182,24 @@ def _sort_bucket(
     split, number = bucket[0].split("/")
     writing, table = shared.value, pa.concat_tables(map(from_payload, bucket[1]))
     keys = table.column(table.num_columns - 1).to_numpy()
-    table = table.remove_column(table.num_columns - 1).take(np.argsort(keys))
-    framed = _framed(table, writing) if writing.shuffles_columns else contiguous(table.column(0))
+    parts = _in_order(table.remove_column(table.num_columns - 1), np.argsort(keys))
     del table
-    run = assembly.write_run([framed], job.scratch, writing.compression)
+    framed = (
+        _framed(part, writing) if writing.shuffles_columns else contiguous(part.column(0))
+        for part in parts
+    )
+    run = assembly.write_run(framed, job.scratch, writing.compression)
     job.advance(run.rows)
     yield split, (int(number), run)
+
+
+def _in_order(table: pa.Table, order: np.ndarray) -> Iterator[pa.Table]:
+    """Long rows come one by one, uncopied: by chance, several may share a bucket."""
+    if table.nbytes > _LONG_ROW_BYTES * len(table):
+        yield from (table.slice(row, 1) for row in order.tolist())
+    else:
+        table = table.take(order)
+        yield table
 
 
 def _plan_shards(

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from crc32c import crc32c
 
+from shardmill.records.checksums import checksums
 from shardmill.records.encode import join
 from shardmill.schemas.errors import DamagedError
 from shardmill.schemas.parts import text_array, text_buffers
@@ -30,9 +31,7 @@ def frame(records: pa.Array) -> pa.Array:
     offsets, data = text_buffers(records)
     sizes, which = np.unique(np.diff(offsets), return_inverse=True)
     headers = [_HEADER.pack(size, _checksum(size.to_bytes(8, "little"))) for size in sizes.tolist()]
-    view, bounds = data.data, offsets.tolist()
-    slices = map(view.__getitem__, map(slice, bounds, bounds[1:]))
-    sums = np.fromiter(map(crc32c, slices), "<u4", len(records))
+    sums = checksums(offsets, data)
     masked = (sums >> 15 | sums << 17) + np.uint32(_MASK_DELTA)
     footers = text_array(np.arange(len(records) + 1) * FOOTER_BYTES, masked.view(np.uint8))
     return join(pa.array(headers, pa.large_binary()).take(which), records, footers)

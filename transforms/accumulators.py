@@ -173,8 +173,11 @@ class Counts(Accumulator):
                 yield group, ordered.slice(end - count, count)
 
     def combine(self, summaries: pa.Table) -> pa.Table:
-        summed = summaries.group_by("value", use_threads=False).aggregate([("count", "sum")])
-        return pa.table({"value": summed["value"], "count": summed["count_sum"]})
+        # Arrow's `group_by` takes five times as long on large strings.
+        coded = pc.dictionary_encode(contiguous(summaries["value"]))
+        counts = np.zeros(len(coded.dictionary), np.int64)
+        np.add.at(counts, coded.indices.to_numpy(), summaries["count"].to_numpy())
+        return pa.table({"value": coded.dictionary, "count": counts})
 
     def trim(self, summary: pa.Table) -> pa.Table:
         summary = summary.filter(pc.greater_equal(summary["count"], self.min_count))
@@ -183,5 +186,7 @@ class Counts(Accumulator):
             summary = summary.filter(pc.invert(pc.is_in(summary["value"], unwanted)))
         text = summary["value"] if self.dtype.is_text else summary["value"].cast(pa.large_string())
         keys = pa.table({"count": summary["count"], "text": text})
-        order = pc.sort_indices(keys, [("count", "descending"), ("text", "ascending")])
-        return summary.take(order[: self.top_k])
+        order = [("count", "descending"), ("text", "ascending")]
+        if self.top_k and 8 * self.top_k < len(keys):
+            return summary.take(pc.select_k_unstable(keys, self.top_k, order))
+        return summary.take(pc.sort_indices(keys, order)[: self.top_k])

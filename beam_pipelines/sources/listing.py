@@ -104,7 +104,7 @@ def _paths(
         root = os.path.dirname(re.split(r"[*?[]", pattern)[0])
         matches = storage.store_of(pattern).matching(pattern)
     paths: dict[str, bool] = {}
-    for match in sorted(matches, key=_natural):
+    for match in sorted(matches, key=path_patterns.natural_order):
         if any(map(is_hidden, _below(root, match))):
             passed_over += [storage.shown(match)] if _may_be_data(match) else []
         elif not matches[match] or _is_dataset(match):
@@ -146,7 +146,7 @@ def _in_folder(path: str, options: FormatOptions, output: str, passed_over: list
     ):
         data = [path for path, name in zip(data, formats, strict=True) if name]
     passed_over += [storage.shown(path) for path in sorted(set(found) - set(data))]
-    return sorted(data, key=_natural)
+    return sorted(data, key=path_patterns.natural_order)
 
 
 def _may_be_data(hidden: str) -> bool:
@@ -164,12 +164,6 @@ def _is_dataset(folder: str) -> bool:
 
 def _below(root: str, path: str) -> list[str]:
     return [part for part in path.removeprefix(root).split("/") if part]
-
-
-def _natural(path: str) -> tuple[list[str | int], str]:
-    """Sorts part-2 before part-10, the same in every locale."""
-    parts = re.split(r"([0-9]+)", path)
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)], path
 
 
 def _nothing_at(pattern: str) -> DataError:

@@ -20,6 +20,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from shardmill.beam_pipelines.sources.format import Note, SourceFile
+from shardmill.beam_pipelines.sources.path_patterns import natural_order
 from shardmill.records import storage
 from shardmill.records.framing import is_frame
 from shardmill.schemas.errors import listed
@@ -167,10 +168,7 @@ def _data_members(
     archive: zipfile.ZipFile, is_known: Callable[[str], Any]
 ) -> tuple[list[str], tuple[Note, ...]]:
     """The members to read, with `part-2` before `part-10`; and a note on the others."""
-    names = sorted(
-        filter(_is_data, archive.namelist()),
-        key=lambda name: re.sub("[0-9]+", lambda number: number[0].zfill(20), name),
-    )
+    names = sorted(filter(_is_data, archive.namelist()), key=natural_order)
     likely = [name for name in names if not COMPANIONS.fullmatch(posixpath.basename(name))]
     chosen = list(filter(is_known, likely)) or likely
     if not (others := sorted(set(names) - set(chosen))):
