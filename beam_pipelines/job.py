@@ -124,6 +124,9 @@ class Job:
                 if pool:
                     pool.stop()
                 watch.changed.wait_for(lambda: not watch.busy)
+            # A lone worker is the driver's own thread, where Beam wraps an interrupt.
+            if isinstance(error, RuntimeError) and without_step(error) == "KeyboardInterrupt":
+                raise KeyboardInterrupt from None
             if isinstance(error, Exception) and watch.error:
                 raise type(watch.error)(without_step(watch.error)) from None
             if isinstance(error, Exception) and storage.is_file(self._path("failure")):

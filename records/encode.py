@@ -49,7 +49,7 @@ def encode(schema: RowSchema, layout: Layout, batch: pa.Table) -> pa.Array:
     if batch.num_rows and all(isinstance(entry, _Fixed) for entry in entries):
         size = sum(entry.width for entry in entries)
         return _side_by_side([_Fixed(_opening(FIELD_1, size), []), *entries], batch.num_rows)
-    pieces = []
+    pieces: list[_Piece] = []
     for is_fixed, group in itertools.groupby(entries, lambda entry: isinstance(entry, _Fixed)):
         some = list(group)
         pieces += [_Piece(_side_by_side(some, batch.num_rows))] if is_fixed else some

@@ -17,7 +17,7 @@ class _Options(PipelineOptions):
     """Beam asks for a view hundreds of times a job, and would parse the flags again for each."""
 
     def view_as(self, cls: Any) -> Any:
-        views = vars(self).setdefault("_views", {})
+        views = self.__dict__.setdefault("_views", {})
         if cls not in views:
             views[cls] = super().view_as(cls)
         return views[cls]

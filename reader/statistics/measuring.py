@@ -175,11 +175,12 @@ def _row_hashes(feature: Feature, parts: Parts, token_hashes: np.ndarray | None)
         hashes = hashes if values.dtype.kind in "iub" else mix(hashes)
         return np.where(parts.valid[0], hashes, _MISSING) if 0 in parts.valid else hashes
     if feature.kind == "dense" and 0 < (feature.size or 0) * values.itemsize <= _SHORT_BYTES:
-        hashes = np.full(parts.rows, _MISSING)
         words = np.ascontiguousarray(values).view(f"u{min(values.itemsize, 4)}")
         width = (feature.size or 0) * max(values.itemsize // 4, 1)
         weights = mix(np.arange(width, dtype=np.uint64))
-        hashes[parts.is_valid(0)] = mix(np.einsum("ij,j", words.reshape(-1, width), weights))
+        sums = mix(np.einsum("ij,j", words.reshape(-1, width), weights))
+        hashes, there = np.full(parts.rows, _MISSING), parts.is_valid(0)
+        hashes[there] = sums if parts.offsets else sums[there]  # A missing scalar holds a place.
         return hashes
     hashes = _hash_runs(values, parts.row_offsets())
     for level, ends in list(enumerate(parts.offsets))[1:]:
