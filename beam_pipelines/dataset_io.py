@@ -15,6 +15,7 @@ from shardmill.beam_pipelines.order import Order, order_for, read_spec
 from shardmill.beam_pipelines.sharing import Shared
 from shardmill.beam_pipelines.sources import memory
 from shardmill.beam_pipelines.sources.format import PIECE_BYTES, Piece, SourceFile, Workspace
+from shardmill.beam_pipelines.sources.memory_rows import size_of
 from shardmill.beam_pipelines.tally import Tally
 from shardmill.beam_pipelines.units import Unit, units_of
 from shardmill.beam_pipelines.writing import WriteUnits, Writing
@@ -79,7 +80,7 @@ class WriteDataset(beam.PTransform):
             | f"Window({file.split})" >> beam.WindowInto(beam.window.GlobalWindows())
             | f"Batch({file.split})"
             >> beam.BatchElements(
-                PIECE_BYTES, PIECE_BYTES, element_size_fn=memory.size_of, record_metrics=False
+                PIECE_BYTES, PIECE_BYTES, element_size_fn=size_of, record_metrics=False
             )
             | f"Stage({file.split})" >> beam.FlatMap(_stage, file, draft.scratch)
             for file, collection in zip(order.files, collections, strict=True)

@@ -12,10 +12,12 @@ import pyarrow as pa
 from shardmill.beam_pipelines import profiling
 from shardmill.beam_pipelines.exchange import Exchange, Fetch, by_group, from_payload, to_payload
 from shardmill.beam_pipelines.job import Job
+from shardmill.beam_pipelines.packed_numbers import packed, unpacked
 from shardmill.beam_pipelines.refitting import as_raw
 from shardmill.beam_pipelines.row_flow import RowFlow
 from shardmill.beam_pipelines.sharing import Shared
 from shardmill.beam_pipelines.tally import MergeTallies, SplitTally, Tally, tally_of, with_rejects
+from shardmill.beam_pipelines.unit_reading import Batch
 from shardmill.beam_pipelines.units import Unit
 from shardmill.beam_pipelines.wiring import Total
 from shardmill.reader.graph.description import TRANSFORM_FN, GraphDescription
@@ -110,6 +112,41 @@ class WriteUnits(beam.PTransform):
 
 def _encode_unit(unit: Unit, shared: Shared[Writing], job: Job) -> Iterator[Any]:
     writing = shared.value
+    batch, raw, splits = _transformed(unit, writing)
+    summaries = {}
+    tally = with_rejects(Tally(), batch.describe(batch.faults, None), job.scratch)
+    for at, split in enumerate(writing.flow.rule.targets(unit.split)):
+        if not (chosen := splits == at).any():
+            continue
+        table = batch.table if chosen.all() else batch.table.filter(chosen)
+        if not table.num_columns:
+            raise DataError(f'The split "{split}" has none of the features that are to be written.')
+        tally.splits[split] = tally_of(table, writing.schema)
+        if writing.measuring:
+            summaries[split] = writing.measuring.measure(raw, table, chosen)
+        if split in writing.buckets:
+            keys = shuffle_keys(unit.first_row + batch.rows[chosen], writing.seed)
+            moved = (
+                packed(plain(table), writing.schema)
+                if writing.shuffles_columns
+                else pa.table([_framed(table, writing)], [""])
+            )
+            for bucket, part in _by_bucket(moved, keys, writing.buckets[split]):
+                yield beam.pvalue.TaggedOutput(
+                    "parcels", (f"{split}/{bucket}", unit.number, to_payload(part))
+                )
+        else:
+            run = assembly.write_run([_framed(table, writing)], job.scratch, writing.compression)
+            yield beam.pvalue.TaggedOutput("runs", (split, (unit.number, run)))
+            job.advance(run.rows)
+    if writing.measuring:
+        for place in profiling.stage(writing.measuring, summaries, unit.number, job.scratch):
+            yield beam.pvalue.TaggedOutput("summaries", place)
+    yield tally
+
+
+def _transformed(unit: Unit, writing: Writing) -> tuple[Batch, pa.Table, np.ndarray]:
+    """The unit's good rows; the same rows before the transforms; and the split of each."""
     batch, splits = writing.flow.read_coded(unit, is_last=True)
     rows = batch.rows
     if writing.graph and writing.graph.raw != writing.flow.schema and len(rows):
@@ -126,36 +163,7 @@ def _encode_unit(unit: Unit, shared: Shared[Writing], job: Job) -> Iterator[Any]
     writing.flow.check_budget(batch)
     splits = splits[np.isin(rows, batch.rows)] if len(rows) > len(batch.rows) else splits
     raw = raw.filter(np.isin(raw_rows, batch.rows)) if len(raw_rows) > len(batch.rows) else raw
-    summaries = {}
-    tally = with_rejects(Tally(), batch.describe(batch.faults, None), job.scratch)
-    for at, split in enumerate(writing.flow.rule.targets(unit.split)):
-        if not (chosen := splits == at).any():
-            continue
-        table = batch.table if chosen.all() else batch.table.filter(chosen)
-        if not table.num_columns:
-            raise DataError(f'The split "{split}" has none of the features that are to be written.')
-        tally.splits[split] = tally_of(table, writing.schema)
-        if writing.measuring:
-            summaries[split] = writing.measuring.measure(raw, table, chosen)
-        if split in writing.buckets:
-            keys = shuffle_keys(unit.first_row + batch.rows[chosen], writing.seed)
-            moved = (
-                plain(table)
-                if writing.shuffles_columns
-                else pa.table([_framed(table, writing)], [""])
-            )
-            for bucket, part in _by_bucket(moved, keys, writing.buckets[split]):
-                yield beam.pvalue.TaggedOutput(
-                    "parcels", (f"{split}/{bucket}", unit.number, to_payload(part))
-                )
-        else:
-            run = assembly.write_run([_framed(table, writing)], job.scratch, writing.compression)
-            yield beam.pvalue.TaggedOutput("runs", (split, (unit.number, run)))
-            job.advance(run.rows)
-    if writing.measuring:
-        for place in profiling.stage(writing.measuring, summaries, unit.number, job.scratch):
-            yield beam.pvalue.TaggedOutput("summaries", place)
-    yield tally
+    return batch, raw, splits
 
 
 def _framed(table: pa.Table, writing: Writing) -> pa.Array:
@@ -185,7 +193,7 @@ def _sort_bucket(
     parts = _in_order(table.remove_column(table.num_columns - 1), np.argsort(keys))
     del table
     framed = (
-        _framed(part, writing) if writing.shuffles_columns else contiguous(part.column(0))
+        _framed(unpacked(part), writing) if writing.shuffles_columns else contiguous(part.column(0))
         for part in parts
     )
     run = assembly.write_run(framed, job.scratch, writing.compression)

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.beam_pipelines.sources.format import Piece, SourceFile, Workspace, whole
-from shardmill.beam_pipelines.sources.staged import StagedFormat, Tables, regrouped
+from shardmill.beam_pipelines.sources.staged import Batches, StagedFormat, Tables, regrouped
 from shardmill.records import storage
 from shardmill.schemas.errors import ShardmillError, printable, quoted
 from shardmill.schemas.faults import Fault
@@ -54,7 +54,7 @@ class Avro(StagedFormat):
         cuts.append(storage.size(file.path))
         return [Piece(file, start, stop, stop - start) for start, stop in itertools.pairwise(cuts)]
 
-    def decode(self, piece: Piece, workspace: Workspace) -> Iterator[tuple[Tables, list[Fault]]]:
+    def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         for is_clean, run in itertools.groupby(_blocks(piece), lambda block: not block[1]):
             if is_clean:
                 tables = regrouped((found[0][0][0] for found in run), workspace.piece_bytes)
@@ -63,7 +63,7 @@ class Avro(StagedFormat):
                 yield from run
 
 
-def _blocks(piece: Piece) -> Iterator[tuple[Tables, list[Fault]]]:
+def _blocks(piece: Piece) -> Batches:
     with _readable(piece.file), storage.open_read(piece.file.path) as source:
         blocks = fastavro.block_reader(source)
         types = _Types(piece.file)

@@ -17,11 +17,10 @@ from shardmill.beam_pipelines.sources.format import (
     whole,
 )
 from shardmill.beam_pipelines.sources.named_arrays import array_table, chosen_arrays, row_step
-from shardmill.beam_pipelines.sources.staged import StagedFormat, Tables
+from shardmill.beam_pipelines.sources.staged import Batches, StagedFormat
 from shardmill.reader.tensorflow_import import tensorflow
 from shardmill.records import storage
 from shardmill.schemas.errors import listed
-from shardmill.schemas.faults import Fault
 
 _VARIABLE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
@@ -46,7 +45,7 @@ class Checkpoint(StagedFormat):
         keys = {name: key for name, key in keys.items() if shapes[key]}
         return [Piece(replace(file, detail=keys, notes=notes), 0, 0, 0)]
 
-    def decode(self, piece: Piece, workspace: Workspace) -> Iterator[tuple[Tables, list[Fault]]]:
+    def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         with _checkpoint(piece.file) as reader:
             arrays = {
                 name: np.asarray(reader.get_tensor(key)) for name, key in piece.file.detail.items()

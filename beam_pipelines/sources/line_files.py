@@ -15,7 +15,7 @@ from shardmill.beam_pipelines.sources.format import (
     SourceFile,
     Workspace,
 )
-from shardmill.beam_pipelines.sources.staged import StagedFormat, Tables, stage
+from shardmill.beam_pipelines.sources.staged import Batches, StagedFormat, Tables, stage
 from shardmill.records import storage
 from shardmill.schemas.faults import Fault
 
@@ -75,7 +75,7 @@ class AlignedLines(StagedFormat):
 
     def _batches(
         self, file: SourceFile, ranges: dict[str, list[Piece]], workspace: Workspace
-    ) -> Iterator[tuple[Tables, list[Fault]]]:
+    ) -> Batches:
         paths = file.detail["paths"]
         streams = [
             (line for piece in pieces for line in text_lines.read_text(piece).splitlines())

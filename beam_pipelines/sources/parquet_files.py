@@ -8,10 +8,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardmill.beam_pipelines.sources.format import Piece, SourceFile, Workspace, whole
-from shardmill.beam_pipelines.sources.staged import StagedFormat, Tables, regrouped
+from shardmill.beam_pipelines.sources.staged import Batches, StagedFormat, regrouped
 from shardmill.records import storage
 from shardmill.schemas.arrow_tree import Tree
-from shardmill.schemas.faults import Fault
 
 _PROBE_ROWS = 4
 _MAX_SLICE_ROWS = 8192
@@ -37,7 +36,7 @@ class Parquet(StagedFormat):
                 first, size = group + 1, 0
         return pieces
 
-    def decode(self, piece: Piece, workspace: Workspace) -> Iterator[tuple[Tables, list[Fault]]]:
+    def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         groups = range(piece.start, piece.stop)
         with _opened(piece.file, _int96_unit(piece.file, groups)) as parquet:
             names = [n for n in parquet.schema_arrow.names if not n.startswith(_PANDAS_INDEX)]

@@ -17,6 +17,7 @@ from shardmill.records import storage
 from shardmill.schemas.faults import Fault
 
 Tables = list[tuple[pa.Table, np.ndarray]]
+Batches = Iterator[tuple[Tables, list[Fault]]]
 _RAW_CHARACTERS = 2000
 
 
@@ -26,7 +27,7 @@ class StagedFormat(Format):
     unit: ClassVar[str] = "row"
     first_row: ClassVar[int] = 1
 
-    def decode(self, piece: Piece, workspace: Workspace) -> Iterator[tuple[Tables, list[Fault]]]:
+    def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         """The piece's rows in batches of about `workspace.piece_bytes`."""
         raise NotImplementedError
 

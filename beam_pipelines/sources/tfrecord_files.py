@@ -5,7 +5,7 @@ from typing import Any
 
 from shardmill.beam_pipelines.sources.format import Piece, SourceFile, Workspace
 from shardmill.beam_pipelines.sources.parsed_rows import parsed_rows
-from shardmill.beam_pipelines.sources.staged import StagedFormat, Tables
+from shardmill.beam_pipelines.sources.staged import Batches, StagedFormat, Tables
 from shardmill.records import storage
 from shardmill.records.foreign import decode_foreign
 from shardmill.records.framing import is_frame, read_records
@@ -28,7 +28,7 @@ class TFRecord(StagedFormat):
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         return [Piece(file, 0, 0, storage.size(file.path))]
 
-    def decode(self, piece: Piece, workspace: Workspace) -> Iterator[tuple[Tables, list[Fault]]]:
+    def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         with storage.open_read(piece.file.path) as stream:
             decode = None
             for records in in_batches(read_records(stream, piece.file.name), workspace.piece_bytes):
