@@ -1,6 +1,7 @@
 """Checks that two contenders wrote the same values, reading both with TensorFlow's own parser."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,21 @@ from shardmill.reader.tensorflow_import import tensorflow
 Columns = dict[str, np.ndarray]
 
 
-def transformed(files: Sequence[str]) -> Columns:
+class Transformed(NamedTuple):
+    columns: Columns
+    vocabularies: dict[str, list[bytes]]
+
+
+def transformed(files: Sequence[str], folder: str) -> Transformed:
+    """`folder` holds the `transform_fn` that made the files."""
     tf = tensorflow()
+    import tensorflow_transform as tft
+
     features = {name: tf.io.FixedLenFeature([], tf.int64) for name in [LABEL, *TOKENS]}
-    return _read(files, features | {n: tf.io.FixedLenFeature([], tf.float32) for n in INTEGERS})
+    features |= {name: tf.io.FixedLenFeature([], tf.float32) for name in INTEGERS}
+    graph = tft.TFTransformOutput(folder)
+    vocabularies = {name: graph.vocabulary_by_name(name) for name in TOKENS}
+    return Transformed(_read(files, features), vocabularies)
 
 
 def raw(files: Sequence[str]) -> Columns:
@@ -23,22 +35,39 @@ def raw(files: Sequence[str]) -> Columns:
     return _read(files, features | {n: tf.io.FixedLenFeature([], tf.string, "") for n in TOKENS})
 
 
-def check_transformed(ours: Columns, theirs: Columns, rows: int, held_out: int) -> None:
-    """Row order differs, and so do the ids of tokens with equal counts; neither changes these.
+def check_transformed(ours: Transformed, theirs: Transformed, rows: int, held_out: int) -> None:
+    """The same rows, in any order, once ids are tokens again: those of equal counts may swap ids.
 
-    Shardmill doesn't fit on the `held_out` rows. Each can move a mean or a deviation a little, and
-    can hold a token that then has no id of its own.
+    Shardmill doesn't fit on its last `held_out` rows. So a token of theirs may have no id, and
+    numbers are compared after scaling them by all rows.
     """
-    for name, mine in ours.items():
-        other = theirs[name]
-        assert len(mine) == len(other) == rows, f"{len(mine):,} and {len(other):,} rows of {name}"
-        if name in INTEGERS:
-            np.testing.assert_allclose(
-                np.sort(mine), np.sort(other), atol=1e-4 + 10 * held_out / rows, err_msg=name
-            )
-        else:
-            counts = [np.sort(np.bincount(ids, minlength=rows + 2)) for ids in (mine, other)]
-            assert np.abs(counts[0] - counts[1]).sum() <= 2 * held_out * (name != LABEL), name
+    assert len(ours.columns[LABEL]) == len(theirs.columns[LABEL]) == rows, "not all rows"
+    keys = [[side.columns[LABEL]] for side in (ours, theirs)]
+    for name in TOKENS:
+        known = {token: at for at, token in enumerate(ours.vocabularies[name])}
+        counts = np.bincount(ours.columns[name][: rows - held_out], minlength=len(known))
+        assert (np.diff(counts[: len(known)]) <= 0).all(), f"{name} isn't numbered by frequency"
+        as_ours = np.array(
+            [*(known.get(t, len(known)) for t in theirs.vocabularies[name]), len(known)]
+        )
+        keys[0].append(ours.columns[name])
+        keys[1].append(as_ours[theirs.columns[name]])
+        lost = (keys[1][-1] == len(known)) & (theirs.columns[name] < len(as_ours) - 1)
+        assert lost.sum() <= held_out, f"the vocabulary of {name} lacks tokens"
+    mine, other = (
+        np.lexsort([*(side.columns[name] for name in INTEGERS), *own])
+        for side, own in zip((ours, theirs), keys, strict=True)
+    )
+    for name, first, second in zip([LABEL, *TOKENS], *keys, strict=True):
+        np.testing.assert_array_equal(first[mine], second[other], name)
+    for name in INTEGERS:
+        values = ours.columns[name].astype(np.float64)
+        fitted = values[: rows - held_out]
+        np.testing.assert_allclose([fitted.mean(), fitted.std()], [0, 1], atol=1e-4, err_msg=name)
+        scaled = (values - values.mean()) / values.std()
+        np.testing.assert_allclose(
+            scaled[mine], theirs.columns[name][other], atol=1e-3, err_msg=name
+        )
 
 
 def check_same_rows(ours: Columns, theirs: Columns, rows: int) -> None:

@@ -22,16 +22,15 @@ def guide(folder: Path, rows: int) -> None:
     workers = os.cpu_count() if rows >= 50_000 else 1
     cost = measure([sys.executable, "-m", "benchmarks.tft_guide", csv, folder / "guide", workers])
     files = sorted(map(str, folder.glob("guide/train*.gz")))
-    expected, steps = agreement.transformed(files), clicks.spec(csv, rows)
+    expected, steps = agreement.transformed(files, f"{folder}/guide"), clicks.spec(csv, rows)
     print(f"clicks, {rows:,} rows, {csv.stat().st_size / 1e6:.1f} MB, {os.cpu_count()} cores")
     print(f"  the guide's pipeline  {cost}, {_megabytes(files):.1f} MB of shards")
     function = steps | {"transforms": {}, "preprocessing_fn": _FUNCTION}
     for name, spec in {"built-in steps": steps, "preprocessing_fn": function}.items():
         ours = measure_build(spec, output := folder / name)
         written = (dataset := shardmill.open(output)).files("train+test")
-        agreement.check_transformed(
-            agreement.transformed(written), expected, rows, dataset.splits["test"]
-        )
+        found = agreement.transformed(written, str(dataset.directory))
+        agreement.check_transformed(found, expected, rows, dataset.splits["test"])
         ratios = (
             f"{_times(cost, ours)}, {_megabytes(written) / _megabytes(files):.2f} times the size"
         )
@@ -40,7 +39,8 @@ def guide(folder: Path, rows: int) -> None:
 
 def small(folder: Path, rows: int) -> None:
     guide(folder, 1000)
-    spec = {"source": str(folder / "clicks.csv")}
+    spec = clicks.spec(folder / "clicks.csv", 1000)
+    spec["transforms"] = {}
     pairs = [
         (
             measure([sys.executable, "-c", "import apache_beam"]),
@@ -49,7 +49,7 @@ def small(folder: Path, rows: int) -> None:
         for n in range(5)
     ]
     beam, ours = (sorted(cost.seconds for cost in costs)[2] for costs in zip(*pairs, strict=True))
-    assert shardmill.open(folder / "0").splits == {"train": 1000}
+    assert sum(shardmill.open(folder / "0").splits.values()) == 1000
     print(f"  no transforms         {ours:.1f} s: {ours / beam:.2f} times `import apache_beam`")
 
 

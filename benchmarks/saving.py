@@ -32,7 +32,7 @@ def compare(folder: str, rows: int) -> None:
         np.testing.assert_array_equal(np.concatenate(list(again)), values)
     print(f"save, {rows:,} tensors of 7x9 float32")
     print(f"  tf.data.Dataset.save  {theirs:.1f} s\n  shardmill.save        {ours:.1f} s")
-    print(f"  {theirs / ours:.1f} times as fast")
+    print(f"  {theirs / ours:.2f} times as fast")
 
 
 def main() -> None:
