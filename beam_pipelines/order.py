@@ -15,7 +15,7 @@ from shardmill.beam_pipelines.refitting import Earlier, earlier_build
 from shardmill.beam_pipelines.seen_files import SeenFiles
 from shardmill.beam_pipelines.sources import listing, memory
 from shardmill.beam_pipelines.sources.format import Note, SourceFile
-from shardmill.beam_pipelines.sources.stamps import Stamp, stamps_at, stamps_of
+from shardmill.beam_pipelines.sources.stamps import Stamp, likely_bytes, stamps_at, stamps_of
 from shardmill.beam_pipelines.user_code import UserCode, find_code
 from shardmill.records import storage
 from shardmill.records.manifest import Stored, open_stored, read_current
@@ -54,10 +54,10 @@ class Order:
 
     @property
     def input_bytes(self) -> float:
-        """As stored. Another dataset, which has no stamps, counts as infinitely large."""
+        """A guess. Another dataset, which has no stamps, counts as infinitely large."""
         if any(file.format == "dataset" for file in itertools.chain(self.files, *self.sides)):
             return math.inf
-        return sum(size for size, _ in self.stamps.values())
+        return sum(itertools.starmap(likely_bytes, self.stamps.items()))
 
     def portable(self) -> "Order":
         """With the user's filter functions packed for workers on other machines."""

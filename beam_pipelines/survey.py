@@ -19,7 +19,7 @@ from shardmill.beam_pipelines.reporting import Advance
 from shardmill.beam_pipelines.sources import registry
 from shardmill.beam_pipelines.sources.format import Chunk, Note, Piece, SourceFile, Workspace
 from shardmill.beam_pipelines.sources.memory import InMemory
-from shardmill.beam_pipelines.sources.stamps import Stamp, paths_of
+from shardmill.beam_pipelines.sources.stamps import Stamp, likely_bytes, paths_of
 from shardmill.beam_pipelines.table_files import save_table
 from shardmill.beam_pipelines.wiring import Total
 from shardmill.records import storage
@@ -131,7 +131,7 @@ def _size(file: SourceFile, stamps: Mapping[str, Stamp]) -> float:
         return sum(size for _, size, _ in file.detail["staged"])
     if file.format in ("dataset", "checkpoint"):
         return math.inf
-    return sum(stamps[path][0] if path in stamps else math.inf for path in paths_of(file))
+    return sum(likely_bytes(p, stamps[p]) if p in stamps else math.inf for p in paths_of(file))
 
 
 def _open(group: _Group, hints: Hints, workspace: Workspace, job: Job) -> Iterator[Any]:

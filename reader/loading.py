@@ -7,7 +7,6 @@ tf.train.Checkpoint can save.
 
 import contextlib
 import itertools
-import os
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.reader import tensors
+from shardmill.reader.cores import usable_cores
 from shardmill.reader.number_rows import NumberSource
 from shardmill.reader.options import Options
 from shardmill.reader.parsing import number_columns, parse_adopted, parse_columns
@@ -32,8 +32,8 @@ tf = tensorflow()
 plain = tf.autograph.experimental.do_not_convert
 
 # Fixed, because tf.data's autotuner may fill half of the machine's memory with buffers.
-_FETCHERS = min(os.cpu_count() or 1, 4)
-_PARSERS = min(os.cpu_count() or 1, 8) + 1
+_FETCHERS = min(usable_cores(), 4)
+_PARSERS = min(usable_cores(), 8) + 1
 _PREFETCH = 2
 
 _released: list[Callable[[], None]] = []

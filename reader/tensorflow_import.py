@@ -11,9 +11,20 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from shardmill.reader.lean_imports import owns_process
+
 _LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _CHATTER = re.compile(rb"[IWE]\d{4} |WARNING: All log messages|To enable the following")
 _lock = threading.Lock()
+
+
+def _keep_inherited_garbage() -> None:
+    """Freeing a table runs an op, which in a forked process waits for threads that are gone."""
+    if "tensorflow" in sys.modules:
+        gc.freeze()
+
+
+os.register_at_fork(after_in_child=_keep_inherited_garbage)
 
 
 def tensorflow() -> Any:
@@ -47,7 +58,8 @@ def _quiet() -> Iterator[None]:
         yield
         return
     chosen = _LEVEL in os.environ
-    os.environ.setdefault(_LEVEL, "2")
+    # It logs harmless fallbacks as errors. Whatever fails is raised as well.
+    os.environ.setdefault(_LEVEL, "3" if owns_process() else "2")
     original = os.dup(2)
     with tempfile.TemporaryFile() as held:
         os.dup2(held.fileno(), 2)

@@ -45,7 +45,7 @@ class RowFunction:
                 kept.append(
                     bool(function(nests.pack(structure, dict(zip(columns, values, strict=True)))))
                 )
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 reason = f"the filter function raised {type(error).__name__}: {error}"
                 faults.append(Fault(at, None, reason, "make the function handle such rows"))
         rows.reject(faults)

@@ -1,6 +1,5 @@
-"""Beam's in-process engine, with a thread for each worker."""
+"""Beam's in-process engine. Its workers are threads, which may hand steps to `processes`."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +8,8 @@ from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
+
+from shardmill.reader.cores import usable_cores
 
 NAMES = {"direct", "switchingdirect", "fnapi"}
 
@@ -26,7 +27,7 @@ class _Options(PipelineOptions):
 def workers(args: Sequence[str], asked: int | None) -> int:
     if not asked and any(arg.startswith("--direct_num_workers") for arg in args):
         asked = PipelineOptions(list(args)).view_as(DirectOptions).direct_num_workers
-    return asked or _cores()
+    return asked or usable_cores()
 
 
 def pipeline(args: Sequence[str], threads: int) -> beam.Pipeline:
@@ -43,7 +44,3 @@ def pipeline(args: Sequence[str], threads: int) -> beam.Pipeline:
         beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
     )
     return beam.Pipeline(fn_runner.FnApiRunner(provision_info=info), options)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -72,8 +72,15 @@ class Pool:
                 self._ids.append(process)
                 theirs.close()
                 self._free.put((process, ours))
-        except BaseException:
+        except BaseException as error:
             self.stop()
+            for end in drivers_ends:
+                end.close()
+            if isinstance(error, OSError):
+                raise ShardmillError(
+                    f"{size} worker processes can't be started: {error.strerror}. "
+                    "Build again with fewer --workers."
+                ) from None
             raise
         finally:
             lifeline.close()

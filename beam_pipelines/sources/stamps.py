@@ -5,11 +5,13 @@ import os
 from collections.abc import Iterable, Sequence
 
 from shardmill.beam_pipelines.sources.format import SourceFile
+from shardmill.beam_pipelines.sources.unpacking import EXTENSIONS
 from shardmill.records import storage
 from shardmill.schemas.errors import DataError
 
 # A file's size and version.
 Stamp = tuple[int, str]
+_USUAL_RATIO = 10
 
 
 def stamps_of(files: Sequence[SourceFile]) -> dict[str, Stamp]:
@@ -31,6 +33,11 @@ def stamps_of(files: Sequence[SourceFile]) -> dict[str, Stamp]:
 def paths_of(file: SourceFile) -> list[str]:
     """The listed files that this one stands for: several, where a format has combined them."""
     return list(file.detail.get("paths", {"": file.path}).values())
+
+
+def likely_bytes(path: str, stamp: Stamp) -> int:
+    """A guess at a file's size once unpacked. It only decides how work is shared out."""
+    return stamp[0] * (_USUAL_RATIO if path.lower().endswith((*EXTENSIONS, ".parquet")) else 1)
 
 
 def stamps_at(paths: Iterable[str]) -> dict[str, Stamp]:

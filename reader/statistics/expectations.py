@@ -135,7 +135,7 @@ def _range(feature: Feature, numbers: Numbers, expected: Expected) -> Iterator[t
         side, end = ("below", "least") if sign < 0 else ("above", "greatest")
         yield (
             key,
-            f"{about}{max(count, 1):,} value(s) are {side} {given}; the {end} is "
+            f"{about}{_values_are(max(count, 1))} {side} {given}; the {end} is "
             f"{values.number_text(extreme, feature.dtype, exact=True)}",
         )
 
@@ -152,7 +152,11 @@ def _strays(summary: Summary, allowed: list[Any]) -> str | None:
         return f"it has far more values than are listed, such as {listed(labels[:5])}"
     count = sum(strays.values()) + infinite
     share = values.percent(count / summary.values)
-    return f"{count:,} value(s), or {share}, are not in the list: {listed(labels, 5)}"
+    return f"{_values_are(count)} not in the list ({share}): {listed(labels, 5)}"
+
+
+def _values_are(count: int) -> str:
+    return "1 value is" if count == 1 else f"{count:,} values are"
 
 
 def _held(given: Any, feature: Feature) -> Any:

@@ -35,6 +35,7 @@ def commands() -> None:
 def main() -> NoReturn:
     """Exits with 0 when done, 1 if the data or the run failed, 2 for a wrong command or spec."""
     claim_process()
+    _undo_inheritance()
     errors = standard_error()
     signal.signal(signal.SIGTERM, _interrupt)
     with contextlib.suppress(AttributeError):
@@ -58,6 +59,14 @@ def main() -> NoReturn:
         errors.flush()
     # Taking TensorFlow and Beam apart object by object would add a second or two.
     os._exit(status)
+
+
+def _undo_inheritance() -> None:
+    """A scheduler may start the command with a stream closed, or with its children ignored."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for name in ("stdin", "stdout", "stderr"):  # In this order each gets its usual descriptor.
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), "r+"))
 
 
 def _interrupt(number: int, frame: Any) -> None:

@@ -10,7 +10,7 @@ SCHEMA = RowSchema(
     (
         Feature("$numbers", STRING),
         Feature("count", INT64),
-        Feature("gappy", INT64, optional=True),
+        Feature("gappy", INT64, nullable=(0,)),
         Feature("share", FLOAT32),
     )
 )

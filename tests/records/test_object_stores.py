@@ -206,7 +206,8 @@ def test_a_forked_reader_makes_its_own_connections(url):
         target=lambda: results.put((int(rows[299]["x"]), id(storage.store_of(url)) != parent))
     )
     child.start()
-    child.join()
+    child.join(120)
+    child.kill()
     assert not results.empty() and results.get() == (299, True)
 
 

@@ -2,12 +2,15 @@
 
 import json
 import os
+import resource
 import signal
+import sys
 import time
 from pathlib import Path
 
 import psutil
 import pytest
+from PIL import Image
 
 import shardmill
 from shardmill.beam_pipelines import background, jobs, planning
@@ -16,6 +19,12 @@ from tests.building import shard_bytes
 
 TEXT = "id,x,word\n" + "".join(f"{n},{n * 0.37:.2f},w{n * n % 13}\n" for n in range(400))
 SPLITS = {"splits": {"ratios": {"train": 0.7, "test": 0.3}}, "output": {"shards": 3}}
+SCALE = """
+import tensorflow_transform as tft
+
+def scale(inputs):
+    return {"x": tft.scale_to_0_1(inputs["x"]), "word": tft.hash_strings(inputs["word"], 5)}
+"""
 MISCHIEF = """
 import os, signal, time
 
@@ -31,11 +40,23 @@ def as_if_large():
     background.FORK_BYTES, jobs.PIECE_BYTES, planning.BUCKET_BYTES = 0, 1000, 5000
 
 
-def build(folder, name, workers, text=TEXT, **spec):
+def with_children_ignored_and_no_output():
+    as_if_large()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    os.close(1)
+    sys.stdout = None
+
+
+def with_few_descriptors():
+    as_if_large()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (60, 60))
+
+
+def build(folder, name, workers, text=TEXT, prepare=as_if_large, **spec):
     (folder / "data.csv").write_text(text)
     (folder / "spec.yaml").write_text(json.dumps({"source": "data.csv", **spec}))
     arguments = ("build", folder / "spec.yaml", "-o", folder / name, "--workers", workers)
-    return forked.run(*arguments, prepare=as_if_large)
+    return forked.run(*arguments, prepare=prepare)
 
 
 def build_with_mischief(folder, action):
@@ -56,9 +77,20 @@ def is_running(process):
     [
         {"transforms": {"x": [{"impute": "median"}, "z_score"], "word": "vocabulary"}},
         {"deduplicate": ["word", "x"], "filter": "id > 7"},
+        pytest.param({"preprocessing_fn": "scale.py:scale"}, marks=pytest.mark.slow),
+        pytest.param(
+            {
+                "features": {"word": {"file": "image"}},
+                "transforms": {"word": {"decode_image": {"size": [4, 4]}}},
+            },
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_processes_write_the_bytes_and_statistics_that_one_thread_does(tmp_path, spec):
+    (tmp_path / "scale.py").write_text(SCALE)
+    for number in range(13):
+        Image.new("RGB", (9, 6), (number, 0, 255)).save(tmp_path / f"w{number}", "PNG")
     for name, workers in (("three", 3), ("one", 1)):
         ended = build(tmp_path, name, workers, **SPLITS, **spec)
         assert ended.status == 0, ended.err
@@ -75,6 +107,26 @@ def test_a_bad_row_in_a_process_gets_the_usual_message(tmp_path):
     assert 'line 402, column "x": "oops" is not a float32' in ended.err
     assert "Traceback" not in ended.err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_scheduler_may_ignore_children_and_close_the_output(tmp_path):
+    ended = build(tmp_path, "out", 2, prepare=with_children_ignored_and_no_output)
+    assert ended.status == 0, ended.err
+    assert shardmill.open(tmp_path / "out").splits == {"train": 400}
+
+
+def test_more_workers_than_the_system_allows_is_said_so(tmp_path):
+    ended = build(tmp_path, "out", 70, prepare=with_few_descriptors)
+    assert ended.status == 1
+    assert "70 worker processes can't be started" in ended.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_filter_that_exits_rejects_its_row(tmp_path):
+    ended, _ = build_with_mischief(tmp_path, 'raise SystemExit("bad row")')
+    assert ended.status == 1
+    assert "line 2" in ended.err and "raised SystemExit: bad row" in ended.err
+    assert "Traceback" not in ended.err
 
 
 def test_a_worker_that_dies_fails_the_build_and_says_so(tmp_path):

@@ -58,10 +58,10 @@ expect:
         "spec.yaml, line 3, `expect.rows`: 4 rows are 6 short of 10.",
         "spec.yaml, line 4, `expect.splits.train`: 4 rows are 1 over 3.",
         "spec.yaml, line 6, `expect.features.age.max_missing`: 1 of 4 rows (25%) miss it, 1 more than 0.1 allows.",
-        "spec.yaml, line 6, `expect.features.age.min`: 1 value(s) are below 18; the least is 17.",
-        "spec.yaml, line 6, `expect.features.age.max`: 1 value(s) are above 120; the greatest is 130.",
-        'spec.yaml, line 7, `expect.features.sex.values`: 1 value(s), or 25%, are not in the list: "X".',
-        "spec.yaml, line 8, `expect.features.day.max`: 2 value(s) are above 2020-02-15; the greatest is 2020-04-01.",
+        "spec.yaml, line 6, `expect.features.age.min`: 1 value is below 18; the least is 17.",
+        "spec.yaml, line 6, `expect.features.age.max`: 1 value is above 120; the greatest is 130.",
+        'spec.yaml, line 7, `expect.features.sex.values`: 1 value is not in the list (25%): "X".',
+        "spec.yaml, line 8, `expect.features.day.max`: 2 values are above 2020-02-15; the greatest is 2020-04-01.",
         "Fix the data, or change `expect`.",
     ]
     assert sorted(os.listdir(tmp_path / "out")) == [first._stored.manifest.build, "manifest.json"]
