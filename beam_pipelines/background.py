@@ -1,6 +1,8 @@
 """What runs beside a build's driver: worker processes, and a thread for TensorFlow's slow parts."""
 
+import ctypes
 import os
+import platform
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +17,15 @@ T = TypeVar("T")
 # Less input than this is about one unit of work, which processes wouldn't speed up.
 FORK_BYTES = 4 << 20
 _FORK_FILES = 256
+# glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, and the bytes that each is set to.
+_MALLOC_LIMITS = {-1: 64 << 20, -3: 16 << 20}
+
+
+def _keep_freed_memory() -> None:
+    """By default each batch's arrays go back to the system, and the next one faults them in."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in _MALLOC_LIMITS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 class Background:
@@ -34,6 +45,8 @@ class Background:
         if owns_process() and not order.code and not order.earlier:
             # The built-in steps gain nothing from a GPU, and a process that uses one can't fork.
             os.environ.setdefault("CUDA_VISIBLE_DEVICES", "-1")
+        if owns_process():
+            _keep_freed_memory()
         if self._forks:
             self._engine.fork_workers(self._scratch)
         # A thread gives up the interpreter's lock at every Arrow call, and by default would wait

@@ -31,9 +31,10 @@ def workers(folder: Path, rows: int) -> None:
 
 
 def statistics(folder: Path, rows: int) -> None:
+    """The best of six builds each, in turns: the difference is near the noise of a single one."""
     spec = clicks.spec(clicks.generate(folder / "clicks.csv", rows), rows)
     best = {True: float("inf"), False: float("inf")}
-    for wanted in (True, False) * 2:
+    for wanted in (True, False) * 6:
         prelude = _STATISTICS.format(wanted)
         cost = measure_build(spec, folder / str(wanted), "--force", prelude=prelude)
         best[wanted] = min(best[wanted], cost.seconds)
