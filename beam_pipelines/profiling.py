@@ -5,6 +5,7 @@ alone, so the result is the same on every runner. Only their places pass between
 """
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -30,8 +31,10 @@ from shardmill.transforms.program import Program
 
 # Benchmarks turn this off, to see what statistics cost.
 ENABLED = True
-# How many features merge in one place, and the summaries of how many units.
-_FEATURES = 128
+# Features merge in this many groups, side by side, unless that makes them too small or too large.
+_GROUPS = 8
+_FEWEST_FEATURES, _MOST_FEATURES = 8, 128
+# The summaries of how many units merge in one place.
 _UNITS = 256
 # How many summaries are in memory for one merge.
 _AT_ONCE = 16
@@ -81,13 +84,14 @@ def stage(
 ) -> list[Whereabouts]:
     """Writes one unit's summaries of its splits to a file."""
     names = dict.fromkeys([*measuring.written.names, *measuring.sources])
-    groups = [set(group) for group in _batched(names, _FEATURES)]
+    each = max(math.ceil(len(names) / _GROUPS), _FEWEST_FEATURES)
+    groups = _batched(names, min(each, _MOST_FEATURES))
     path, places, contents, offset = storage.unique(scratch, "summaries"), [], [], 0
     for (split, whole), (number, group) in itertools.product(summaries.items(), enumerate(groups)):
         part = SplitSummary(
             whole.rows,
-            {name: own for name, own in whole.written.items() if name in group},
-            {name: own for name, own in whole.sources.items() if name in group},
+            {name: whole.written[name] for name in group if name in whole.written},
+            {name: whole.sources[name] for name in group if name in whole.sources},
             whole.row_hashes[: 0 if number else None],
         )
         contents.append(pack(part))

@@ -112,14 +112,22 @@ def _of_bytes(values: np.ndarray) -> Numbers:
     return Numbers.counted(found + lowest, counts[found])
 
 
+def _of_integers(values: np.ndarray) -> Numbers:
+    wide = np.uint64 if values.dtype == np.uint64 else np.int64
+    low, high = (int(values.min()), int(values.max())) if len(values) else (0, 0)
+    if low >= 0 and high < len(values):  # Ids and counts, for which a tally beats a sort.
+        counts = np.bincount(values.astype(np.intp, copy=False))
+        found = np.flatnonzero(counts != 0)
+        return Numbers.counted(found.astype(wide, copy=False), counts[found])
+    ordered = values.astype(np.int32 if low >= -(1 << 31) and high < 1 << 31 else wide)
+    ordered.sort()
+    starts = run_starts(ordered)
+    return Numbers.counted(ordered[starts].astype(wide), run_lengths(starts, len(ordered)))
+
+
 def _sorted(values: np.ndarray) -> Numbers:
     if values.dtype.kind != "f":
-        wide = np.uint64 if values.dtype == np.uint64 else np.int64
-        is_narrow = len(values) and values.min() >= -(1 << 31) and values.max() < 1 << 31
-        ordered = values.astype(np.int32 if is_narrow else wide)
-        ordered.sort()
-        starts = run_starts(ordered)
-        return Numbers.counted(ordered[starts].astype(wide), run_lengths(starts, len(ordered)))
+        return _of_integers(values)
     ordered = np.sort(values)
     ends = np.array([-np.inf, np.inf], values.dtype)
     (low, nan), high = ordered.searchsorted(ends, "right").tolist(), ordered.searchsorted(ends[1])
