@@ -1,5 +1,6 @@
 """The child process of `analysis`: a Beam job that runs tensorflow-transform's own analyzers."""
 
+import gc
 import os
 import pickle
 import sys
@@ -34,6 +35,7 @@ from shardmill.transforms.user_function import Analyzed
 from shardmill.transforms.user_tracing import Adapter
 
 _WIRE_TYPES = {"int64": pa.int64(), "float": pa.float32(), "bytes": pa.large_binary()}
+_OBJECTS_A_COLLECTION = 100_000
 
 
 def run(task: Task) -> Analyzed:
@@ -59,7 +61,7 @@ def run(task: Task) -> Analyzed:
             transform_fn = (batches, config) | tft_beam.AnalyzeDataset(adapter.function)
             _ = transform_fn | tft_beam.WriteTransformFn(directory)
 
-    task.engine.run(wire, task.scratch)
+    task.engine.run(wire, task.scratch, is_small=len(task.units) < 2)
     domains = tft.TFTransformOutput(directory).transformed_domains()
     outputs = tuple(_with_ids(feature, domains.get(feature.name)) for feature in adapter.outputs)
     return Analyzed(directory, task.wide, outputs, adapter.passed, task.code.loaded_files())
@@ -130,6 +132,9 @@ def _exit_with_parent() -> None:
 
 def main() -> None:
     task: Task = pickle.load(sys.stdin.buffer)
+    # Tracing and wiring make millions of objects that stay, which collections would go through.
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_A_COLLECTION)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
         outcome = Outcome(run(task))
