@@ -68,13 +68,14 @@ def parse_columns(forms: Mapping[str, Form], layout: Layout, serialized: Any) ->
 def number_columns(forms: Mapping[str, Form], matrix: Any) -> list[Column]:
     """From the `matrix` of a NumberSource, whose records are decoded already."""
     rows = tf.shape(matrix, tf.int64)[0] if matrix.shape[0] is None else matrix.shape[0]
-    vectors, wires = tf.transpose(matrix), [wire_of(form.feature) for form in forms.values()]
+    # Not transposed: without AVX-512, TensorFlow logs an error as it transposes an int64.
+    wires = [wire_of(form.feature) for form in forms.values()]
     found: dict[int, Any] = {}
     for wire in dict.fromkeys(wires):
         places = [at for at, own in enumerate(wires) if own == wire]
-        some = tf.gather(vectors, places)
+        some = tf.gather(matrix, places, axis=1)
         some = tf.bitcast(tf.cast(some, tf.int32), tf.float32) if wire == "float" else some
-        found |= dict(zip(places, tf.unstack(some, len(places)), strict=True))
+        found |= dict(zip(places, tf.unstack(some, len(places), axis=1), strict=True))
     return [Column(form, rows, _typed(form, found[at])) for at, form in enumerate(forms.values())]
 
 
