@@ -3,6 +3,7 @@
 python -m benchmarks.scaling [CASE ...] [--rows N]
 """
 
+import itertools
 from pathlib import Path
 
 import shardmill
@@ -18,16 +19,18 @@ _STATISTICS = (
 
 
 def workers(folder: Path, rows: int) -> None:
-    """Start-up is what a build of 1,000 rows takes."""
-    few, many = (clicks.generate(folder / f"{count}.csv", count) for count in (1000, rows))
-    spent = {}
+    """The best of three builds each, in turns. Start-up is what a build of 1,000 rows takes."""
+    specs = {n: clicks.spec(clicks.generate(folder / f"{n}.csv", n), n) for n in (1000, rows)}
+    best: dict[tuple[int, int], float] = {}
+    for _, size, count in itertools.product(range(3), specs, (1, 2)):
+        cost = measure_build(specs[size], folder / f"{size}-{count}", "--force", "--workers", count)
+        best[size, count] = min(best.get((size, count), cost.seconds), cost.seconds)
+    assert _hashes(folder / f"{rows}-1") == _hashes(folder / f"{rows}-2")
     for count in (1, 2):
-        start = measure_build(clicks.spec(few, 1000), folder / f"few{count}", "--workers", count)
-        whole = measure_build(clicks.spec(many, rows), folder / f"all{count}", "--workers", count)
-        spent[count] = whole.seconds - start.seconds
-        print(f"clicks, {rows:,} rows, {count} worker(s): {whole}, of which start-up {start}")
-    assert _hashes(folder / "all1") == _hashes(folder / "all2")
-    print(f"  two workers are {spent[1] / spent[2]:.2f} times as fast as one")
+        times = f"{best[rows, count]:.1f} s, of which start-up {best[1000, count]:.1f} s"
+        print(f"clicks, {rows:,} rows, {count} worker(s): {times}")
+    one, two = (best[rows, count] - best[1000, count] for count in (1, 2))
+    print(f"  two workers are {one / two:.2f} times as fast as one")
 
 
 def statistics(folder: Path, rows: int) -> None:
