@@ -37,8 +37,11 @@ class Batch:
     rows: np.ndarray
     describe: Callable[[Iterable[Fault], int | None], list[Reject]]
     faults: list[Fault] = field(default_factory=list)
-    # Each good row's file, what that counts in, and the row's number there.
-    places: Callable[[], list[pa.Array]] = list
+    # For some of the unit's rows: each one's file, what that counts in, and its number there.
+    locate: Callable[[np.ndarray], list[pa.Array]] = lambda rows: []
+
+    def places(self) -> list[pa.Array]:
+        return self.locate(self.rows)
 
     def keep(self, wanted: np.ndarray) -> None:
         if not wanted.all():
@@ -96,7 +99,8 @@ def read_unit(unit: Unit, plan: SourcePlan) -> Batch:
     def describe(found: Iterable[Fault], limit: int | None) -> list[Reject]:
         return _describe(list(found), chunks, pieces, firsts, limit)
 
-    batch = Batch(table, rows, describe, faults, lambda: _places(chunks, pieces, batch.rows))
+    # Nothing here may refer to the batch: a cycle would keep its rows until a collection.
+    batch = Batch(table, rows, describe, faults, functools.partial(_places, chunks, pieces))
     batch.keep(~np.isin(rows, [fault.row for fault in faults]))
     return batch
 
