@@ -6,6 +6,8 @@ python -m benchmarks.scaling [CASE ...] [--rows N]
 import itertools
 from pathlib import Path
 
+import numpy as np
+
 import shardmill
 from benchmarks import clicks
 from benchmarks.measuring import measure_build, run_cases
@@ -34,16 +36,18 @@ def workers(folder: Path, rows: int) -> None:
 
 
 def statistics(folder: Path, rows: int) -> None:
-    """The best of six builds each, in turns: the difference is near the noise of a single one."""
+    """The median of many pairs, since the difference is less than the noise of a single build."""
     spec = clicks.spec(clicks.generate(folder / "clicks.csv", rows), rows)
-    best = {True: float("inf"), False: float("inf")}
-    for wanted in (True, False) * 6:
+    times: dict[bool, list[float]] = {True: [], False: []}
+    for wanted in (True, False, False, True) * 7:
         prelude = _STATISTICS.format(wanted)
         cost = measure_build(spec, folder / str(wanted), "--force", prelude=prelude)
-        best[wanted] = min(best[wanted], cost.seconds)
+        times[wanted].append(cost.seconds)
     assert _hashes(folder / "True") == _hashes(folder / "False")
-    print(f"clicks, {rows:,} rows: {best[True]:.1f} s with statistics, {best[False]:.1f} s without")
-    print(f"  statistics add {best[True] / best[False] - 1:.0%}")
+    on, off = np.median(times[True]), np.median(times[False])
+    low, middle, high = np.quantile(np.divide(times[True], times[False]) - 1, [0.25, 0.5, 0.75])
+    print(f"clicks, {rows:,} rows: {on:.1f} s with statistics, {off:.1f} s without")
+    print(f"  statistics add {middle:.0%}; the middle half of the pairs, {low:.0%} to {high:.0%}")
 
 
 def append(folder: Path, rows: int) -> None:
