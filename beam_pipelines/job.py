@@ -98,9 +98,8 @@ class Job:
 
     def deliver(self, name: str) -> beam.PTransform:
         """Hands the one element of a PCollection to the driver, which reads it with `result`."""
-        return f"Deliver({name})" >> beam.ParDo(
-            _Guarded(self, _deliver), self._path(name), self.scratch
-        )
+        step = _Guarded(self, _deliver, stays=True)
+        return f"Deliver({name})" >> beam.ParDo(step, self._path(name), self.scratch)
 
     def result(self, name: str, kind: type[T]) -> T:
         return messages.load(kind, self._path(name))
@@ -179,11 +178,15 @@ def _deliver(value: Any, path: str, scratch: str) -> list[None]:
 
 
 class _Guarded(Stateless):
-    def __init__(self, job: Job, function: Callable[..., Iterable[Any]]) -> None:
-        self._job, self._function = job, function
+    """A step that `stays` is not worth the copy that a worker process would need."""
+
+    def __init__(
+        self, job: Job, function: Callable[..., Iterable[Any]], *, stays: bool = False
+    ) -> None:
+        self._job, self._function, self._stays = job, function, stays
 
     def process(self, element: Any, *args: Any) -> Iterator[Any]:
-        if (watch := _watches.get(self._job.id)) and watch.pool:
+        if (watch := _watches.get(self._job.id)) and watch.pool and not self._stays:
             with self._job.working():
                 made = watch.pool.call(watch.advance, self._in_a_process, element, *args)
             yield from made

@@ -1,7 +1,7 @@
 """How a job and its driver hand each other values: as JSON files, which works on every runner."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter
@@ -17,19 +17,21 @@ def save(value: Any, path: str, scratch: str) -> None:
 
 
 def load(kind: type[T], path: str) -> T:
-    return load_all(path, kind)[0]
+    return next(load_all(path, kind))
 
 
 def save_all(values: Sequence[Any], path: str, scratch: str) -> None:
+    """A line for each, so that they can be loaded one at a time."""
     kind: Any = type(values[0])
     adapter = _adapter(kind)
     with storage.create_whole(path, scratch, flushed=False) as file:
-        file.write(adapter.dump_json(list(values), by_alias=True, exclude_defaults=True))
+        for value in values:
+            file.write(adapter.dump_json([value], by_alias=True, exclude_defaults=True) + b"\n")
 
 
-def load_all(path: str, kind: type[T]) -> list[T]:
-    values: list[T] = _adapter(kind).validate_json(storage.read(path))  # type: ignore[arg-type]
-    return values
+def load_all(path: str, kind: type[T]) -> Iterator[T]:
+    for line in storage.read(path).splitlines():
+        yield from _adapter(kind).validate_json(line)  # type: ignore[arg-type]
 
 
 @functools.cache

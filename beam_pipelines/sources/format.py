@@ -1,11 +1,13 @@
 """What every source format provides, and the units of work that it deals in."""
 
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from pydantic import AfterValidator
 
 from shardmill.schemas.errors import DataError
 from shardmill.schemas.faults import Fault
@@ -25,6 +27,14 @@ class Note:
     warning: bool = False
 
 
+_loaded_options: weakref.WeakValueDictionary[str, FormatOptions] = weakref.WeakValueDictionary()
+
+
+def _one_copy(options: FormatOptions) -> FormatOptions:
+    """Files that are loaded from a message share their options, which are most of their size."""
+    return _loaded_options.setdefault(repr(options), options)
+
+
 @dataclass(frozen=True)
 class SourceFile:
     """Attributes:
@@ -40,7 +50,7 @@ class SourceFile:
     split: str
     name: str
     path: str
-    options: FormatOptions
+    options: Annotated[FormatOptions, AfterValidator(_one_copy)]
     format: str = ""
     partition: dict[str, str | None] = field(default_factory=dict)
     detail: dict[str, Any] = field(default_factory=dict)
