@@ -20,6 +20,7 @@ from shardmill.schemas.errors import DataError, ShardmillError, UsageError
 
 T = TypeVar("T")
 _ITEMS_A_FILE = 500
+_REPORTED = "_shardmill_reported"
 
 
 @dataclass
@@ -37,10 +38,13 @@ class _Watch:
 _watches: dict[str, _Watch] = {}
 
 
-# A worker may notice only after the driver has stopped silencing Beam.
-logging.getLogger("apache_beam.runners.common").addFilter(
-    lambda record: not (record.exc_info and isinstance(record.exc_info[1], Stopped))
-)
+def _is_news(record: logging.LogRecord) -> bool:
+    error = record.exc_info[1] if record.exc_info else None
+    return not (isinstance(error, Stopped) or hasattr(error, _REPORTED))
+
+
+# A worker may stop or fail only after the driver has stopped silencing Beam.
+logging.getLogger("apache_beam.runners.common").addFilter(_is_news)
 
 
 @dataclass(frozen=True)
@@ -147,6 +151,8 @@ class Job:
         except (ShardmillError, OSError) as error:
             told = error if isinstance(error, ShardmillError) else failed_on(error, self.scratch)
             watch.stopped, watch.error = True, watch.error or told
+            if self.is_local:
+                setattr(error, _REPORTED, True)
             with contextlib.suppress(OSError):
                 if not storage.is_file(self._path("failure")):
                     failure = _Failure(isinstance(told, UsageError), str(told))

@@ -123,9 +123,10 @@ def test_more_workers_than_the_system_allows_is_said_so(tmp_path):
 
 
 def test_a_filter_that_exits_rejects_its_row(tmp_path):
-    ended, _ = build_with_mischief(tmp_path, 'raise SystemExit("bad row")')
+    action = 'if row["id"] != 250: return True\n    raise SystemExit("bad row")'
+    ended, _ = build_with_mischief(tmp_path, action)
     assert ended.status == 1
-    assert "line 2" in ended.err and "raised SystemExit: bad row" in ended.err
+    assert "line 252" in ended.err and "raised SystemExit: bad row" in ended.err
     assert "Traceback" not in ended.err
 
 
