@@ -36,4 +36,5 @@ def load_all(path: str, kind: type[T]) -> Iterator[T]:
 
 @functools.cache
 def _adapter(kind: Any) -> TypeAdapter[Any]:
+    """Of a list, since pydantic takes no `config` for a dataclass on its own."""
     return TypeAdapter(list[kind], config=ConfigDict(ser_json_inf_nan="constants"))
