@@ -1,23 +1,29 @@
 """`build`, `save` and `save_splits`. Beam is imported only once there is work for it."""
 
 import contextlib
+import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardmill.beam_pipelines.plan.context import make_context
 from shardmill.beam_pipelines.plan.fingerprint import fingerprinted, up_to_date
-from shardmill.beam_pipelines.plan.request import make_request, read_spec, splits_in
-from shardmill.beam_pipelines.previous.previous_build import Mode
+from shardmill.beam_pipelines.plan.request import BuildRequest, make_request, read_spec, splits_in
+from shardmill.beam_pipelines.previous.previous_build import Mode, PreviousBuild
 from shardmill.beam_pipelines.runtime.progress import Reporter
 from shardmill.graphs.lean_imports import BESIDE_BEAM, lean
 from shardmill.reader.dataset import Dataset
+from shardmill.records.files import storage
 from shardmill.records.files.store import StoreError
 from shardmill.records.manifest import Stored
+from shardmill.records.publish import overtaking_explained
 from shardmill.schemas.errors import ShardmillError, UsageError, quoted
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import TRAIN
+from shardmill.sources.format import Note
+
+if TYPE_CHECKING:
+    from shardmill.beam_pipelines.runtime.engine import Engine
 
 PathLike = str | os.PathLike[str]
 
@@ -32,6 +38,7 @@ def build(
     beam_args: Sequence[str] | None = None,
     force: bool = False,
     append: bool = False,
+    replace: bool = False,
 ) -> Dataset:
     """Builds a dataset and publishes it in the folder `output`, whole or not at all.
 
@@ -44,6 +51,8 @@ def build(
       force: Builds even if the input, the spec and its code are those of the current build.
       append: Adds `data`, or the input files that the dataset hasn't seen, to what it holds. Its
         types, split rule and fitted transforms stay.
+      replace: With `append`, rebuilds each partition that has a new, changed or lacking file; or
+        each that `data` has rows of.
     """
     stored, _ = build_if_changed(
         read_spec(spec, variables),
@@ -53,6 +62,7 @@ def build(
         workers=workers,
         beam_args=beam_args,
         force=force,
+        replaces=replace,
     )
     return Dataset(stored)
 
@@ -82,6 +92,7 @@ def build_if_changed(
     workers: int | None = None,
     beam_args: Sequence[str] | None = None,
     force: bool = False,
+    replaces: bool = False,
     reporter: Reporter | None = None,
 ) -> tuple[Stored, bool]:
     """The dataset that was asked for, and whether it had to be built."""
@@ -92,24 +103,42 @@ def build_if_changed(
         from shardmill.beam_pipelines.runtime.engine import Engine
 
         engine = Engine(workers, beam_args)
-    splits = () if data is None else splits_in(data)
-    portable = bool(engine and engine.cluster)
-    request, previous = make_request(spec_file, output, mode, splits, portable=portable)
+    continues = mode in (Mode.APPEND, Mode.KEEP_SPLITS)
+    with overtaking_explained(storage.locate(output)) if continues else contextlib.nullcontext():
+        splits = () if data is None else splits_in(data)
+        portable = bool(engine and engine.cluster)
+        request, previous = make_request(
+            spec_file, output, mode, splits, portable=portable, replaces=replaces
+        )
+        return _build(request, previous, data or {}, engine, workers, force, reporter or Reporter())
+
+
+def _build(
+    request: BuildRequest,
+    previous: PreviousBuild,
+    data: Mapping[str, Any],
+    engine: "Engine | None",
+    workers: int | None,
+    force: bool,
+    reporter: Reporter,
+) -> tuple[Stored, bool]:
     if force and previous.is_append:
         raise UsageError("--force builds everything again, and --append only adds. Give one.")
     context = fingerprinted(make_context(request, previous))
     if engine:
         engine.check(request.output, (file.path for file in context.inputs.listed))
     if not force and (current := up_to_date(context)):
+        if context.inputs.intake and (late := context.inputs.intake.passed_over):
+            reporter.note(Note(f"passed over {late[0].name}, which is too old for `retain`"))
         return current, False
-    with lean(() if beam_args else BESIDE_BEAM):
+    with lean(() if engine else BESIDE_BEAM):
         from shardmill.beam_pipelines.build import run_build
         from shardmill.beam_pipelines.runtime.engine import Engine
 
     engine = engine or Engine(workers, None)
-    context = replace(context, runner=engine.runner)
+    context = dataclasses.replace(context, runner=engine.runner)
     try:
-        stored = run_build(context, data or {}, engine, reporter or Reporter())
+        stored = run_build(context, data, engine, reporter)
     except ShardmillError:
         with contextlib.suppress(StoreError):
             context.inputs.check_unchanged()  # A file that changed is the likelier cause.

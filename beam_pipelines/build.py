@@ -17,6 +17,7 @@ from shardmill.beam_pipelines.runtime.engine import Engine
 from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.progress import Reporter
 from shardmill.beam_pipelines.stages.analyze import AnalyzeFunction, temp_location
+from shardmill.beam_pipelines.stages.find_replaced import FindReplaced
 from shardmill.beam_pipelines.stages.fit import FitSteps
 from shardmill.beam_pipelines.stages.operate import ApplyOperations
 from shardmill.beam_pipelines.stages.start import start_build
@@ -41,6 +42,8 @@ _GROWTH, _GREAT_GROWTH = 64, 512
 def wire_build(started: State, request: BuildRequest, job: Job) -> State:
     """From a `Started` build to a published one."""
     outline = Outline.of(request)
+    if outline.replaces:
+        started |= FindReplaced(job)
     surveyed = started | SurveySource(
         job, keeps_cells=bool(outline.maps) or not outline.has_operations
     )
@@ -81,6 +84,8 @@ def is_small(context: BuildContext) -> bool:
     """Whether one worker would survey the whole input, so that more could hardly help."""
     files = [*context.inputs.files, *(file for side in context.inputs.sides for file in side)]
     size = sum(map(context.inputs.likely_bytes, files))
+    if context.inputs.intake and context.inputs.intake.listed:  # More files may be added to them.
+        return False
     fits = len(files) <= GROUP_FILES and size <= context.request.piece_bytes // SMALL_SHARE
     return fits and not (_loads_files(context) or context.spec.explode or _runs_python(context))
 

@@ -29,7 +29,7 @@ from shardmill.records.files import storage
 from shardmill.records.publish import new_draft
 from shardmill.rows import rejects
 from shardmill.rows.unit_reader import UnitReader
-from shardmill.rows.units import Unit
+from shardmill.rows.units import SplitKey, Unit
 from shardmill.schemas.spec.escaping import escaped
 from shardmill.sources.registry import format_of
 from shardmill.stats.measure import Measurer
@@ -75,7 +75,7 @@ def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter:
             sample_rate=context.inputs.files[0].detail.get("rate"),
             columns=rows.reader.source.columns,
             total=SplitSummary.merged(splits),
-            splits=names,
+            splits=[key.split for key in names],
             label=output_schema(schema, rows.columns, context)[1],
             rejected=tally.rejected,
             first_rejects=tally.first_rejects,
@@ -102,7 +102,9 @@ def _measure_unit(unit: Unit, plan: _MeasurePlan) -> Iterator[Tally | Part | Cou
     batch, _ = plan.reader.read(unit)
     if len(batch.rows):
         summary = plan.measurer.measure(batch.table, batch.table, np.ones(len(batch.rows), bool))
-        yield from save_summaries(plan.measurer, {unit.split: summary}, unit.number, plan.scratch)
+        yield from save_summaries(
+            plan.measurer, {SplitKey(unit.split): summary}, unit.number, plan.scratch
+        )
     yield Count(_ROWS_MEASURED, unit.rows)
     yield save_rejects(batch.describe(batch.faults, None), plan.scratch)
 

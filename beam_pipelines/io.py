@@ -1,8 +1,8 @@
 """`BuildDataset`, `WriteDataset` and `ReadDataset`: datasets in users' own Beam pipelines."""
 
+import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
@@ -18,7 +18,7 @@ from shardmill.beam_pipelines.stages.start import StartBuild, display_data
 from shardmill.reader.dataset import Dataset
 from shardmill.reader.selection import select
 from shardmill.records.files import storage
-from shardmill.records.manifest import open_stored
+from shardmill.records.opening import open_stored
 from shardmill.schemas.errors import UsageError
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import TRAIN
@@ -36,7 +36,7 @@ class BuildDataset(beam.PTransform):
     The result has one element, once the dataset is published: `{"directory": ..., "splits": ...}`.
 
     Args:
-      spec, variables, append: As for `shardmill.build`.
+      spec, variables, append, replace: As for `shardmill.build`.
     """
 
     def __init__(
@@ -46,10 +46,12 @@ class BuildDataset(beam.PTransform):
         *,
         variables: Mapping[str, Any] | None = None,
         append: bool = False,
+        replace: bool = False,
     ) -> None:
         super().__init__()
         self._spec_file, self._output = read_spec(spec, variables), storage.locate(output)
         self._mode = Mode.APPEND if append else Mode.REPLACE
+        self._replaces = replace
 
     def display_data(self) -> dict[str, Any]:
         return display_data(self._spec_file, self._output, self._mode)
@@ -57,7 +59,9 @@ class BuildDataset(beam.PTransform):
     def expand(self, given: Any) -> Any:
         is_one_split = isinstance(given, beam.PCollection)
         source = {TRAIN: given} if is_one_split else given
-        return _build("BuildDataset", source, self._spec_file, self._output, self._mode)
+        return _build(
+            "BuildDataset", source, self._spec_file, self._output, self._mode, self._replaces
+        )
 
 
 class WriteDataset(beam.PTransform):
@@ -102,7 +106,9 @@ class WriteDataset(beam.PTransform):
         return _build("WriteDataset", source, self._spec_file, self._output, mode)
 
 
-def _build(name: str, source: Any, spec_file: SpecFile, output: str, mode: Mode) -> Any:
+def _build(
+    name: str, source: Any, spec_file: SpecFile, output: str, mode: Mode, replaces: bool = False
+) -> Any:
     """`source` is a pipeline's beginning, or a dict of PCollections by split."""
     splits = [] if isinstance(source, beam.pvalue.PBegin) else splits_in(source)
     for split in splits:
@@ -110,14 +116,16 @@ def _build(name: str, source: Any, spec_file: SpecFile, output: str, mode: Mode)
             raise UsageError(f"{name} takes a PCollection, or a dict of them by split.")
         if not source[split].is_bounded:
             raise UsageError(f"{name} needs a bounded PCollection, since a dataset has an end.")
-    request, previous = make_request(spec_file, output, mode, splits, portable=True)
+    request, previous = make_request(
+        spec_file, output, mode, splits, portable=True, replaces=replaces
+    )
     if request.function:
         raise spec_file.error(("preprocessing_fn",), NOT_IN_ONE_GRAPH)
     job, as_save_does = Job(), name == "WriteDataset"
     spool = SpoolRows(job, output, keeps_namedtuples=as_save_does)
     begin = dict(source) | spool if splits else source | beam.Impulse()
     started = begin | StartBuild(job, request, is_fitting=not previous.fitted)
-    return wire_build(started, request, replace(job, start=started))
+    return wire_build(started, request, dataclasses.replace(job, start=started))
 
 
 class ReadDataset(beam.PTransform):
@@ -126,6 +134,7 @@ class ReadDataset(beam.PTransform):
     The build that is current when the transform is made is the one read.
 
     Args:
+      path: A dataset's folder; or a `Dataset`, such as `open` and `where` give.
       split: A split, a slice or a union, as for `load`.
       features: The features to read; by default all.
       arrow: Yields Arrow tables of many rows, as `Dataset.to_arrow` gives, in place of rows.
@@ -133,14 +142,14 @@ class ReadDataset(beam.PTransform):
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | Dataset,
         split: str = TRAIN,
         *,
         features: str | Sequence[str] | None = None,
         arrow: bool = False,
     ) -> None:
         super().__init__()
-        self._stored = open_stored(path)
+        self._stored = path._stored if isinstance(path, Dataset) else open_stored(path)
         self._dataset, self._split = Dataset(self._stored), split
         self._features, self._arrow = features, arrow
         self._dataset.rows(split, features=features)  # Fails now if either is wrong.

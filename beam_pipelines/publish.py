@@ -2,34 +2,40 @@
 
 import functools
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
 
+from shardmill.beam_pipelines.partitions.change import PartitionChange
+from shardmill.beam_pipelines.partitions.saving import write_partitions
 from shardmill.beam_pipelines.plan.ledger import manifest_of
-from shardmill.beam_pipelines.plan.origin import origin_of, save_spec_and_inputs
+from shardmill.beam_pipelines.plan.origin import origin_of, save_spec_and_inputs, with_notes
+from shardmill.beam_pipelines.plan.states import NoNewRows, Started
 from shardmill.beam_pipelines.previous.append import with_old_columns
 from shardmill.beam_pipelines.previous.fitted_from import copy_graph
+from shardmill.beam_pipelines.previous.inherited import source_transforms
 from shardmill.beam_pipelines.previous.previous_build import Mode
-from shardmill.beam_pipelines.previous.saved_files import save_types
+from shardmill.beam_pipelines.previous.saved_files import save_spec, save_types
+from shardmill.beam_pipelines.publish_statistics import judge_and_save_statistics
 from shardmill.beam_pipelines.runtime.driver import Driver
 from shardmill.beam_pipelines.runtime.events import Count
 from shardmill.beam_pipelines.runtime.stage import DriverStage, Skip
 from shardmill.beam_pipelines.runtime.tasks import ForEach
-from shardmill.beam_pipelines.stages.measure import split_summary
 from shardmill.beam_pipelines.stages.write import Written
-from shardmill.records import schema_proto, tfds_metadata
-from shardmill.records.example.layout import layout_of
+from shardmill.records import revisions
 from shardmill.records.files import storage
-from shardmill.records.manifest import Manifest, Stored
-from shardmill.records.names import REJECTS_FILE, SCHEMA_FILE, TRANSFORMED_METADATA
+from shardmill.records.manifest import Ledger, Manifest, Split, Stored, read_current
+from shardmill.records.names import REJECTS_FILE, SPEC_FILE
 from shardmill.records.publish import publish, published
 from shardmill.rows.batches import cell_rules
 from shardmill.schemas.convert.casts import CellRules
-from shardmill.stats import files as statistics_files
+from shardmill.sources.format import Note
 from shardmill.stats.summary import Statistics
+from shardmill.transforms.growth import with_sizes
+
+Tell = Callable[[Note], None]
 
 
 class Publish(DriverStage):
@@ -42,25 +48,29 @@ class Publish(DriverStage):
         return written | ForEach(self.job, _publish)
 
     def run(self, state: Written | Skip, driver: Driver) -> Stored:
-        return state.outcome.current if isinstance(state, Skip) else publish_build(state)
+        if isinstance(state, Skip):
+            return _without_new_rows(state.outcome, driver.reporter.note)
+        return publish_build(state, driver.reporter.note)
 
 
-def _publish(state: Written | Skip) -> Iterator[dict | Count]:
+def _publish(state: Written | Skip) -> Iterator[dict | Count | Note]:
+    notes: list[Note] = []
     if isinstance(state, Skip):
-        storage.remove_tree(state.outcome.draft.directory)
-        stored = state.outcome.current
+        stored = _without_new_rows(state.outcome, notes.append)
+        if not state.outcome.removing:
+            storage.remove_tree(state.outcome.draft.directory)
     else:
-        stored = publish_build(state)
+        stored = publish_build(state, notes.append)
         for name in ("rejected", "filtered", "added"):
             yield Count(f"rows_{name}", getattr(stored.manifest.ledger, name))
         shards = [shard for split in state.tally.splits.values() for shard in split.shards]
         yield Count("shards_written", len(shards))
         yield Count("bytes_written", sum(shard.bytes for shard in shards))
-    splits = {name: split.rows for name, split in stored.manifest.splits.items()}
-    yield {"directory": stored.directory, "splits": splits}
+    yield from notes
+    yield {"directory": stored.directory, "splits": stored.manifest.counts}
 
 
-def publish_build(written: Written) -> Stored:
+def publish_build(written: Written, tell: Tell) -> Stored:
     """It may be called again after a failure at any point, or after it has succeeded."""
     draft = written.plan.draft
     if done := published(draft):
@@ -68,10 +78,17 @@ def publish_build(written: Written) -> Stored:
         return done
     context, previous = written.rows.context, written.rows.context.previous
     new = _manifest_of_new_rows(written)
+    previous.check_not_overtaken(draft.root, read_current(draft.root))
     folder = storage.unique(draft.scratch, "files")
-    _judge_and_save_statistics(written, list(new.splits), folder)
     manifest = previous.joined(new)
-    _save_schema(manifest, folder)
+    of_partitions, notes = judge_and_save_statistics(written, manifest, folder)
+    manifest, more = _with_source_transforms(manifest, written)
+    notes += more
+    if written.rows.change:
+        made = {at: (own, of_partitions.get(at)) for at, own in _by_partition(written).items()}
+        manifest, more = write_partitions(manifest, made, written.rows.change.value, context, draft)
+        notes += more
+    revisions.write_schema(manifest, folder)
     _save_for_later_builds(written, folder)
     draft.install(folder)
     _save_rejects(written)
@@ -79,68 +96,103 @@ def publish_build(written: Written) -> Stored:
         draft.install(graph.folder)
     elif previous.mode is Mode.KEEP_SPLITS and previous.kept:
         copy_graph(previous.kept.stored, draft)
+    return _commit(written.rows.started, manifest, notes, tell)
+
+
+def _without_new_rows(outcome: NoNewRows, tell: Tell) -> Stored:
+    """Publishes a build only if partitions have expired, or are replaced by nothing."""
+    started, current, draft = outcome.removing, outcome.current, outcome.draft
+    if started is None:
+        return current
+    if done := published(draft):
+        return done
+    context, partitioning = started.context, current.manifest.partitioning
+    assert partitioning is not None
+    intake = context.inputs.intake
+    change = PartitionChange(partitioning.feature)
+    if intake and intake.replaced:
+        started.expectations.value.judge(Statistics({}))
+        named = {path: (value,) for path, value in intake.named.items()}
+        change = replace(change, replaced=intake.replaced, of_files=named)
+    manifest = revisions.revised(current, draft, "append", Ledger(0, 0))
+    origin = origin_of(context, context.request.code, ()) | _inheritance(current.manifest)
+    manifest, notes = write_partitions(replace(manifest, origin=origin), {}, change, context, draft)
+    revisions.copy_files(current, manifest, draft, (SPEC_FILE,))
+    save_spec(context.spec_file, folder := storage.unique(draft.scratch, "files"))
+    draft.install(folder)
+    return _commit(started, manifest, notes, tell)
+
+
+def _commit(started: Started, manifest: Manifest, notes: list[Note], tell: Tell) -> Stored:
+    """The notes come first, since a program may have turned warnings into errors."""
+    context, draft = started.context, started.draft
     context.inputs.check_unchanged()
-    return publish(draft, manifest, functools.partial(previous.check_not_overtaken, draft.root))
+    for note in notes:
+        tell(note)
+    check = functools.partial(context.previous.check_not_overtaken, draft.root)
+    return publish(draft, with_notes(manifest, notes), check)
 
 
 def _manifest_of_new_rows(written: Written) -> Manifest:
     rows, plan, tally = written.rows, written.plan, written.tally
-    context, graph = rows.context, rows.graph or tally.graph
+    context, graph, fitted = rows.context, rows.graph or tally.graph, rows.context.previous.fitted
     tally.check_rejects(plan.reader.budget)
-    # In an append, not every split need grow.
-    splits = [
-        name for name in rows.splits if name in tally.splits or not context.previous.is_append
-    ]
+    grown = {key.split for key in tally.splits}  # In an append, not every split need grow.
+    splits = [name for name in rows.splits if name in grown or not context.previous.is_append]
+    origin = origin_of(
+        context, context.request.code | (graph.code if graph else {}), rows.notes.value
+    )
     transform = None
     if graph:
-        transform = replace(graph.description, rules=_unusual_rules(written))
-    elif context.previous.fitted and context.previous.fitted.stored.manifest.transform:
-        transform = plan.graph
+        transform = replace(graph.description, rules=_unusual_rules(written)).to_json()
+    elif fitted and fitted.passes_on_graph:
+        transform, origin = (
+            fitted.stored.manifest.transform,
+            origin | _inheritance(fitted.stored.manifest),
+        )
+    elif fitted and fitted.stored.manifest.transform and plan.graph:
+        transform = with_sizes(plan.graph, rows.sizes).to_json()
+    shuffled = {key.split for key in plan.routes}
     return replace(
-        manifest_of(plan.draft, tally, plan.schema, splits, list(plan.routes), rows.rows_read),
+        manifest_of(plan.draft, tally, plan.schema, splits, shuffled, rows.rows_read),
         label=plan.label,
-        transform=transform.to_json() if transform else None,
-        origin=origin_of(
-            context, context.request.code | (graph.code if graph else {}), rows.notes.value
-        ),
+        transform=transform,
+        origin=origin,
     )
+
+
+def _inheritance(manifest: Manifest) -> dict[str, Any]:
+    return {"inherits": manifest.origin["inherits"]} if "inherits" in manifest.origin else {}
+
+
+def _with_source_transforms(manifest: Manifest, written: Written) -> tuple[Manifest, list[Note]]:
+    """If the source is a dataset whose transforms still hold, copies them into the build."""
+    found = source_transforms(written.rows.context, manifest.schema, _mapped(written))
+    if found is None or isinstance(found, Note):
+        return manifest, [found] if found else []
+    stored, description = found
+    copy_graph(stored, written.plan.draft)
+    origin = manifest.origin | {"inherits": stored.manifest.build}
+    return replace(manifest, transform=description.to_json(), origin=origin), []
+
+
+def _by_partition(written: Written) -> dict[int, dict[str, Split]]:
+    found: dict[int, dict[str, Split]] = {}
+    for key, split in sorted(written.tally.splits.items()):
+        found.setdefault(key.partition, {})[key.split] = split.as_split(key in written.plan.routes)
+    return found
+
+
+def _mapped(written: Written) -> set[str]:
+    return {name for types in written.rows.map_types if types for name in types.schema.by_name}
 
 
 def _unusual_rules(written: Written) -> dict[str, CellRules]:
     """How the source spells each feature that it doesn't spell in the default way."""
     source, options = written.plan.reader.source, written.rows.context.inputs.files[0].options
     rules = {column.feature.name: cell_rules(column, source, options) for column in source.columns}
-    mapped = {name for types in written.rows.map_types if types for name in types.schema.by_name}
+    mapped = _mapped(written)
     return {name: own for name, own in rules.items() if own != CellRules() and name not in mapped}
-
-
-def _judge_and_save_statistics(written: Written, splits: list[str], folder: str) -> None:
-    """`expect` is about the new rows, and the saved statistics are about all."""
-    if (measurer := written.plan.measurer) is None:
-        return
-    summaries = {name: split_summary(written.tally, name, measurer) for name in splits}
-    statistics = Statistics(summaries, measurer.origins, measurer.unknown_ids)
-    written.rows.started.expectations.value.judge(statistics)
-    previous = written.rows.context.previous
-    if previous.kept:
-        old = statistics_files.find(previous.kept.stored)
-        if previous.is_append:
-            statistics_files.write(folder, statistics, "added")
-            if old:
-                statistics_files.write(folder, old, "before")
-        statistics = previous.kept.joined_statistics(old or Statistics({}), statistics)
-    statistics_files.write(folder, statistics)
-
-
-def _save_schema(manifest: Manifest, folder: str) -> None:
-    """Writes it wherever other tools look for it."""
-    layout = layout_of(manifest.schema)
-    absent = {name: split.absent for name, split in manifest.splits.items()}
-    text = schema_proto.to_text(schema_proto.to_proto(manifest.schema, layout, absent))
-    for place in ["", *([TRANSFORMED_METADATA] if manifest.transform else [])]:
-        storage.write(storage.join(folder, place, SCHEMA_FILE), text)
-    for name, content in tfds_metadata.files_for(manifest, layout).items():
-        storage.write(storage.join(folder, name), content)
 
 
 def _save_for_later_builds(written: Written, folder: str) -> None:

@@ -1,11 +1,12 @@
 """What the manifest says of a build's transforms, so that they can be applied again."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from shardmill.records.manifest import Manifest
 from shardmill.schemas.convert.casts import CellRules
-from shardmill.schemas.features import RowSchema
+from shardmill.schemas.features import Feature, RowSchema
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,30 @@ class GraphFault:
 
 
 @dataclass(frozen=True)
+class Growing:
+    """A vocabulary that has room for the tokens that appends bring.
+
+    Attributes:
+      name: The first feature that uses it.
+      fitted, room: How many tokens it began with, and how many more it may get.
+      unused: How many of its first entries stand for no token, as the padding does.
+      outputs: The graph's outputs of the values that reach it, each with its raw features.
+    """
+
+    name: str
+    dtype: str
+    fitted: int
+    room: int
+    unused: int
+    min_count: int
+    outputs: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def most(self) -> int:
+        return self.fitted + self.room
+
+
+@dataclass(frozen=True)
 class GraphDescription:
     """The manifest's description of the stored transform graph, and how to call it.
 
@@ -44,6 +69,7 @@ class GraphDescription:
       vocabularies: For each, its `file` in the graph's assets and the `dtype` of its tokens.
       images: The raw features that the graph decodes. One broken image fails the whole call.
       slice_rows: The most rows to run at once, if outputs can be far larger than inputs.
+      growing: By a key that their entries in `vocabularies` have as `grows`.
     """
 
     raw: RowSchema
@@ -55,20 +81,27 @@ class GraphDescription:
     vocabularies: dict[str, dict[str, Any]] = field(default_factory=dict)
     images: list[str] = field(default_factory=list)
     slice_rows: int | None = None
+    growing: dict[str, Growing] = field(default_factory=dict)
+
+    def passing(self, features: Sequence[Feature]) -> "GraphDescription":
+        """With further features that bypass the graph. They go last, so no position changes."""
+        if not features:
+            return self
+        passed = self.passed | {feature.name: feature.name for feature in features}
+        raw, output = self.raw.updated(features), self.output.updated(features)
+        return replace(self, raw=raw, output=output, passed=passed)
 
     def available(self, inputs: set[str]) -> list[str]:
         """The outputs that can be made from these raw features, in stored order."""
-        return [
-            name
-            for name in self.output.by_name
-            if inputs.issuperset(self.needs[name] if name in self.needs else [self.passed[name]])
-        ]
+        sources = {name: [raw] for name, raw in self.passed.items()} | self.needs
+        return [n for n in self.output.by_name if n in sources and inputs.issuperset(sources[n])]
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {
             "raw": self.raw.to_json(),
             "output": self.output.to_json(),
             "faults": [asdict(fault) for fault in self.faults],
+            "growing": {key: asdict(growing) for key, growing in self.growing.items()},
             "rules": {
                 name: asdict(rules)
                 | {"missing": rules.missing and [_finite(m) for m in rules.missing]}
@@ -88,6 +121,7 @@ class GraphDescription:
             data["vocabularies"],
             data.get("images", []),
             data.get("slice_rows"),
+            {key: Growing(**growing) for key, growing in data.get("growing", {}).items()},
         )
 
 

@@ -27,7 +27,7 @@ class StoredGraph:
         self._description = description
         self._lock = threading.Lock()
         self._loaded: Any = None
-        self._functions: dict[frozenset[str], Any] = {}
+        self._functions: dict[tuple[frozenset[str], tuple[str, ...]], Any] = {}
 
     def apply(self, table: pa.Table) -> tuple[pa.Table, list[Fault]]:
         """Every output that the table has the raw features for, and the rows that steps refuse."""
@@ -58,12 +58,12 @@ class StoredGraph:
         computed = [name for name in names if name in described.needs]
         inputs = {source for name in computed for source in described.needs[name]}
         inputs = inputs.union(*(f.sources for f in described.faults if f.sources <= given))
-        flat: dict[str, Any] = {}
-        for at, feature in enumerate(described.raw.features):
-            if feature.name in inputs:
-                parts = take_apart(feature, table[feature.name])
-                flat |= to_tensors(feature, parts).flat(f"in{at}")
-        results = self._call(flat, inputs, computed) if computed else {}
+        keys = [
+            f"fault{at}" for at, fault in enumerate(described.faults) if fault.sources <= inputs
+        ]
+        for at, feature in enumerate(described.output.features):
+            keys += specs_of(feature).flat(f"out{at}") if feature.name in computed else []
+        results = self._call(table, inputs, keys) if computed else {}
         columns = {
             name: table[described.passed[name]] for name in names if name in described.passed
         }
@@ -84,25 +84,29 @@ class StoredGraph:
         ]
         return pa.table({name: columns[name] for name in names}), faults
 
-    def _call(self, flat: dict[str, Any], inputs: set[str], outputs: list[str]) -> dict[str, Any]:
+    def tensor(self, key: str, inputs: Iterable[str], table: pa.Table) -> Any:
+        """One output of `exact_fn`, which is made from the raw features `inputs`."""
+        return self._call(table, set(inputs), [key])[key]
+
+    def _call(self, table: pa.Table, inputs: set[str], keys: list[str]) -> dict[str, Any]:
+        flat: dict[str, Any] = {}
+        for at, feature in enumerate(self._description.raw.features):
+            if feature.name in inputs:
+                parts = take_apart(feature, table[feature.name])
+                flat |= to_tensors(feature, parts).flat(f"in{at}")
         with self._lock:
-            if (key := frozenset(inputs)) not in self._functions:
-                self._functions[key] = self._trace(inputs, outputs)
+            if (key := (frozenset(inputs), tuple(keys))) not in self._functions:
+                self._functions[key] = self._trace(inputs, keys)
         results: dict[str, Any] = self._functions[key](flat)
         return results
 
-    def _trace(self, inputs: set[str], outputs: list[str]) -> Any:
+    def _trace(self, inputs: set[str], keys: list[str]) -> Any:
         tf, described = tensorflow(), self._description
         self._loaded = self._loaded or load_graph(self._directory)
         inliner = Inliner(self._loaded.exact_fn)
         signature: dict[str, Any] = {}
         for at, feature in enumerate(described.raw.features):
             signature |= specs_of(feature).flat(f"in{at}") if feature.name in inputs else {}
-        keys = [
-            f"fault{at}" for at, fault in enumerate(described.faults) if fault.sources <= inputs
-        ]
-        for at, feature in enumerate(described.output.features):
-            keys += specs_of(feature).flat(f"out{at}") if feature.name in outputs else []
         traced = tf.function(lambda flat: inliner(flat, keys), autograph=False)
         return traced.get_concrete_function(signature)
 

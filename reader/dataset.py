@@ -12,14 +12,16 @@ from shardmill.graphs.tensorflow_internals import without_autograph
 from shardmill.reader.numpy import tables
 from shardmill.reader.numpy.batches import Batches, prefetched, read_elements
 from shardmill.reader.options import CheckedOptions, Names, Padding, ReadOptions
-from shardmill.reader.projection import check_missing, project
+from shardmill.reader.projection import check_missing, project, warn
 from shardmill.reader.rows import Rows
 from shardmill.reader.selection import select
 from shardmill.reader.step_reader import StepReader
 from shardmill.reader.token_lanes import TokenLanes, TokenOptions
 from shardmill.records.files import storage
-from shardmill.records.manifest import Stored, open_stored
+from shardmill.records.manifest import Stored
 from shardmill.records.names import SCHEMA_FILE
+from shardmill.records.opening import open_manifest
+from shardmill.records.partitions import counts_of, with_shards
 from shardmill.schemas.errors import DamagedError, UsageError, printable, quoted
 
 if TYPE_CHECKING:
@@ -35,10 +37,15 @@ class Dataset:
     """One build of a dataset. It never changes, even if its folder is built into again."""
 
     def __init__(self, stored: Stored) -> None:
-        self._stored = stored
+        self._opened = stored
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Dataset, (self._stored,)
+
+    @functools.cached_property
+    def _stored(self) -> Stored:
+        """Opening doesn't read the list of partitions, so that it takes as long for any number."""
+        return with_shards(self._opened)
 
     def __repr__(self) -> str:
         manifest = self._stored.manifest
@@ -61,12 +68,23 @@ class Dataset:
     @property
     def splits(self) -> dict[str, int]:
         """Each split's number of rows."""
-        return {name: split.rows for name, split in self._stored.manifest.splits.items()}
+        return self._opened.manifest.counts
 
     @property
     def directory(self) -> str:
         """This build's folder. `open(dataset.directory)` gives this build, whatever comes later."""
-        return self._stored.directory
+        return self._opened.directory
+
+    @property
+    def partitions(self) -> dict[str, dict[str, int]]:
+        """For each partition, in order and by its value as text, the rows of each split in it."""
+        return counts_of(self._stored)
+
+    def where(self, expression: str) -> "Dataset":
+        """The partitions for which an expression, such as `day >= '2026-03-08'`, is true."""
+        from shardmill.reader.partitions import where
+
+        return Dataset(where(self._stored, expression))
 
     @functools.cached_property
     def schema(self) -> "schema_pb2.Schema":
@@ -216,13 +234,25 @@ class Dataset:
 
         return read_vocabulary(self._stored, name)
 
+    def num_ids(self, name: str) -> int:
+        """The size for an embedding table: how many ids a feature can ever have."""
+        from shardmill.reader.vocabularies import num_ids
+
+        return num_ids(self._opened, name)
+
     def statistics(
         self, split: str = "train", *, raw: bool = False
     ) -> "statistics_pb2.DatasetFeatureStatisticsList":
         """A split's statistics: of the stored features, or with `raw` before any transform."""
         from shardmill.stats.files import read_proto
 
-        return read_proto(self._stored, split, raw)
+        proto, left_out = read_proto(self._stored, split, raw)
+        if left_out:
+            warn(
+                f"The statistics of transformed features' raw values leave out {left_out:,} rows: "
+                "`delete` has removed rows beside them, and their raw values aren't stored."
+            )
+        return proto
 
     def decode(self, name: str, ids: Any) -> Any:
         """The tokens for a feature's ids: one, or lists or tensors of them, nested alike."""
@@ -259,9 +289,12 @@ class Dataset:
         return Transformer(self._stored)
 
 
-def open(path: str | os.PathLike[str]) -> Dataset:
-    """The current build of the dataset in a folder, or the build whose own folder is given."""
-    return Dataset(open_stored(path))
+def open(path: str | os.PathLike[str], version: str | None = None) -> Dataset:
+    """The current build of the dataset in a folder, or the build whose own folder is given.
+
+    `version` is another build's id, or a tag.
+    """
+    return Dataset(open_manifest(path, version))
 
 
 def load(

@@ -2,6 +2,7 @@
 
 import copy
 import operator
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
@@ -55,6 +56,9 @@ class Rows(GrainBatchedReads, Sequence[Any]):
         self._source.check_sizes(self._selection)
         self._positions = range(self._selection.rows)
         self._name = f"{stored.directory!r}, {split!r}"
+        if stored.segments is not None:  # `where` may have left some out.
+            names = "\n".join(segment.partition for segment in stored.segments)
+            self._name += f", partitions {zlib.crc32(names.encode()):08x}"
 
     def __repr__(self) -> str:
         # Grain compares this text to tell whether a checkpoint belongs to a source.

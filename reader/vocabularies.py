@@ -33,9 +33,37 @@ def file_name(name: str) -> str:
     return re.sub(r"[-\s]+", "-", kept)[:200] + SUFFIX
 
 
-def write_vocabulary(path: str, tokens: pa.Array) -> None:
+def growing_file(key: str) -> str:
+    """The asset from which the graph fills the table of a vocabulary with `grow`."""
+    return f"growing.{key}{SUFFIX}"
+
+
+def as_stored(tokens: pa.Array) -> pa.Array:
+    """Physical values as the bytes that a vocabulary's file has for them."""
+    tokens = tokens.cast(pa.uint8()) if tokens.type == pa.bool_() else tokens
+    tokens = tokens.cast(pa.large_string()) if pa.types.is_integer(tokens.type) else tokens
+    return tokens.cast(pa.large_binary())
+
+
+def file_content(tokens: pa.Array) -> bytes:
     framed = frame(tokens.cast(pa.large_binary())) if len(tokens) else tokens
-    storage.write(path, gzip.compress(text_buffers(framed)[1].data, 1, mtime=0))
+    return gzip.compress(text_buffers(framed)[1].data, 1, mtime=0)
+
+
+def num_ids(stored: Stored, name: str) -> int:
+    schema = stored.manifest.schema
+    known = (stored.manifest.transform or {}).get("vocabularies", {})
+    counts = {n: entry["ids"] for n, entry in known.items() if entry.get("ids")}
+    counts |= {feature.name: feature.ids for feature in schema.features if feature.ids}
+    if name in counts:
+        return int(counts[name])
+    if name in known:
+        raise UsageError(
+            f"{quoted(name)} is a vocabulary of your preprocessing_fn, so its ids can't be told. "
+            "Add your `num_oov_buckets` to the length of `vocabulary`."
+        )
+    problem = "holds no ids" if name in schema else "is no feature"
+    raise UsageError(f"{quoted(name)} {problem}. {suggestion(name, counts)}")
 
 
 def tokens_in(path: str) -> list[bytes]:

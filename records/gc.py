@@ -1,27 +1,44 @@
 """Removes what killed runs and superseded builds left in a dataset's folder."""
 
+import contextlib
 import math
 import os
 import re
 import time
-from collections.abc import Iterable
 from dataclasses import dataclass
 
+from shardmill.records import tags
 from shardmill.records.files import storage
-from shardmill.records.manifest import Manifest, read_build, read_current
-from shardmill.records.names import BUILD_ID, BUILD_MANIFEST, MANIFEST, SCRATCH, TEMPORARY, WRITTEN
-from shardmill.schemas.errors import ShardmillError, UsageError, quoted
+from shardmill.records.manifest import Manifest, Stored, read_build, read_current
+from shardmill.records.names import (
+    BUILD_ID,
+    BUILD_MANIFEST,
+    MANIFEST,
+    SCRATCH,
+    TAGS_FOLDER,
+    TEMPORARY,
+    WRITTEN,
+)
+from shardmill.records.pages import Page
+from shardmill.records.partitions import other_files, with_shards
+from shardmill.schemas.errors import DamagedError, ShardmillError, UsageError, quoted
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
 
 @dataclass
 class Collected:
-    """What `gc` removed. `spared` counts the builds that are running, or too recent to touch."""
+    """What `gc` removed.
+
+    Attributes:
+      spared: How many builds are running, or too recent to touch.
+      tagged: How many more are kept for their tags.
+    """
 
     files: int = 0
     bytes: int = 0
     spared: int = 0
+    tagged: int = 0
 
 
 def parse_age(text: str) -> float:
@@ -50,9 +67,13 @@ def collect(folder: str, age: float) -> Collected:
 
 
 def _collect(root: str, cutoff: float) -> Collected:
+    """First retires builds, by removing their manifests. Then removes what no other one lists.
+
+    An object store has no locks. In this order, a tag or a rollback that comes in between either
+    finds its build retired, or is seen.
+    """
     store, result = storage.store_of(root), Collected()
-    folders = {n: storage.join(root, n) for n in store.names_in(root) if BUILD_ID.fullmatch(n)}
-    folders = {name: path for name, path in folders.items() if not os.path.islink(path)}
+    folders = {name: path for name, path in _folders(root).items() if not os.path.islink(path)}
     # Asked before the manifest is read: a build that has ended by now is in it, or never will be.
     running = {name for name, path in folders.items() if store.is_occupied(path)}
     current = read_current(root)
@@ -64,13 +85,16 @@ def _collect(root: str, cutoff: float) -> Collected:
         )
     # Links to folders aren't followed here, since they lead to someone else's files.
     files = {name: store.statuses(path) for name, path in folders.items()}
+    builds = {name: m if BUILD_MANIFEST in files[name] else None for name, m in builds.items()}
     published = {name: files[name][BUILD_MANIFEST].modified for name, m in builds.items() if m}
     # A build was last in use when its successor was published.
     ended = {m.previous: published[name] for name, m in sorted(builds.items()) if m}
     latest = store.status(storage.join(root, MANIFEST)).modified if current else 0.0
-    needed, unneeded, finished = set(_listed(current)), set(), []
+    tagged = {manifest.build for manifest in tags.read_all(root).values()}
+    unneeded, finished, retired = set(), [], {}
     for name, manifest in builds.items():
-        if current and name == current.build:
+        if name in tagged or (current and name == current.build):
+            result.tagged += not current or name != current.build
             if name not in running:  # It may have been killed before it removed its scratch files.
                 unneeded |= {f"{name}/{p}" for p in files[name] if p.startswith(f"{SCRATCH}/")}
                 finished.append(name)
@@ -82,24 +106,47 @@ def _collect(root: str, cutoff: float) -> Collected:
             last_used = ended.get(name) or max(latest, published[name])
         if last_used > cutoff or name in running:
             result.spared += 1
-            needed |= {*(f"{name}/{path}" for path in files[name]), *_listed(manifest)}
-        else:
-            finished.append(name)
-            ours = TEMPORARY if manifest else WRITTEN
-            unneeded |= {
-                *_listed(manifest),
-                *(f"{name}/{p}" for p in files[name] if ours.fullmatch(p)),
-            }
+            continue
+        finished.append(name)
+        ours = TEMPORARY if manifest and not manifest.partitioning else WRITTEN
+        unneeded |= {f"{name}/{path}" for path in files[name] if ours.fullmatch(path)}
+        if manifest:
+            retired[storage.join(folders[name], BUILD_MANIFEST)] = manifest
+            unneeded |= {*manifest.own_paths(), f"{name}/{BUILD_MANIFEST}"}
+    if current and retired:  # If it is damaged, the others must stay, to go back to.
+        list(other_files(Stored.under(root, current)))
+    store.remove(retired)
     sizes = {f"{name}/{p}": found.size for name in files for p, found in files[name].items()}
-    doomed = sorted((unneeded - needed) & sizes.keys())
-    # A build's own list goes last, so that a collection that is killed can be run again.
-    for is_list in (False, True):
-        store.remove(storage.join(root, p) for p in doomed if p.endswith(BUILD_MANIFEST) == is_list)
+    doomed = (unneeded - _needed(root)) & sizes.keys()
+    for path, manifest in retired.items():
+        if f"{manifest.build}/{BUILD_MANIFEST}" not in doomed:  # It has just been tagged.
+            with storage.create_whole(path, storage.join(root, TAGS_FOLDER)) as file:
+                file.write(manifest.to_bytes())
+    store.remove(storage.join(root, path) for path in sorted(doomed))
     for name in finished:
         store.remove_if_empty(folders[name])
     result.files, result.bytes = len(doomed), sum(sizes[path] for path in doomed)
     return result
 
 
-def _listed(manifest: Manifest | None) -> Iterable[str]:
-    return [*manifest.own_paths(), f"{manifest.build}/{BUILD_MANIFEST}"] if manifest else []
+def _folders(root: str) -> dict[str, str]:
+    names = filter(BUILD_ID.fullmatch, storage.store_of(root).names_in(root))
+    return {name: storage.join(root, name) for name in names}
+
+
+def _needed(root: str) -> set[str]:
+    """The files of every build that isn't retired."""
+    needed: set[str] = set()
+    known: dict[str, Page] = {}
+
+    def add(manifest: Manifest) -> None:
+        needed.update([f"{manifest.build}/{BUILD_MANIFEST}", *manifest.files])
+        stored = with_shards(Stored.under(root, manifest), known)
+        needed.update(stored.manifest.own_paths(), (f.path for f in other_files(stored, known)))
+
+    for manifest in filter(None, storage.for_each(read_build, _folders(root).values())):
+        with contextlib.suppress(DamagedError):  # A killed build's may list what is long gone.
+            add(manifest)
+    for manifest in filter(None, [*tags.read_all(root).values(), read_current(root)]):
+        add(manifest)
+    return needed

@@ -2,22 +2,38 @@
 
 import hashlib
 import json
-import os
 import posixpath
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from shardmill.records.files import storage
 from shardmill.records.manifest_types import check_types
 from shardmill.records.names import BUILD_ID, BUILD_MANIFEST, MANIFEST
 from shardmill.schemas.errors import DamagedError, ShardmillError, quoted
-from shardmill.schemas.features import RowSchema
+from shardmill.schemas.features import Feature, RowSchema
 
 FORMAT = "shardmill"
-FORMAT_VERSION = 1
+# The newest that is read. A build has the oldest version that can describe it.
+FORMAT_VERSION = 2
 
 Compression = Literal["gzip", "none"]
+# A partition's value in its physical form, such as a date's day number. These sort as they should.
+Value = Any
+
+
+@dataclass(frozen=True)
+class ListedFile:
+    """A file that isn't a shard or an index. Its path is relative to the dataset's folder."""
+
+    path: str
+    bytes: int
+    sha256: str
+
+    @staticmethod
+    def of(data: dict[str, Any]) -> "ListedFile":
+        _check_path(data["path"])
+        return ListedFile(data["path"], data["bytes"], data["sha256"])
 
 
 @dataclass(frozen=True)
@@ -60,6 +76,72 @@ class Split:
     def bytes(self) -> int:
         return sum(shard.bytes for shard in self.shards)
 
+    def to_json(self) -> dict[str, Any]:
+        return {"rows": self.rows, **vars(self), "shards": list(map(vars, self.shards))}
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The rows that one build added to one partition. No shard is in two segments.
+
+    Attributes:
+      partition: Its `value` as text.
+      number: Orders the segments of a partition.
+      features: How many features the dataset had then. These rows miss any later ones.
+      deleted: How many of its rows `delete` has removed since.
+    """
+
+    partition: str
+    value: Value
+    number: int
+    build: str
+    features: int
+    splits: dict[str, Split]
+    statistics: ListedFile | None
+    deleted: int = 0
+
+    @property
+    def rows(self) -> int:
+        return sum(split.rows for split in self.splits.values())
+
+    def to_json(self) -> dict[str, Any]:
+        splits = {name: split.to_json() for name, split in self.splits.items()}
+        return vars(self) | {
+            "splits": splits,
+            "statistics": self.statistics and vars(self.statistics),
+        }
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> "Segment":
+        splits = {name: _split(split) for name, split in data["splits"].items()}
+        statistics = data["statistics"] and ListedFile.of(data["statistics"])
+        return replace(Segment(**data), splits=splits, statistics=statistics)
+
+
+@dataclass(frozen=True)
+class Partitioning:
+    """What a manifest says of a dataset's partitions. It doesn't grow with their number.
+
+    Attributes:
+      feature: The source's column, which needn't be stored.
+      rows: Of each split, in all.
+      expired: The greatest value that has expired. No row up to it is taken in again.
+      segments, inputs: The links to the pages that list the segments, and the input files.
+    """
+
+    feature: Feature
+    rows: dict[str, int] = field(default_factory=dict)
+    expired: Value = None
+    segments: tuple[dict[str, Any], ...] = ()
+    inputs: tuple[dict[str, Any], ...] = ()
+
+    def has_expired(self, value: Value) -> bool:
+        return self.expired is not None and value <= self.expired
+
+    def to_json(self) -> dict[str, Any]:
+        kept = {key: value for key, value in vars(self).items() if key != "rows"}
+        return kept | {"feature": self.feature.to_json()}
+
 
 def absent_from(splits: Iterable[Split]) -> set[str]:
     """The features that any of the splits lacks."""
@@ -88,6 +170,7 @@ class Manifest:
         the dataset's folder.
       origin: What the build was made from, and by which versions.
       previous: The build that was current before this one.
+      partitioning: If set, the splits have no shards until `partitions.with_shards` reads them.
     """
 
     build: str
@@ -101,20 +184,53 @@ class Manifest:
     adopted: dict[str, Any] | None = None
     origin: dict[str, Any] = field(default_factory=dict)
     previous: str | None = None
+    partitioning: Partitioning | None = None
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Each split's number of rows."""
+        if self.partitioning:
+            return dict(self.partitioning.rows)
+        return {name: split.rows for name, split in self.splits.items()}
 
     @property
     def shards(self) -> list[Shard]:
-        return [shard for split in self.splits.values() for shard in split.shards]
+        shards = [shard for split in self.splits.values() for shard in split.shards]
+        assert shards or not any(self.counts.values()), "the partitions have not been read"
+        return shards
+
+    @property
+    def format_version(self) -> int:
+        return 2 if self.partitioning or any(f.is_late for f in self.schema.features) else 1
+
+    @property
+    def number(self) -> int:
+        """One more than that of the build before. Builds of the first release have 0."""
+        return int(self.origin.get("number", 0))
+
+    @property
+    def action(self) -> str:
+        """What made the build."""
+        implied = (
+            "adopt" if self.adopted else "append" if self.origin.get("appended_to") else "build"
+        )
+        return str(self.origin.get("action", implied))
 
     def to_bytes(self) -> bytes:
-        data = {
+        data: dict[str, Any] = {
             "format": FORMAT,
-            "format_version": FORMAT_VERSION,
+            "format_version": self.format_version,
             **vars(self),
             "schema": self.schema.to_json(),
-            "splits": {name: {"rows": s.rows, **asdict(s)} for name, s in self.splits.items()},
+            "splits": {name: split.to_json() for name, split in self.splits.items()},
             "ledger": asdict(self.ledger),
         }
+        data.pop("partitioning", None)
+        if self.partitioning:
+            data["partitioning"] = self.partitioning.to_json()
+            for name, split in data["splits"].items():
+                split["rows"] = self.partitioning.rows[name]
+                del split["shards"]
         return json.dumps(data, indent=1, allow_nan=False).encode() + b"\n"
 
     @staticmethod
@@ -131,12 +247,16 @@ class Manifest:
                     f"{FORMAT_VERSION}. Upgrade Shardmill."
                 )
             data["schema"] = RowSchema.from_json(data["schema"])
+            if "partitioning" in data:
+                data["partitioning"] = _partitioning(data["partitioning"], data["splits"])
+                data["splits"] = {
+                    k: s | {"rows": 0, "shards": []} for k, s in data["splits"].items()
+                }
             data["splits"] = {key: _split(item) for key, item in data["splits"].items()}
             data["ledger"] = Ledger(**data["ledger"])
             data["label"] = tuple(data["label"])
             manifest = Manifest(**data)
-            check_types(manifest)
-            manifest._check_paths()
+            manifest.check()
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             problem = f"{error} is missing" if isinstance(error, KeyError) else error
             raise DamagedError(
@@ -146,25 +266,40 @@ class Manifest:
         return manifest
 
     def own_paths(self) -> list[str]:
-        """Every listed file that Shardmill wrote."""
-        written = [] if self.adopted else [shard.path for shard in self.shards]
-        return [*written, *(shard.index for shard in self.shards), *self.files]
+        """The files that Shardmill wrote, among the splits' shards and the build's `files`."""
+        shards = [shard for split in self.splits.values() for shard in split.shards]
+        written = [] if self.adopted else [shard.path for shard in shards]
+        return [*written, *(shard.index for shard in shards), *self.files]
 
-    def _check_paths(self) -> None:
+    def check(self) -> None:
+        """Raises ValueError, TypeError, KeyError or AttributeError if it is damaged."""
+        check_types(self)
         if not BUILD_ID.fullmatch(self.build):
             raise ValueError(f"{quoted(self.build)} is not a build id")
         for path in self.own_paths():
-            if posixpath.normpath(path) != path or not BUILD_ID.fullmatch(path.split("/")[0]):
-                raise ValueError(f"the path {quoted(path)} leaves the dataset's builds")
+            _check_path(path)
+
+
+def _check_path(path: str) -> None:
+    if posixpath.normpath(path) != path or not BUILD_ID.fullmatch(path.split("/")[0]):
+        raise ValueError(f"the path {quoted(path)} leaves the dataset's builds")
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A manifest and where its files are: the dataset's folder, and this build's."""
+    """A manifest and where its files are: the dataset's folder, and this build's.
+
+    A partitioned build has its `segments`, in order, once they have been read.
+    """
 
     manifest: Manifest
     root: str
     directory: str
+    segments: tuple[Segment, ...] | None = None
+
+    @staticmethod
+    def under(root: str, manifest: Manifest) -> "Stored":
+        return Stored(manifest, root, storage.join(root, manifest.build))
 
     def path(self, listed: str) -> str:
         """The location of a path from the manifest, even if the build's folder was copied alone."""
@@ -176,52 +311,56 @@ class Stored:
     def read(self, name: str) -> bytes | None:
         """One of this build's `files`, checked against its hash; None if it has no such file."""
         listed = f"{self.manifest.build}/{name}"
-        if (entry := self.manifest.files.get(listed)) is None:
-            return None
-        path = self.path(listed)
+        entry = self.manifest.files.get(listed)
+        return None if entry is None else self.read_listed(ListedFile.of(entry | {"path": listed}))
+
+    def read_listed(self, file: ListedFile) -> bytes:
+        path = self.path(file.path)
         try:
             content = storage.read(path)
-            if hashlib.sha256(content).hexdigest() == entry["sha256"]:
+            if hashlib.sha256(content).hexdigest() == file.sha256:
                 return content
             problem = "doesn't match its hash"
         except OSError as error:
             problem = f"can't be read ({error.strerror})"
+            if (now := read_current(self.root)) and now.build != self.manifest.build:
+                self.check_kept()
         raise DamagedError(
             f"{storage.shown(path)} {problem}.\nRestore it from a good copy, or build with --force."
         )
 
+    def check_kept(self) -> None:
+        """Raises if `gc` has retired the build, which it does before it removes any other file."""
+        if not storage.is_file(storage.join(self.directory, BUILD_MANIFEST)):
+            raise ShardmillError(
+                f"The build {storage.shown(self.directory)} has been replaced, and `gc` has "
+                "removed it meanwhile. Run it again. A tag keeps a build from `gc`."
+            )
+
 
 def read_current(root: str) -> Manifest | None:
     """The manifest of the dataset in a folder; None if nothing is published there."""
-    return _read(storage.join(root, MANIFEST))
+    return read_manifest(storage.join(root, MANIFEST))
 
 
 def read_build(directory: str) -> Manifest | None:
     """A build's own copy of its manifest; None if the folder holds no finished build."""
-    return _read(storage.join(directory, BUILD_MANIFEST))
+    return read_manifest(storage.join(directory, BUILD_MANIFEST))
 
 
-def open_stored(path: Any) -> Stored:
-    """Opens a dataset's folder at its current build, or one build's folder."""
-    folder = storage.locate(path)
-    if manifest := read_build(folder):
-        return Stored(manifest, os.path.dirname(folder), folder)
-    if manifest := read_current(folder):
-        return Stored(manifest, folder, storage.join(folder, manifest.build))
-    problem = f"it has no {MANIFEST}" if storage.exists(folder) else "there is no such folder"
-    raise ShardmillError(
-        f"{storage.shown(folder)} is not a Shardmill dataset: {problem}.\n"
-        "Give the folder that was the --output of `shardmill build` or `shardmill adopt`."
-    )
-
-
-def _read(path: str) -> Manifest | None:
+def read_manifest(path: str) -> Manifest | None:
     try:
         return Manifest.from_bytes(storage.read(path), storage.shown(path))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise ShardmillError(f"{storage.shown(path)} can't be read: {error.strerror}.") from error
+
+
+def _partitioning(data: dict[str, Any], splits: dict[str, Any]) -> Partitioning:
+    rows = {name: split["rows"] for name, split in splits.items()}
+    segments, inputs = tuple(data["segments"]), tuple(data["inputs"])
+    return Partitioning(Feature.from_json(data["feature"]), rows, data["expired"], segments, inputs)
 
 
 def _split(data: dict[str, Any]) -> Split:

@@ -21,7 +21,11 @@ def check_types(manifest: "Manifest") -> None:
     _require(int, *vars(manifest.ledger).values())
     if manifest.adopted is not None:
         _require(list, manifest.adopted["feature_lists"])
-    for entry in manifest.files.values():
+    partitioning = manifest.partitioning
+    links = [*partitioning.segments, *partitioning.inputs] if partitioning else []
+    _require(int, *manifest.counts.values(), *(link["level"] for link in links))
+    _require(str, *(link["path"] for link in links))
+    for entry in [*manifest.files.values(), *links]:
         _require(int, entry["bytes"])
         _require(str, entry["sha256"])
     for split in manifest.splits.values():

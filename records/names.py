@@ -6,11 +6,13 @@ import re
 MANIFEST = "manifest.json"
 BUILD_MANIFEST = "build.json"
 BUILD_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
+TAGS_FOLDER = "_tags"
 
 # The rest lie in a build's folder.
 SPLIT_PREFIX = "Split-"
 INDEX_FOLDER = "index"
 STATISTICS_FOLDER = "statistics"
+PARTITIONS_FOLDER = "partitions"
 SCHEMA_FILE = "schema.pbtxt"
 SPEC_FILE = "spec.yaml"
 INPUTS_FILE = "inputs.json"
@@ -40,6 +42,7 @@ WRITTEN = re.compile(
         [
             rf"{SPLIT_PREFIX}([^/]+)/\1-\d{{5,}}-of-\d{{5,}}\.tfrecord(\.gz)?",
             rf"{INDEX_FOLDER}/[^/]+\.index|{STATISTICS_FOLDER}/.+",
+            rf"{PARTITIONS_FOLDER}/[a-z]+-\d+\.(jsonl|arrow)",
             rf"{TRANSFORM_FN}/((saved_model|fingerprint)\.pb|(assets|variables)/.+)",
             *map(re.escape, _FILES),
             TEMPORARY.pattern,

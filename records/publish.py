@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import hashlib
 import os
 import secrets
 import shutil
@@ -12,8 +13,8 @@ from typing import Any
 
 from shardmill.records.files import storage
 from shardmill.records.files.store import FAILURES, StoreError
-from shardmill.records.manifest import Manifest, Stored, read_build, read_current
-from shardmill.records.names import BUILD_MANIFEST, MANIFEST, SCRATCH
+from shardmill.records.manifest import ListedFile, Manifest, Stored, read_build, read_current
+from shardmill.records.names import BUILD_MANIFEST, MANIFEST, PARTITIONS_FOLDER, SCRATCH
 from shardmill.schemas.errors import ShardmillError, UsageError
 
 
@@ -34,6 +35,13 @@ class Draft:
     def scratch(self) -> str:
         """Holds what the build needs only while it runs."""
         return self.local_scratch or storage.join(self.directory, SCRATCH)
+
+    def write(self, name: str, content: bytes) -> ListedFile:
+        """Writes one of the build's files, whole or not at all."""
+        path = storage.join(self.directory, name)
+        with storage.create_whole(path, self.scratch, flushed=False) as file:
+            file.write(content)
+        return ListedFile(f"{self.build}/{name}", len(content), hashlib.sha256(content).hexdigest())
 
     def install(self, folder: str, names: Iterable[str] | None = None) -> None:
         """Copies a folder's files, or the named ones, into the build.
@@ -114,6 +122,35 @@ def publish(
     return stored
 
 
+def check_not_overtaken(root: str, before: Manifest | None, now: Manifest | None) -> None:
+    """For a build that was made from `before`: raises if replacing `now` would undo another's."""
+    if (now and now.build) != (before and before.build):
+        raise _overtaken(root)
+
+
+@contextlib.contextmanager
+def overtaking_explained(root: str) -> Iterator[None]:
+    """For work that continues the current build, whose files `gc` may take once it is replaced."""
+    before = read_current(root)
+    try:
+        yield
+    except (ShardmillError, OSError) as error:
+        is_gone = False
+        with contextlib.suppress(ShardmillError, OSError):
+            if before and (now := read_current(root)) and now.build != before.build:
+                is_gone = read_build(storage.join(root, before.build)) is None
+        if is_gone:
+            raise _overtaken(root) from error
+        raise
+
+
+def _overtaken(root: str) -> ShardmillError:
+    return ShardmillError(
+        f"{storage.shown(root)} was written to while this ran, so publishing now "
+        "would lose those rows. Nothing was published; run it again."
+    )
+
+
 def published(draft: Draft) -> Stored | None:
     """The build, if it has been published. Later builds may have replaced it since."""
     if (own := read_build(draft.directory)) is None:
@@ -121,7 +158,7 @@ def published(draft: Draft) -> Stored | None:
     later, passed = read_current(draft.root), {own.previous}
     while later and later.build not in passed:
         if draft.build in (later.build, later.previous):
-            return Stored(own, draft.root, draft.directory)
+            return Stored.under(draft.root, own)
         passed.add(later.build)
         later = read_build(storage.join(draft.root, later.previous)) if later.previous else None
     return None
@@ -143,7 +180,8 @@ def _swap_manifest(
                 return done
             if check is not None:
                 check(current)
-            manifest = replace(manifest, previous=current.build if current else None)
+            origin = manifest.origin | {"number": current.number + 1 if current else 1}
+            manifest = replace(manifest, previous=current.build if current else None, origin=origin)
             content = manifest.to_bytes()
             own_copy = storage.join(draft.directory, BUILD_MANIFEST)
             with storage.create_whole(own_copy, draft.scratch) as file:
@@ -183,10 +221,14 @@ def _flush_commit(root: str) -> None:
 
 
 def _other_files(stored: Stored) -> dict[str, dict[str, Any]]:
-    """Checks that every shard is there whole, and flushes and describes the build's other files."""
+    """Checks that the shards are there whole, and flushes and describes the build's other files.
+
+    An append to a partitioned dataset checks only its own, so that it doesn't get slower.
+    """
     manifest, store = stored.manifest, storage.store_of(stored.root)
     own = _sizes_in(stored.directory)
-    shards = {stored.path(shard.path): shard.bytes for shard in manifest.shards}
+    prefix = manifest.build if manifest.partitioning and manifest.origin.get("appended_to") else ""
+    shards = {stored.path(s.path): s.bytes for s in manifest.shards if s.path.startswith(prefix)}
     sizes = own | storage.sizes(path for path in shards if path not in own)
     if cut := [path for path, size in shards.items() if sizes.get(path) != size]:
         raise ShardmillError(f"{storage.shown(cut[0])} is not whole. Run the build again.")
@@ -196,7 +238,11 @@ def _other_files(stored: Stored) -> dict[str, dict[str, Any]]:
         name = manifest.build + path.removeprefix(stored.directory)
         return name, {"bytes": own[path], "sha256": storage.sha256(path)}
 
-    listed = set(map(stored.path, manifest.own_paths()))
+    listed = {stored.path(path) for path in manifest.own_paths() if path.startswith(manifest.build)}
+    for path in own:
+        if path.startswith(f"{stored.directory}/{PARTITIONS_FOLDER}/"):  # Pages list these.
+            store.flush(path)
+            listed.add(path)
     return dict(storage.for_each(described, (path for path in own if path not in listed)))
 
 

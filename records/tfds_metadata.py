@@ -9,7 +9,7 @@ from typing import Any
 
 from shardmill.records.example.layout import Layout, Slot
 from shardmill.records.manifest import Manifest, absent_from
-from shardmill.records.names import SPLIT_PREFIX, TFDS_FEATURES_FILE, TFDS_INFO_FILE
+from shardmill.records.names import SPLIT_PREFIX, TFDS_FEATURES_FILE, TFDS_INFO_FILE, shard_path
 from shardmill.schemas.features import Feature
 
 _FEATURES = "tensorflow_datasets.core.features"
@@ -26,9 +26,11 @@ def files_for(manifest: Manifest, layout: Layout) -> dict[str, bytes]:
         return {}
     splits = []
     for name, split in manifest.splits.items():
-        build, *others = {shard.path.split("/")[0] for shard in split.shards}
-        if others:  # After an append, no one pattern names the split's shards.
-            return {}
+        build, count = split.shards[0].path.split("/")[0] if split.shards else "", len(split.shards)
+        stems = (f"{name}-{number:05d}-of-{count:05d}" for number in range(count))
+        paths = [shard_path(build, name, stem, compressed=False) for stem in stems]
+        if not paths or paths != [shard.path for shard in split.shards]:
+            return {}  # After an append or a deletion, no one pattern names the split's shards.
         folder = "" if build == manifest.build else f"../{build}/"
         splits.append(
             {

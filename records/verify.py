@@ -6,6 +6,7 @@ from shardmill.records.files import storage
 from shardmill.records.files.store import StoreError
 from shardmill.records.manifest import Shard, Stored, read_build
 from shardmill.records.names import BUILD_MANIFEST, MANIFEST
+from shardmill.records.partitions import other_files
 from shardmill.records.shards.shard_reader import ShardReader
 from shardmill.schemas.errors import DamagedError, ShardmillError
 
@@ -13,7 +14,9 @@ from shardmill.schemas.errors import DamagedError, ShardmillError
 def verify(stored: Stored) -> tuple[int, list[str]]:
     """How many files the manifest lists, and a line for each that is not as it says."""
     manifest = stored.manifest
-    expected = {path: (entry["bytes"], entry["sha256"]) for path, entry in manifest.files.items()}
+    expected: dict[str, tuple[int | None, str]] = {
+        file.path: (file.bytes, file.sha256) for file in other_files(stored)
+    }
     expected |= {shard.index: (None, shard.index_sha256) for shard in manifest.shards}
 
     def problem(listed: str) -> str | None:

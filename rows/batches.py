@@ -93,7 +93,9 @@ def typed_batch(pieces: list[Piece], chunks: list[Chunk], split: str, plan: Sour
     typed, positions = [schema.empty_table()], [np.empty(0, np.int64)]
     for piece, tables, some_rows in runs:
         positions.append(np.concatenate(some_rows))
-        arrays, more = _typed(pa.concat_tables(tables), len(positions[-1]), piece, columns, plan)
+        arrays, more = typed_columns(
+            pa.concat_tables(tables), len(positions[-1]), piece, columns, plan
+        )
         typed.append(pa.Table.from_arrays(arrays, schema=schema))
         faults += [replace(fault, row=int(positions[-1][fault.row])) for fault in more]
     table, rows = pa.concat_tables(typed[1:] or typed), np.concatenate(positions)
@@ -130,7 +132,7 @@ def take_parsed(unit: Unit, plan: SourcePlan) -> pa.Table | None:
         if is_text and fits and not cell_rules(column, plan, piece.file.options).missing:
             typed[feature.name] = cells.pop(column.route[0] or "")
     others = [column for column in columns if column.feature.name not in typed]
-    arrays, faults = _typed(plain(pa.table(cells)), unit.rows, piece, others, plan)
+    arrays, faults = typed_columns(plain(pa.table(cells)), unit.rows, piece, others, plan)
     typed |= {column.feature.name: array for column, array in zip(others, arrays, strict=True)}
     if faults or not columns:
         return None
@@ -155,7 +157,7 @@ def _places(chunks: list[Chunk], pieces: list[Piece], rows: np.ndarray) -> list[
     return [column.take(rows) for column in (*texts, pa.array(np.concatenate(numbers)))]
 
 
-def _typed(
+def typed_columns(
     table: pa.Table, rows: int, piece: Piece, columns: Sequence[Column], plan: SourcePlan
 ) -> tuple[list[pa.Array], list[Fault]]:
     tree = tree_of(table, piece, plan.hints)

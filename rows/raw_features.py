@@ -5,13 +5,24 @@ from dataclasses import replace
 
 import pyarrow as pa
 
+from shardmill.graphs.description import GraphDescription
+from shardmill.rows.batches import Batch
+from shardmill.schemas.columns.coded import plain
 from shardmill.schemas.convert.casts import CellRules
 from shardmill.schemas.convert.conform import conform
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import RowSchema
 
 
-def as_raw(
+def fit_to_graph(batch: Batch, schema: RowSchema, graph: GraphDescription) -> None:
+    """Types rows of `schema` as a stored graph takes them, and rejects those that don't fit."""
+    if graph.raw != schema and len(batch.rows):
+        needed = {name for names in graph.needs.values() for name in names}
+        batch.table, faults = _as_raw(plain(batch.table), schema, graph.raw, needed)
+        batch.reject(faults)
+
+
+def _as_raw(
     table: pa.Table, have: RowSchema, raw: RowSchema, needed: Collection[str]
 ) -> tuple[pa.Table, list[Fault]]:
     """The batch as the features that a graph was saved for. An optional one may be lacking."""

@@ -5,16 +5,24 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from shardmill.records.files import storage
-from shardmill.records.files.tables import save_table
+from shardmill.records.files.tables import save_table, to_buffer
+from shardmill.records.manifest import Value
 from shardmill.rows import rejects
 from shardmill.rows.rejects import Reject
 from shardmill.schemas.columns.coded import coded
+from shardmill.schemas.errors import quoted
 from shardmill.sources import registry
 from shardmill.sources.format import Chunk, Note, Piece, SourceFile, Workspace
 from shardmill.sources.inference import evidence
 from shardmill.sources.inference.evidence import Evidence, Hints
 from shardmill.sources.inference.source_plan import FileHead
+
+MOST_PARTITIONS = 10_000
+Cells = tuple[bytes, ...]
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,9 @@ class SurveyedPiece:
       first_empty: The line of the first row of bare separators that was passed over.
       parsed: A file with its cells, with words coded, which saves the next pass parsing them.
       is_lines: Each row of that file was one line of the source, and no line was passed over.
+      cells: The distinct cells of the partition's column, as Arrow tables in bytes. Empty bytes
+        stand for rows that lack the column.
+      values: What those come to once they are typed, in order. None is for any that are unfit.
     """
 
     piece: Piece
@@ -35,6 +46,8 @@ class SurveyedPiece:
     first_empty: int | None = None
     parsed: str | None = None
     is_lines: bool = False
+    cells: Cells = ()
+    values: tuple[Value, ...] = ()
 
 
 @dataclass
@@ -136,16 +149,31 @@ def survey_of(chunk: Chunk, piece: Piece, hints: Hints) -> Survey:
     names = dict.fromkeys(name for table, _ in chunk.tables for name in table.column_names)
     size = sum(hints.used(table).nbytes for table, _ in chunk.tables)
     unparsed = len({fault.row for fault in chunk.faults})
+    counted = SurveyedPiece(piece, chunk.rows, size, unparsed, min(chunk.empty_rows, default=None))
+    if hints.partition:
+        cells = (_distinct(table, hints.partition, piece) for table, _ in chunk.tables)
+        counted = replace(counted, cells=tuple(cells))
     return Survey(
-        pieces=[
-            SurveyedPiece(piece, chunk.rows, size, unparsed, min(chunk.empty_rows, default=None))
-        ],
+        pieces=[counted],
         evidence=evidence.observe(chunk, piece, hints),
         heads=[FileHead(replace(piece.file, notes=()), tuple(names))],
         unparsed=unparsed,
         first_unparsed=rejects.rejects_of(chunk.faults, chunk, piece, rejects.SHOWN),
         empty_rows=len(chunk.empty_rows),
     )
+
+
+def _distinct(table: pa.Table, name: str, piece: Piece) -> bytes:
+    alike = (n for n in table.column_names if n.casefold() == name.casefold())
+    spelled = name if name in table.column_names else next(alike, None)
+    if spelled is None or pa.types.is_nested(table[spelled].type):
+        return b""
+    if len(cells := pc.unique(table[spelled])) > MOST_PARTITIONS:
+        raise piece.file.error(
+            f"{quoted(name)} has over {MOST_PARTITIONS:,} values, which is too many for "
+            "`partition`. Choose a coarser column, such as a day."
+        )
+    return bytes(to_buffer(pa.table([cells], schema=table.select([spelled]).schema)))
 
 
 def _warning_of_empty_rows(pieces: list[SurveyedPiece]) -> list[SurveyedPiece]:

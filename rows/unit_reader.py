@@ -10,6 +10,7 @@ from shardmill.records.files import storage
 from shardmill.records.files.tables import load_table, save_table
 from shardmill.rows import rejects
 from shardmill.rows.batches import Batch, read_spooled, read_unit, take_parsed
+from shardmill.rows.partitioning import Partitioner
 from shardmill.rows.splitting import SplitRule
 from shardmill.rows.units import Unit
 from shardmill.schemas.columns.coded import coded
@@ -26,6 +27,7 @@ class UnitReader:
       budget: How many rows the whole build may reject.
       operated: The features that the row operations left, once those have run.
       cache: A folder in which `read_coded` keeps typed units from one pass for the next.
+      partitioner: Tells each row's partition, in the row operations.
     """
 
     source: SourcePlan
@@ -33,6 +35,7 @@ class UnitReader:
     budget: int
     operated: RowSchema | None = None
     cache: str | None = None
+    partitioner: Partitioner | None = None
 
     @property
     def schema(self) -> RowSchema:

@@ -31,6 +31,7 @@ class Feature:
       splits_dtype: The dtype of a ragged tensor's row splits.
       stored_shape: For a dense feature with unknown dimensions: the shape that every stored row
         has, if there is one.
+      is_late: It is no scalar, and an append added it. The rows before have none of its keys.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Feature:
     inner_dims: int = 0
     splits_dtype: str = "int64"
     stored_shape: tuple[int, ...] | None = None
+    is_late: bool = False
 
     @property
     def rank(self) -> int:

@@ -1,8 +1,9 @@
 """Turns the spec's paths, folders and patterns into a list of files in a fixed order."""
 
+import itertools
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from shardmill.records.files import storage
@@ -15,14 +16,19 @@ from shardmill.sources.format import Note, SourceFile
 from shardmill.sources.options import Resolved, check_useful
 from shardmill.sources.unpacking import COMPANIONS, is_hidden
 
-# Given paths, and those of them that are other datasets' builds, returns the new ones.
-Unseen = Callable[[Iterable[str], Collection[str]], set[str]]
-
 
 def list_files(
-    spec_file: SpecFile, resolved: Mapping[str, Resolved], output: str, unseen: Unseen | None = None
+    spec_file: SpecFile, resolved: Mapping[str, Resolved], output: str
 ) -> tuple[list[SourceFile], list[Note]]:
-    """The source's files, or only the `unseen` ones; and notes on what was passed over.
+    """The source's files, ready to be read; and notes on what was passed over."""
+    files, notes = single_files(spec_file, resolved, output)
+    return combined(files, spec_file), notes
+
+
+def single_files(
+    spec_file: SpecFile, resolved: Mapping[str, Resolved], output: str
+) -> tuple[list[SourceFile], list[Note]]:
+    """The same, before any are `combined`, so that an append can choose among them.
 
     `resolved` has an entry for each of the splits under the source's `path`.
     """
@@ -47,18 +53,23 @@ def list_files(
                 replace(file, resolved=resolved[split].values), named
             )
         ]
-        builds = {file.path for file in found if registry.format_of(file).is_immutable}
-        new = unseen((file.path for file in found), builds) if unseen else None
         for name in dict.fromkeys(file.split for file in found):
-            # Old files too show how the folder is laid out.
-            arranged = registry.arrange([file for file in found if file.split == name])
-            files += registry.combine([f for f in arranged if new is None or f.path in new])
-    for file in files:
-        check_useful(file, source.path.get(file.split), spec_file)
+            files += registry.arrange([file for file in found if file.split == name])
     surprising = not all(COMPANIONS.fullmatch(os.path.basename(name)) for name in passed_over)
     text = f"passed over {listed(passed_over, 5)}; a pattern or `format` chooses files"
     notes = [Note(text, surprising)] if passed_over else []
-    return [replace(file, order=(number, 0)) for number, file in enumerate(files)], notes
+    return files, notes
+
+
+def combined(single: Sequence[SourceFile], spec_file: SpecFile) -> list[SourceFile]:
+    """Merges the files that their format reads together, and numbers them all."""
+    source = spec_file.spec.source
+    assert source is not None
+    splits = itertools.groupby(single, lambda file: file.split)
+    files = [file for _, own in splits for file in registry.combine(list(own))]
+    for file in files:
+        check_useful(file, source.path.get(file.split), spec_file)
+    return [replace(file, order=(number, 0)) for number, file in enumerate(files)]
 
 
 def find(

@@ -10,7 +10,7 @@ from shardmill.schemas.errors import ShardmillError, UsageError, quoted, suggest
 from shardmill.schemas.spec.expect import DriftLimits
 from shardmill.stats import files
 from shardmill.stats.drift import drift_of
-from shardmill.stats.summary import Statistics, Summary
+from shardmill.stats.summary import Statistics, Summary, comparable, made_from
 
 
 def sides(old: Stored | None, new: Stored, *, appended: bool) -> tuple[Statistics, Statistics]:
@@ -42,6 +42,13 @@ def sides(old: Stored | None, new: Stored, *, appended: bool) -> tuple[Statistic
     return _comparable(before, added), added
 
 
+def names_for(stored: Stored, column: str) -> list[str]:
+    """The column's name, if the statistics have it: as it is stored, or as a step reads it."""
+    origins = (files.find_outline(stored) or Statistics({})).origins
+    is_read = any(column in sources for sources in origins.values())
+    return [column] if is_read or column in stored.manifest.schema else []
+
+
 def _comparable(before: Statistics, added: Statistics) -> Statistics:
     """Drops from `before` the features that the splits with new rows never had.
 
@@ -70,7 +77,9 @@ def compare(
     max_row_change: float | None = None,
 ) -> dict[str, Any]:
     """What `diff --json` prints. It compares raw values, since scaling would hide a shift."""
-    old, new = _narrowed(old, split), _narrowed(new, split)
+    origins = new.origins
+    old, new = comparable(_narrowed(old, split), _narrowed(new, split))
+    ignore = ignore if new.origins == origins else made_from(ignore, origins)
     totals = old.total(), new.total()
     raw = old.raw(totals[0]), new.raw(totals[1])
     written = totals[0].written, totals[1].written

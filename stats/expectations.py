@@ -19,7 +19,7 @@ from shardmill.stats import values
 from shardmill.stats.drift import drift_of
 from shardmill.stats.numbers import Numbers
 from shardmill.stats.sketches import hash_bytes
-from shardmill.stats.summary import Statistics, Summary
+from shardmill.stats.summary import Statistics, Summary, comparable, made_from
 
 _SHOWN = 20
 
@@ -39,7 +39,10 @@ def features_named(spec_file: SpecFile) -> dict[str, Location]:
 
 
 def check_names(
-    spec_file: SpecFile, features: Mapping[str, Feature], splits: Collection[str]
+    spec_file: SpecFile,
+    features: Mapping[str, Feature],
+    splits: Collection[str],
+    with_unknown_ids: Collection[str],
 ) -> None:
     """Raises if an expectation names an unknown split or feature, or a value of the wrong type."""
     expect = spec_file.spec.expect
@@ -55,6 +58,11 @@ def check_names(
     for name, expected in expect.features.items():
         feature, where = features[name], ("expect", "features", name)
         try:
+            if expected.max_oov is not None and name not in with_unknown_ids:
+                raise ValueError(
+                    "`max_oov` counts the ids that a `vocabulary` gives to unseen tokens, and no "
+                    "stored feature has them for this one. Remove it, or store the ids"
+                )
             for given in (expected.min, expected.max):
                 if given is not None and feature.dtype.family in ("string", "bytes"):
                     raise ValueError(f"it is {feature.dtype}, which has no range. List `values`")
@@ -95,11 +103,22 @@ def _failures(
             continue
         for key, problem in _feature(summary, expected):
             yield ("features", name, key), problem
+        for made, share in new.unknown_shares().items() if expected.max_oov is not None else ():
+            if name in (made, *new.origins.get(made, ())) and share > (expected.max_oov or 0):
+                text = f"{values.percent(share)} of its values are out of the vocabulary"
+                yield ("features", name, "max_oov"), f"{text}, over {expected.max_oov:g}"
     if earlier and expect.drift:
+        origins, ignore = new.origins, expect.drift.ignore
+        earlier, new = comparable(earlier, new)
+        if new.origins != origins:
+            raw, ignore = new.raw(new.total()), made_from(ignore, origins)
+        # Each partition has a value of its own, which is no drift.
+        if partition := spec_file.spec.partition:
+            ignore = [*ignore, partition.by, *made_from([partition.by], origins)]
         # Rows that only an unlabelled split gains haven't lost their label.
         alike = [earlier.raw(own) for name, own in earlier.splits.items() if name in new.splits]
         for name, old in earlier.raw(earlier.total()).items():
-            if name in expect.drift.ignore:
+            if name in ignore:
                 continue
             limit = expect.features.get(name, Expected()).max_drift
             problems = ["is gone"] if not alike or any(name in own for own in alike) else []

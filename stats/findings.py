@@ -16,6 +16,8 @@ from shardmill.stats.summary import ROW_HASHES, SplitSummary, Statistics, Summar
 
 # Fewer values than this are often all different by chance.
 _ENOUGH = 40
+# A greater share of values that a vocabulary lacks is worth a warning.
+MANY_UNKNOWN = 0.05
 # Text that is longer on average is prose, not an id.
 PROSE_BYTES = 64
 
@@ -128,5 +130,5 @@ def _skew(statistics: Statistics) -> Iterator[Finding]:
 def _unknown(statistics: Statistics) -> Iterator[Finding]:
     for split, own in statistics.splits.items():
         for name, summary in own.written.items():
-            if summary.unknown and (share := summary.unknown / summary.values) > 0.05:
+            if summary.unknown and (share := summary.unknown / summary.values) > MANY_UNKNOWN:
                 yield Finding("unknown", name, f"{values.percent(share)} in {split}")

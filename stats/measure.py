@@ -74,6 +74,11 @@ class Measurer:
                     hashed = True
         return replace(found, row_hashes=smallest(mix(hashes), ROW_HASHES)) if hashed else found
 
+    def measure_stored(self, written: pa.Table) -> SplitSummary:
+        """The same for rows that were read back, whose raw values are no longer known."""
+        found = self.measure(pa.table({}), written, np.ones(len(written), bool))
+        return replace(found, row_hashes=found.row_hashes[:0]) if self.sources else found
+
     def _unknown(self, name: str, parts: Parts, raw: pa.Table) -> int:
         first, stop = self.unknown_ids[name]
         unknown = (parts.values >= first) & (parts.values < stop)

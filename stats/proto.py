@@ -26,8 +26,9 @@ def to_proto(split: str, rows: int, features: Mapping[str, Summary]) -> Any:
     for name, summary in features.items():
         feature = dataset.features.add()
         feature.path.step.append(name)
-        if summary.numbers:
-            _numeric(feature, summary, summary.numbers)
+        dtype = summary.feature.dtype
+        if summary.numbers or not dtype.is_text:  # A feature that came after these rows has none.
+            _numeric(feature, summary, summary.numbers or Numbers.of(np.empty(0)))
         else:
             _textual(feature, summary)
         _custom(feature.custom_stats, summary)

@@ -1,6 +1,6 @@
 """The summary of one feature over some rows, and of a split's features."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from shardmill.stats.sketches import Tokens, smallest
 
 # How many of a split's rows are known by their hash.
 ROW_HASHES = 1 << 16
+_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -123,16 +124,18 @@ class SplitSummary:
             smallest(np.concatenate([part.row_hashes for part in parts]), ROW_HASHES),
         )
 
-    def padded(self) -> "SplitSummary":
-        """Counts a feature as missing in the rows of the parts that lacked it."""
-        written, sources = (
-            {
-                name: replace(own, rows=self.rows, missing=own.missing + self.rows - own.rows)
-                for name, own in features.items()
-            }
-            for features in (self.written, self.sources)
-        )
-        return replace(self, written=written, sources=sources)
+    def padded(self, features: Iterable[Feature] = ()) -> "SplitSummary":
+        """Counts a stored feature as missing in the rows that came before it.
+
+        `features` are those that the rows should have. Raw ones stay as they are, since they
+        cover fewer rows only where `delete` has taken their summaries away.
+        """
+        lacking = {f.name: Summary(f, 0) for f in features if f.name not in self.written}
+        written = {
+            name: replace(own, rows=self.rows, missing=own.missing + self.rows - own.rows)
+            for name, own in (self.written | lacking).items()
+        }
+        return replace(self, written=written)
 
 
 def _by_name(parts: Sequence[dict[str, Summary]]) -> dict[str, Summary]:
@@ -154,7 +157,27 @@ class Statistics:
     unknown_ids: dict[str, list[int]] = field(default_factory=dict)
 
     def total(self) -> SplitSummary:
-        return SplitSummary.merged(list(self.splits.values()))
+        return SplitSummary.merged([SplitSummary(0), *self.splits.values()])
+
+    def joined(self, later: "Statistics") -> "Statistics":
+        """With the origins and ids that either has."""
+        origins, unknown_ids = self.origins | later.origins, self.unknown_ids | later.unknown_ids
+        return replace(self, origins=origins, unknown_ids=unknown_ids)
+
+    def unknown_shares(self) -> dict[str, float]:
+        """For each feature with a vocabulary, the share of its values that this lacks."""
+        shares = {}
+        for name in self.unknown_ids:
+            parts = [s.written[name] for s in self.splits.values() if name in s.written]
+            if values := sum(part.values for part in parts if part.unknown is not None):
+                shares[name] = sum(part.unknown or 0 for part in parts) / values
+        return shares
+
+    def rows_without_raw(self, split: SplitSummary) -> int:
+        """For how many of the split's rows `delete` has taken the raw features' summaries away."""
+        raw = self.raw(split)
+        made = ((own.rows, s) for n, own in split.written.items() for s in self.origins.get(n, ()))
+        return max((rows - (raw[s].rows if s in raw else 0) for rows, s in made), default=0)
 
     def raw(self, split: SplitSummary) -> dict[str, Summary]:
         """The features before any transform, in the order of those made from them."""
@@ -162,3 +185,44 @@ class Statistics:
         known |= split.sources
         order = [source for name in split.written for source in self.origins.get(name, [name])]
         return {name: known[name] for name in [*order, *known] if name in known}
+
+
+def merged_statistics(
+    parts: Iterable[Statistics], outline: Statistics, splits: Iterable[str]
+) -> Statistics:
+    """`outline` with the rows of all parts, of which few are in memory at a time."""
+    held: dict[str, list[list[SplitSummary]]] = {name: [] for name in splits}
+    for part in parts:
+        for name, summary in part.splits.items():
+            # As a tree, not a chain, since each merge adds to the error of a sketch.
+            for level in held[name]:
+                level.append(summary)
+                if len(level) < _AT_ONCE:
+                    break
+                summary, level[:] = SplitSummary.merged(level), []
+            else:
+                held[name].append([summary])
+    left = {name: [own for level in reversed(held[name]) for own in level] for name in held}
+    merged = {n: SplitSummary.merged(own) if own[1:] else own[0] for n, own in left.items() if own}
+    return replace(outline, splits=merged)
+
+
+def comparable(old: Statistics, new: Statistics) -> tuple[Statistics, Statistics]:
+    """Where either has no raw summaries left, both with their stored features counting as raw."""
+
+    def has_none(side: Statistics) -> bool:
+        return all(side.rows_without_raw(split) == split.rows for split in side.splits.values())
+
+    def as_stored(side: Statistics) -> Statistics:
+        splits = {name: replace(split, sources={}) for name, split in side.splits.items()}
+        return replace(side, splits=splits, origins={})
+
+    is_lost = any(side.splits and has_none(side) for side in (old, new))
+    return (as_stored(old), as_stored(new)) if is_lost else (old, new)
+
+
+def made_from(raw: Collection[str], origins: dict[str, list[str]]) -> list[str]:
+    """The names, with the features that are made from them in place of raw ones."""
+    used = {source for sources in origins.values() for source in sources}
+    made = (name for name, sources in origins.items() if any(s in raw for s in sources))
+    return [*(name for name in raw if name not in used), *made]

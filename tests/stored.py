@@ -30,10 +30,7 @@ def write_dataset(root, schema, tables, *, shards=1, label=(), shuffled=(), comp
                     assembly.ShardPlan(name, i, len(shards), ((run, ends[i], ends[i + 1]),))
                     for i in range(len(shards))
                 ]
-            written = [
-                assembly.write_shard(plan, draft.root, draft.build, draft.scratch, compression)
-                for plan in plans
-            ]
+            written = [assembly.write_shard(plan, draft, compression) for plan in plans]
             absent = tuple(f for f in schema.by_name if f not in table.column_names)
             splits[name] = Split(tuple(written), name in shuffled, absent, _missing(schema, table))
         proto = schema_proto.to_proto(schema, layout)

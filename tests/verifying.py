@@ -1,6 +1,6 @@
 """`shardmill verify`, without a process of its own."""
 
-from shardmill.records.manifest import open_stored
+from shardmill.records.opening import open_stored
 from shardmill.records.verify import verify
 
 

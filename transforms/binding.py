@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
+from shardmill.reader.vocabularies import growing_file
 from shardmill.schemas.convert.fills import physical_values
 from shardmill.schemas.errors import UsageError, quoted, suggestion
 from shardmill.schemas.features import Feature, RowSchema
@@ -43,10 +44,14 @@ def summary_keys(chains: Sequence[Chain]) -> dict[tuple[str, int], str]:
 
 
 def bind(
-    raw: RowSchema, chains: Sequence[Chain], summary: Callable[[str], pa.Table | None]
+    raw: RowSchema,
+    chains: Sequence[Chain],
+    summary: Callable[[str], pa.Table | None],
+    assets: str | None = None,
 ) -> StepInputs:
     """Works out the input of every step. `summary` returns a fitted summary by its key, or None.
 
+    `assets` is a folder for the files of a graph that is being saved.
     Raises UsageError for a step that doesn't suit the feature that reaches it.
     """
     by_name, keys = {chain.name: chain for chain in chains}, summary_keys(chains)
@@ -67,8 +72,9 @@ def bind(
         others = tuple(step_input.feature for step_input in inputs[1:])
         is_known = all(step_input.is_known for step_input in inputs)
         for position, step in enumerate(chain.steps):
-            fitted = summary(keys[chain.name, position])
-            step_input = StepInput(feature, chain.is_label, fitted, others, facts, is_known)
+            fitted = summary(key := keys[chain.name, position])
+            asset = assets and f"{assets}/{growing_file(key)}"
+            step_input = StepInput(feature, chain.is_label, fitted, others, facts, is_known, asset)
             step_inputs.append(step_input)
             if not (is_known := is_known and step.knows_output(step_input)):
                 continue

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,11 +34,13 @@ class Program:
     """A build's chains of steps, which it can fit and apply to Arrow tables.
 
     `summaries` has the path of each summary fitted so far, by the key of its `FitRequest`.
+    `assets` is set while the graph is saved, to a local folder for the files that go with it.
     """
 
     raw: RowSchema
     chains: tuple[Chain, ...]
     summaries: dict[str, str] = field(default_factory=dict)
+    assets: str | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Program, (self.raw, self.chains, self.summaries)
@@ -49,7 +51,7 @@ class Program:
 
     @functools.cached_property
     def step_inputs(self) -> StepInputs:
-        return bind(self.raw, self.chains, self._summary)
+        return bind(self.raw, self.chains, self._summary, self.assets)
 
     @functools.cached_property
     def schema(self) -> RowSchema:
@@ -103,8 +105,7 @@ class Program:
                 continue
             rows = None if is_raw else self.slice_rows
             if isinstance(accumulator, Counts) and not is_raw:  # Counts are exact in any slices.
-                size = sum(table[name].nbytes for name in site[0].sources)
-                rows = min(rows or len(table), 1 + len(table) * _COUNTED_BYTES // max(1, size))
+                rows = counted_rows(table, site[0].sources, rows)
             for _, parts in in_slices(reaching, table, rows, self.images):
                 summaries.append(accumulator.of_rows(parts))
                 if len(summaries) > 1:
@@ -222,6 +223,12 @@ class Program:
         if not any(rows.any() for rows in marks):
             return parts
         return take_apart(feature, put_together(feature, parts).filter(~np.any(marks, axis=0)))
+
+
+def counted_rows(table: pa.Table, sources: Iterable[str], most: int | None) -> int:
+    """How many rows to run at once, to count the tokens that are made from `sources`."""
+    size = sum(table[name].nbytes for name in sources)
+    return int(min(most or len(table), 1 + len(table) * _COUNTED_BYTES // max(1, size)))
 
 
 _lock = threading.Lock()

@@ -4,17 +4,19 @@ It has two functions. `transform_fn` is the standard one, in tensorflow-transfor
 `exact_fn` runs the same steps on the features' own dtypes, and reports the rows that they refuse.
 """
 
+import tempfile
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from shardmill.graphs.description import GraphDescription, GraphFault
+from shardmill.graphs.description import GraphDescription, GraphFault, Growing
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensors, specs_of, tf_dtype
 from shardmill.records import schema_proto
 from shardmill.records.files import storage
 from shardmill.records.names import RAW_METADATA, SCHEMA_FILE, TRANSFORM_FN
 from shardmill.schemas.features import RowSchema
+from shardmill.transforms.growth import traced_tokens
 from shardmill.transforms.program import Program
 from shardmill.transforms.tft import tft_view
 from shardmill.transforms.tft.user_function import Analyzed, UserGraph
@@ -45,9 +47,17 @@ class TransformGraph:
             program.raw, output, passed, needs, images=program.images, slice_rows=program.slice_rows
         )
         self._user_directory = analyzed.directory if analyzed else None
+        self._growing: dict[str, Growing] = {}
 
     def save(self, directory: str) -> GraphDescription:
         """Writes the graph and the raw metadata into a build's folder."""
+        if not any(step.has_asset for chain in self._program.chains for step in chain.steps):
+            return self._save(directory)
+        with tempfile.TemporaryDirectory(prefix="shardmill-") as assets:
+            self._program = replace(self._program, assets=assets)
+            return self._save(directory)
+
+    def _save(self, directory: str) -> GraphDescription:
         tf, raw = tensorflow(), self._program.raw
         module = tf.Module()
         module.resources = [
@@ -72,7 +82,9 @@ class TransformGraph:
         path = storage.join(directory, RAW_METADATA, SCHEMA_FILE)
         storage.write(path, schema_proto.to_text(tft_view.view_proto(raw)))
         vocabularies = save_vocabularies(self._program, directory, self._user_directory)
-        return replace(self.description, faults=faults, vocabularies=vocabularies)
+        return replace(
+            self.description, faults=faults, vocabularies=vocabularies, growing=self._growing
+        )
 
     def _behind(self, names: Collection[str]) -> set[str]:
         """The names of the chains that these features come from, directly or through others."""
@@ -124,7 +136,7 @@ class TransformGraph:
             if feature.name in needed
         }
         batches, stepped = self._run(raw, list(described.needs))
-        results: dict[str, Any] = {}
+        results, self._growing = traced_tokens(self._program, raw, stepped)
         for at, feature in enumerate(described.output.features):
             results |= batches[feature.name].flat(f"out{at}") if feature.name in batches else {}
         faults.clear()

@@ -8,6 +8,8 @@ import pyarrow as pa
 
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensor, Tensors, to_tensor
+from shardmill.reader import vocabularies
+from shardmill.records.files import storage
 from shardmill.schemas.dtypes import DType
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.file import SpecFile
@@ -38,13 +40,25 @@ class TokenFacts:
 class SavedVocabulary:
     """A vocabulary as it is saved: `reserved` names for the first ids, then `tokens`.
 
-    `unknown` is the reserved name that stands for all other tokens, if one does.
+    Attributes:
+      unknown: The reserved name that stands for all other tokens, if one does.
+      unused: How many of the first names no token is looked up as.
+      room: How many ids follow for the tokens that appends bring at least `min_count` times.
     """
 
     reserved: list[str]
     tokens: pa.Array
     are_subwords: bool = False
     unknown: str | None = None
+    unused: int = 0
+    room: int = 0
+    min_count: int = 1
+
+    @property
+    def stored(self) -> pa.Array:
+        """What its file holds."""
+        tokens = vocabularies.as_stored(self.tokens)
+        return pa.concat_arrays([pa.array(self.reserved, tokens.type), tokens])
 
 
 @dataclass(frozen=True)
@@ -58,6 +72,7 @@ class StepInput:
       others: The further features that reach a step which combines several.
       facts: What earlier steps say of the feature's tokens or ids.
       is_known: False if `feature` only holds the place of one that an unfitted step will decide.
+      asset: While the graph is saved, a path for a file that the step's table is filled from.
     """
 
     feature: Feature
@@ -66,6 +81,7 @@ class StepInput:
     others: tuple[Feature, ...] = ()
     facts: TokenFacts = TokenFacts()
     is_known: bool = True
+    asset: str | None = None
 
     @property
     def fitted(self) -> pa.Table:
@@ -118,6 +134,11 @@ class Step(Section):
     def may_be_fitted(self) -> bool:
         """False if `accumulator` is None for every input. It bounds the passes over `train`."""
         return type(self).accumulator is not Step.accumulator
+
+    @property
+    def has_asset(self) -> bool:
+        """Whether the saved kernel reads the file `StepInput.asset`."""
+        return False
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -221,3 +242,41 @@ def lookup_table(keys: pa.Array, dtype: DType) -> Kernel:
         pairs = Pairs([], [], tf.string if dtype.is_text else tf.int64, tf.int64)
         table = tf.lookup.StaticHashTable(pairs, -1)
     return Kernel(lambda batch: replace(batch, values=table.lookup(as_key(batch.values))), (table,))
+
+
+def lookup_file(path: str, unused: int, count: int, dtype: DType) -> Kernel:
+    """As `lookup_table`, with up to `count` keys in a vocabulary's file, after `unused` others."""
+    tf = tensorflow()
+
+    class Lines(tf.lookup.KeyValueTensorInitializer):  # type: ignore[name-defined]
+        def initialize(self, table: Any) -> Any:
+            # TensorFlow has no empty table, so with no token this last key stays, and gives -1.
+            records = tf.data.TFRecordDataset(asset.asset_path, "GZIP").skip(unused)
+            keys = records.concatenate(tf.data.Dataset.from_tensors(b"")).batch(count + 1)
+            keys = keys.get_single_element()
+            size = tf.size(keys, tf.int64) - 1
+            ids = tf.range(tf.minimum(size - 1, 0), size)
+            return tf.raw_ops.LookupTableImportV2(
+                table_handle=table.resource_handle, keys=keys[: tf.size(ids)], values=ids
+            )
+
+    def apply(batch: Tensors) -> Tensors:
+        values = tf.cast(batch.values, tf.int64) if dtype.family == "bool" else batch.values
+        return replace(batch, values=table.lookup(as_text(values, dtype)))
+
+    with tf.init_scope():
+        asset = tf.saved_model.Asset(path)
+        table = tf.lookup.StaticHashTable(Lines([], [], tf.string, tf.int64), -1)
+    return Kernel(apply, (asset, table))
+
+
+def read_tokens(path: str) -> list[str]:
+    """From a user's file, one a line."""
+    try:
+        text = storage.read(path).decode("utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise StepError(
+            f"can't read {storage.shown(path)}: {getattr(error, 'strerror', None) or error}. "
+            "Give a UTF-8 file with one token a line."
+        ) from None
+    return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")]

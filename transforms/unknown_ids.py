@@ -19,5 +19,5 @@ def unknown_ids(program: Program, schema: RowSchema) -> Iterator[tuple[str, list
             continue
         if listing.unknown is not None:
             yield chain.name, [at := listing.reserved.index(listing.unknown), at + 1]
-        elif (size := len(listing.reserved) + len(listing.tokens)) < ids:
+        elif (size := len(listing.reserved) + len(listing.tokens) + listing.room) < ids:
             yield chain.name, [size, ids]

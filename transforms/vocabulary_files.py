@@ -4,14 +4,14 @@ import json
 import os
 from typing import Any
 
-import pyarrow as pa
-
 from shardmill.reader import vocabularies
 from shardmill.records.files import storage
 from shardmill.records.names import ASSET_MAP, TRANSFORM_FN, TRANSFORMED_METADATA
+from shardmill.transforms.binding import summary_keys
 from shardmill.transforms.chains import Chain
 from shardmill.transforms.program import Program
 from shardmill.transforms.step import SavedVocabulary, StepInput, TokenFacts
+from shardmill.transforms.steps.vocabulary import Vocabulary
 
 
 def save_vocabularies(
@@ -24,14 +24,19 @@ def save_vocabularies(
     assets = storage.join(directory, TRANSFORM_FN, "assets")
     found = _users_vocabularies(user_directory, assets) if user_directory else {}
     shared: dict[str, dict[str, Any]] = {}
+    keys = summary_keys(program.chains)
     for chain in program.chains:
-        for step, step_input in zip(chain.steps, program.step_inputs[chain.name], strict=False):
+        inputs = program.step_inputs[chain.name]
+        for at, (step, step_input) in enumerate(zip(chain.steps, inputs, strict=False)):
             if (listing := step.listing(step_input)) is None:
                 continue
             file = vocabularies.file_name(chain.name)
             while any(v["file"].casefold() == file.casefold() for v in found.values()):
                 file = f"_{file}"
             entry = _saved(listing, step_input, step.facts(step_input), storage.join(assets, file))
+            is_alone = len(chain.steps) == 1 and not chain.upstream
+            entry |= {"is_raw": is_alone and isinstance(step, Vocabulary)}
+            entry |= {"grows": keys[chain.name, at]} if listing.room else {}
             found[chain.name] = entry | {"file": file, "ids": step.output(step_input).ids}
             if step.group:
                 shared.setdefault(step.group, found[chain.name])
@@ -55,12 +60,8 @@ def _hands_on_ids(chain: Chain) -> bool:
 def _saved(
     listing: SavedVocabulary, step_input: StepInput, facts: TokenFacts, path: str
 ) -> dict[str, Any]:
-    tokens = listing.tokens
-    if not step_input.feature.dtype.is_text:
-        tokens = tokens.cast(pa.uint8()) if tokens.type == pa.bool_() else tokens
-        tokens = tokens.cast(pa.large_string())
-    tokens = pa.concat_arrays([pa.array(listing.reserved, tokens.type), tokens])
-    vocabularies.write_vocabulary(path, tokens)
+    tokens = listing.stored
+    storage.write(path, vocabularies.file_content(tokens))
     return {
         "dtype": step_input.feature.dtype.name,
         "size": len(tokens),

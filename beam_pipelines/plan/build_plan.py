@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.states import Prepared
+from shardmill.beam_pipelines.previous.append import with_late_features
+from shardmill.beam_pipelines.previous.inherited import source_label
 from shardmill.graphs.description import GraphDescription
 from shardmill.graphs.running import StoredGraph
 from shardmill.records.example.layout import Layout, layout_of
@@ -17,7 +19,7 @@ from shardmill.records.publish import Draft
 from shardmill.records.shards.framing import FRAME_BYTES
 from shardmill.rows.exchange.route import MOST_LEVELS, Route
 from shardmill.rows.unit_reader import UnitReader
-from shardmill.rows.units import Unit
+from shardmill.rows.units import SplitKey, Unit
 from shardmill.schemas import nests
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.model import TRAIN
@@ -45,6 +47,7 @@ class WritePlan:
         for a `preprocessing_fn`, or for an earlier build's transforms.
       schema: The features that are written.
       routes: For each split that is shuffled, the way to the buckets that it is sorted in.
+      first_units: The number of each partition's first unit.
       shuffles_columns: Rows are shuffled as columns, which are smaller than their records.
       pads_by_unit: A shuffled record's whole numbers are padded as in its unit, not its bucket.
     """
@@ -58,7 +61,8 @@ class WritePlan:
     label: tuple[str, ...]
     compression: Compression
     shards: int | None
-    routes: dict[str, Route]
+    routes: dict[SplitKey, Route]
+    first_units: dict[int, int]
     shuffles_columns: bool
     pads_by_unit: bool
     seed: int
@@ -67,6 +71,10 @@ class WritePlan:
     @property
     def scratch(self) -> str:
         return self.draft.scratch
+
+    def sender_of(self, unit: Unit) -> int:
+        """Its number within its partition, so that one partition's results depend on no other."""
+        return unit.number - self.first_units[unit.partition]
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -87,13 +95,16 @@ def plan_write(rows: Prepared, levels: int = 1) -> WritePlan:
     if rows.graph:
         graph, folder, made = rows.graph.description, rows.graph.folder, rows.graph.made
     elif previous.fitted:
-        graph, made = previous.fitted.adapted(rows.reader.schema)
+        graph, made = previous.fitted.adapted(rows.reader.schema, context.added_columns)
     schema, label = output_schema(made, rows.columns, context)
+    if previous.is_append and previous.current:
+        schema = with_late_features(schema, previous.current.manifest.schema)
     measurer = _measurer(program, graph, schema, label, context) if TAKES_STATISTICS else None
     kept = previous.kept.splits if previous.kept else ()
     rows.started.expectations.value.check_names(measurer, [*rows.splits, *kept])
     units = rows.units.value
     buckets = _shuffle_buckets(context, rows.reader, schema, units, rows.splits)
+    senders = Counter(unit.partition for unit in units)
     return WritePlan(
         draft=draft,
         reader=rows.reader,
@@ -102,11 +113,13 @@ def plan_write(rows: Prepared, levels: int = 1) -> WritePlan:
         graph_folder=folder,
         schema=schema,
         label=label,
-        compression=previous.kept.compression if previous.kept else output.compression,
+        compression=(previous.kept and previous.kept.compression) or output.compression,
         shards=output.shards,
         routes={
-            split: Route.of(len(units), n, levels, draft.scratch) for split, n in buckets.items()
+            key: Route.of(senders[key.partition], count, levels, draft.scratch)
+            for key, count in buckets.items()
         },
+        first_units={unit.partition: unit.number for unit in reversed(units)},
         shuffles_columns=_pays_in_columns(units, buckets, MOST_LEVELS),
         pads_by_unit=not _pays_in_columns(units, buckets, 1),
         seed=output.seed,
@@ -138,6 +151,7 @@ def output_schema(
     usual = format_of(context.inputs.files[0]).label
     if usual and not fitted and usual not in spec.transforms:
         before = (usual,)
+    before = before or source_label(context)
     return schema, tuple(named or (name for name in before if nests.find(schema.structure, name)))
 
 
@@ -170,7 +184,7 @@ def _shuffle_buckets(
     schema: RowSchema,
     units: Sequence[Unit],
     splits: Sequence[str],
-) -> dict[str, int]:
+) -> dict[SplitKey, int]:
     spec = context.spec
     chosen = spec.output.shuffle
     if chosen is None:
@@ -180,18 +194,19 @@ def _shuffle_buckets(
         len(slot.key) + _ENTRY_BYTES for slots in layout_of(schema).values() for slot in slots
     )
     tensors = sum(f.size * f.dtype.numpy.itemsize for f in schema.features if f.rank and f.size)
-    sizes: Counter[str] = Counter()
+    sizes: Counter[SplitKey] = Counter()
     for unit in units:
         values = max(unit.bytes, tensors * unit.rows)
         for split in reader.rule.targets(unit.split):
             share = reader.rule.ratios.get(split, 1) if unit.split == TRAIN else 1
-            sizes[split] += int(share * (values + (keys + FRAME_BYTES) * unit.rows))
-    return {
-        split: 1 + sizes[split] // bucket_bytes(context) for split in shuffled if split in splits
-    }
+            size = int(share * (values + (keys + FRAME_BYTES) * unit.rows))
+            sizes[SplitKey(split, unit.partition)] += size
+    limit = bucket_bytes(context)
+    return {key: 1 + size // limit for key, size in sizes.items() if key.split in shuffled}
 
 
-def _pays_in_columns(units: Sequence[Unit], buckets: Mapping[str, int], levels: int) -> bool:
-    route = Route.of(len(units), max(buckets.values(), default=1), levels, "")
+def _pays_in_columns(units: Sequence[Unit], buckets: Mapping[SplitKey, int], levels: int) -> bool:
+    senders = max(Counter(unit.partition for unit in units).values(), default=0)
+    route = Route.of(senders, max(buckets.values(), default=1), levels, "")
     parcels = len(units) * route.fan_out
     return sum(unit.rows for unit in units) >= _PARCEL_ROWS * parcels

@@ -48,12 +48,33 @@ class BuildContext:
         if used is not None and not request.function:
             used |= {source for chain in request.chains for source in chain.sources}
             unused = frozenset(spec.drop) - used - {name.split("/")[0] for name in used}
-        hints = Hints(spec.features, unused)
+        hints = Hints(
+            spec.features, unused, partition=spec.partition.by if spec.partition else None
+        )
         if fitted is None:
             return hints
         options = [file.options for file in self.inputs.files]
         labels = {*fitted.labels, *spec.label}
         return kept_hints(hints, fitted.declared(), fitted.types(), options, labels)
+
+    @property
+    def added_columns(self) -> set[str]:
+        """The columns that an append may add to the dataset: those declared as optional."""
+        declared = self.spec.features if self.previous.is_append else {}
+        return {name for name, own in declared.items() if own.optional} - set(self.spec.drop)
+
+    @property
+    def removes_rows(self) -> bool:
+        """Whether an append changes the dataset even if it finds no row to add."""
+        partition, intake = self.spec.partition, self.inputs.intake
+        if partition is None or self.previous.partitioning is None:
+            return False
+        is_over = partition.retain and len(self.previous.partitions) > partition.retain
+        return bool(is_over or (intake and intake.replaced & self.previous.partitions))
+
+    @property
+    def is_idle_append(self) -> bool:
+        return self.previous.is_append and not self.inputs.files and not self.removes_rows
 
     @property
     def sample_rates(self) -> dict[int, str]:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from shardmill.records.files import storage
-from shardmill.records.manifest import open_stored, read_current
+from shardmill.records.manifest import read_current
 from shardmill.records.names import MANIFEST
+from shardmill.records.opening import open_stored
 from shardmill.schemas.errors import ShardmillError
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.sources.format import Note
@@ -44,7 +45,8 @@ class Expectations:
         if measurer:
             features = {name: measurer.written[name] for name in measurer.written.names}
             features |= {name: measurer.raw[name] for name in measurer.sources}
-            expectations.check_names(self.spec_file, features, splits)
+            counted = {n for m in measurer.unknown_ids for n in (m, *measurer.origins.get(m, ()))}
+            expectations.check_names(self.spec_file, features, splits, counted)
 
     def judge(self, new: Statistics) -> None:
         expectations.judge(self.spec_file, new, self.baseline)

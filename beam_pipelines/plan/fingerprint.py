@@ -6,7 +6,10 @@ from dataclasses import replace
 
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.records.files import storage
-from shardmill.records.manifest import Stored, open_stored, read_current
+from shardmill.records.manifest import Stored, read_current
+from shardmill.records.opening import open_stored
+from shardmill.records.partitions import other_files
+from shardmill.schemas.errors import DamagedError
 from shardmill.schemas.version import VERSION
 from shardmill.sources.stamps import stamps_at
 
@@ -31,23 +34,22 @@ def fingerprinted(context: BuildContext) -> BuildContext:
 def up_to_date(context: BuildContext) -> Stored | None:
     """The current build, if it came from this very spec, input and code, and is all there."""
     if context.previous.is_append:
-        return None if context.inputs.files else context.previous.current
+        return context.previous.current if context.is_idle_append else None
     current = read_current(context.request.output)
     if current is None or not context.fingerprint:
         return None
     if current.origin.get("fingerprint") != context.fingerprint:
         return None
-    stored = open_stored(context.request.output)
-    shards = [shard for split in current.splits.values() for shard in split.shards]
-    sizes = {shard.path: shard.bytes for shard in shards} | {
-        p: f["bytes"] for p, f in current.files.items()
-    }
     try:
+        stored = open_stored(context.request.output)
+        shards = stored.manifest.shards
+        sizes = {shard.path: shard.bytes for shard in shards}
+        sizes |= {file.path: file.bytes for file in other_files(stored)}
         same_code = all(
             storage.sha256(path) == digest for path, digest in current.origin["code"].items()
         )
         found = storage.sizes(map(stored.path, [*sizes, *(shard.index for shard in shards)]))
-    except OSError:
+    except (OSError, DamagedError):
         return None
     whole = all(found.get(stored.path(path)) == size for path, size in sizes.items())
     indexed = all(stored.path(shard.index) in found for shard in shards)

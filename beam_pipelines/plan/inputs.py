@@ -5,9 +5,11 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from shardmill.beam_pipelines.partitions.intake import Intake, take_in
 from shardmill.beam_pipelines.plan.request import BuildRequest
 from shardmill.beam_pipelines.previous import append
 from shardmill.beam_pipelines.previous.previous_build import PreviousBuild
+from shardmill.beam_pipelines.previous.seen_files import SeenFiles
 from shardmill.records.files import storage
 from shardmill.schemas.errors import DataError, quoted
 from shardmill.schemas.spec.file import SpecFile
@@ -28,6 +30,7 @@ class Inputs:
     Attributes:
       stamps: The size and version of each file, by path.
       folder: What the files' names are relative to.
+      intake: With a `partition`, why these are the files to read.
     """
 
     files: list[SourceFile]
@@ -35,6 +38,12 @@ class Inputs:
     stamps: dict[str, Stamp]
     notes: list[Note]
     folder: str
+    intake: Intake | None = None
+
+    def taking(self, intake: Intake, request: BuildRequest, previous: PreviousBuild) -> "Inputs":
+        """With the files of `intake`. Those that were here before keep their stamps."""
+        files = _to_read(intake.files, request, previous)
+        return replace(self, files=files, stamps=stamps_of(files) | self.stamps, intake=intake)
 
     @property
     def listed(self) -> list[SourceFile]:
@@ -56,17 +65,23 @@ class Inputs:
 
 def list_inputs(request: BuildRequest, previous: PreviousBuild) -> Inputs:
     spec_file = request.spec_file
-    notes = _cautions(request, previous)
+    notes, intake = _cautions(request, previous), None
     if request.data_splits:
         files, folder = memory_files(request.data_splits), request.folder
     else:
-        files, more = _source_files(request, previous)
-        notes, folder = [*notes, *more], os.getcwd()
+        files, more = listing.single_files(spec_file, request.sources, request.output)
+        if spec_file.spec.partition:
+            files = (intake := take_in(files, request, previous)).files
+        elif previous.seen:
+            files = _new_files(files, previous.seen)
+            more += _notes_on_gone(files, previous.seen)
+        notes += [*more, *_notes_on_moved(previous.seen)]
+        files, folder = _to_read(files, request, previous), os.getcwd()
     sides = [
         listing.list_files(side_spec(spec_file, join, {}), {TRAIN: resolved}, request.output)[0]
         for join, resolved in zip(spec_file.spec.join, request.sides, strict=True)
     ]
-    inputs = Inputs(files, sides, {}, notes, folder)
+    inputs = Inputs(files, sides, {}, notes, folder, intake)
     return replace(inputs, stamps=stamps_of(inputs.listed))
 
 
@@ -97,12 +112,39 @@ def _cautions(request: BuildRequest, previous: PreviousBuild) -> list[Note]:
     return []
 
 
-def _source_files(
-    request: BuildRequest, previous: PreviousBuild
-) -> tuple[list[SourceFile], list[Note]]:
-    seen = previous.seen
-    unseen = seen.unseen if seen else None
-    files, notes = listing.list_files(request.spec_file, request.sources, request.output, unseen)
+def _new_files(files: list[SourceFile], seen: SeenFiles) -> list[SourceFile]:
+    new, changed = seen.compare_files(files)
+    if changed:
+        raise DataError(
+            f"{storage.shown(min(changed))} has changed since the dataset took it in, and --append "
+            "can only add rows.\nRestore the file and put new rows in a new one, or build again "
+            "without --append. If that build has a `partition`, --replace can restate one later."
+        )
+    return [file for file in files if file.path in new]
+
+
+def _notes_on_gone(new: list[SourceFile], seen: SeenFiles) -> list[Note]:
+    if not (gone := seen.gone_beside(file.path for file in new)):
+        return []
+    text = (
+        f"{storage.shown(gone[-1])} is gone, and its rows stay. If a new file in its folder took "
+        "its place, they now count twice; a dataset with a `partition` can replace them"
+    )
+    return [Note(text, warning=True)]
+
+
+def _notes_on_moved(seen: SeenFiles | None) -> list[Note]:
+    if not seen or not seen.moved:
+        return []
+    path, former = map(storage.shown, next(iter(seen.moved.items())))
+    text = f"{len(seen.moved):,} old file(s) have moved, such as {former} to {path}"
+    return [Note(f"{text}; they aren't read again")]
+
+
+def _to_read(
+    single: list[SourceFile], request: BuildRequest, previous: PreviousBuild
+) -> list[SourceFile]:
+    files = listing.combined(single, request.spec_file)
     if decoded := sorted(decoded_images(request, previous)):
         files = [
             replace(file, detail=file.detail | {"decoded": decoded})
@@ -110,11 +152,7 @@ def _source_files(
             else file
             for file in files
         ]
-    if seen and seen.moved:
-        path, former = map(storage.shown, next(iter(seen.moved.items())))
-        text = f"{len(seen.moved):,} old file(s) have moved, such as {former} to {path}"
-        notes.append(Note(f"{text}; they aren't read again"))
-    return files, notes
+    return files
 
 
 def memory_files(splits: tuple[str, ...]) -> list[SourceFile]:

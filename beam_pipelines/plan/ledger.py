@@ -1,10 +1,10 @@
 """Checks that every row that was read is accounted for, and describes the rows written."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from shardmill.beam_pipelines.plan.tally import Tally
-from shardmill.records.manifest import Ledger, Manifest, Split
+from shardmill.records.manifest import Ledger, Manifest
 from shardmill.records.publish import Draft
 from shardmill.schemas.errors import DataError, quoted
 from shardmill.schemas.features import RowSchema
@@ -15,18 +15,16 @@ def manifest_of(
     tally: Tally,
     schema: RowSchema,
     splits: Sequence[str],
-    shuffled: Sequence[str],
+    shuffled: Collection[str],
     rows_read: int,
 ) -> Manifest:
     """The manifest of the new rows. Raises if any row is lost, or if a split has none."""
-    written = {}
+    written, tallies = {}, tally.by_split()
     for name in splits:
-        if name not in tally.splits:
+        if name not in tallies:
             raise empty_split(name, rows_read, tally)
-        found = tally.splits[name]
-        absent = tuple(feature for feature in schema.by_name if feature not in found.features)
-        shards = tuple(sorted(found.shards, key=lambda shard: shard.path))
-        written[name] = Split(shards, name in shuffled, absent, dict(sorted(found.missing.items())))
+        absent = tuple(f for f in schema.by_name if f not in tallies[name].features)
+        written[name] = tallies[name].as_split(name in shuffled, absent)
     ledger = Ledger(
         rows_read,
         sum(s.rows for s in written.values()),

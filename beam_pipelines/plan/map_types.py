@@ -75,7 +75,9 @@ def with_results(
         reader = replace(reader, source=replace(reader.source, absent=absent))
     if types and context.previous.is_append and context.previous.fitted:
         known = {*reader.schema.by_name, *(earlier.schema.by_name if earlier else ())}
-        check_columns(types.schema, {*known, *context.spec.drop}, context.previous.fitted)
+        check_columns(
+            types.schema, {*known, *context.spec.drop}, context.spec, context.previous.fitted
+        )
     mapped = replace(
         rows,
         reader=replace(reader, operated=schema_with(reader.schema, types.schema))

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.splits import named_splits
-from shardmill.rows.operations.expressions import Expression
 from shardmill.rows.operations.plan import names_read
 from shardmill.schemas.errors import UsageError, quoted, suggestion
+from shardmill.schemas.expressions import Expression
 from shardmill.schemas.nests import MARKER
 from shardmill.schemas.spec.file import Location
 from shardmill.sources import registry

@@ -1,6 +1,7 @@
 """Records what a build was made from: in its manifest, and in files for later builds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from shardmill.beam_pipelines.plan.context import BuildContext
@@ -8,6 +9,7 @@ from shardmill.beam_pipelines.previous.previous_build import Mode
 from shardmill.beam_pipelines.previous.saved_files import save_spec
 from shardmill.beam_pipelines.previous.seen_files import SeenFiles
 from shardmill.beam_pipelines.runtime.packaging import DECISIVE, installed_version
+from shardmill.records.manifest import Manifest
 from shardmill.schemas.version import VERSION
 from shardmill.sources.format import Note
 
@@ -15,9 +17,12 @@ _SOURCES_LISTED = 100
 
 
 def save_spec_and_inputs(context: BuildContext, directory: str) -> None:
-    """`save` keeps splits whose files it doesn't know, so it leaves no list of inputs."""
+    """`save` keeps splits whose files it doesn't know, so it leaves no list of inputs.
+
+    A partitioned dataset has that list among its pages.
+    """
     save_spec(context.spec_file, directory)
-    if context.previous.mode is not Mode.KEEP_SPLITS:
+    if context.previous.mode is not Mode.KEEP_SPLITS and not context.spec.partition:
         files = () if context.request.data_splits else context.inputs.files
         added = {p: context.inputs.stamps.get(p, (0, "")) for f in files for p in f.paths}
         seen = context.previous.seen or SeenFiles({})
@@ -39,5 +44,14 @@ def origin_of(context: BuildContext, code: dict[str, str], notes: Sequence[Note]
         "fingerprint": context.fingerprint,
         "code": code,
         "appended_to": appended_to.manifest.build if appended_to else None,
-        "notes": [("warning: " if note.warning else "") + note.text for note in notes],
+        "notes": _texts(notes),
     }
+
+
+def with_notes(manifest: Manifest, notes: Sequence[Note]) -> Manifest:
+    more = [*manifest.origin.get("notes", ()), *_texts(notes)]
+    return replace(manifest, origin=manifest.origin | {"notes": more})
+
+
+def _texts(notes: Sequence[Note]) -> list[str]:
+    return [("warning: " if note.warning else "") + note.text for note in notes]

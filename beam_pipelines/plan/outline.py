@@ -23,6 +23,8 @@ class Outline:
     stratifies: bool
     has_windows: bool
     shuffles: bool
+    is_partitioned: bool
+    replaces: bool
     fit_levels: int = field(compare=False)
 
     @staticmethod
@@ -36,5 +38,7 @@ class Outline:
             stratifies=bool(spec.splits and spec.splits.stratify),
             has_windows=bool(spec.windows),
             shuffles=bool(spec.splits if spec.output.shuffle is None else spec.output.shuffle),
-            fit_levels=fitting_levels(request.chains),
+            is_partitioned=bool(spec.partition),
+            replaces=request.replaces,
+            fit_levels=max(fitting_levels(request.chains), request.grows),
         )

@@ -36,6 +36,8 @@ class BuildRequest:
       code: The hash of each of the user's files that the spec names or that those import, by path.
       has_callables: The spec held functions, so there is no telling whether they have changed.
       folder: The caller's working directory.
+      replaces: An append rebuilds the partitions whose files have changed.
+      grows: An append gives new tokens the free ids of the dataset's vocabularies.
       sample_rows: For a preview, how many rows to read from each of the source's splits.
     """
 
@@ -53,6 +55,8 @@ class BuildRequest:
     has_callables: bool
     folder: str
     piece_bytes: int
+    replaces: bool = False
+    grows: bool = False
     sample_rows: int | None = None
 
     @property
@@ -96,6 +100,7 @@ def make_request(
     data_splits: Collection[str] = (),
     *,
     portable: bool = False,
+    replaces: bool = False,
 ) -> tuple[BuildRequest, PreviousBuild]:
     """The request, and the previous build as it is now.
 
@@ -107,6 +112,13 @@ def make_request(
     splits = tuple(map(_checked_split, data_splits))
     previous, spec_file = find_previous(spec_file, root, mode, splits)
     spec, finder = spec_file.spec, CodeFinder(spec_file, portable)
+    if replaces and mode is not Mode.APPEND:
+        raise UsageError("--replace is for an append. Add --append, or `append=True`.")
+    if replaces and spec.partition is None:
+        raise UsageError(
+            "--replace rebuilds partitions, and the spec has no `partition`. Add one, such as "
+            "`partition: {by: day}`, and build once without --append."
+        )
     sources = {}
     for split, entry in spec.source.path.items() if spec.source and not splits else ():
         assert spec.source is not None
@@ -126,6 +138,8 @@ def make_request(
         has_callables=has_code(spec_file.data),
         folder=os.getcwd(),
         piece_bytes=PIECE_BYTES,
+        replaces=replaces,
+        grows=previous.grows and spec.fitted_from is None,
     )
     if not splits and spec.source is None:
         raise spec_file.error((), "`source` is required. Add `source: {path: FILE}`.")

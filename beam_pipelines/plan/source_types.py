@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.inputs import side_spec
@@ -29,6 +30,25 @@ class InputTable:
     files: Sequence[SourceFile]
     spec_file: SpecFile
     hints: Hints
+
+
+class TypedSource(NamedTuple):
+    survey: Survey
+    reader: UnitReader
+    notes: list[Note]
+
+
+def typed_source(survey: Survey, context: BuildContext) -> TypedSource | None:
+    """None if an append has found no row. On a quiet day, a file may have only its header."""
+    table = source_table(context)
+    if context.previous.is_append:
+        survey = replace(survey, pieces=[each for each in survey.pieces if each.rows])
+        grown = {each.piece.file.split for each in survey.pieces}
+        table = replace(table, files=[file for file in table.files if file.split in grown])
+        if not grown:
+            return None
+    reader, notes = typed_reader(survey, table, context)
+    return TypedSource(survey, context.previous.aligned(reader, context.spec), notes)
 
 
 def source_table(context: BuildContext) -> InputTable:

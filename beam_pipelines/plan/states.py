@@ -5,6 +5,7 @@ They stay small: what grows with the input is `Shared` by a file in the scratch 
 
 from dataclasses import dataclass, field
 
+from shardmill.beam_pipelines.partitions.change import PartitionChange
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.expectations import Expectations
 from shardmill.beam_pipelines.plan.tally import SavedGraph, Tally
@@ -47,10 +48,14 @@ class Started:
 
 @dataclass(frozen=True)
 class NoNewRows:
-    """The outcome of an append that found no row to add. `current` stays as it is."""
+    """The outcome of an append that found no row to add.
+
+    `current` stays as it is, unless the build is `removing` partitions that are empty or expired.
+    """
 
     draft: Draft
     current: Stored
+    removing: Started | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,7 @@ class Surveyed:
       map_types: How the results of each map so far were typed; None for one that changed nothing.
       contents: The `file` features that a map has replaced, so that they no longer hold paths.
       tally: What joins, maps and the other row operations have rejected, filtered and added.
+      change: With a `partition`, the ones that get rows and that lose them.
     """
 
     started: Started
@@ -75,6 +81,7 @@ class Surveyed:
     map_types: tuple[SourceTypes | None, ...] = ()
     contents: frozenset[str] = frozenset()
     tally: Tally = field(default_factory=Tally)
+    change: Shared[PartitionChange] | None = None
 
     @property
     def scratch(self) -> str:
@@ -93,12 +100,14 @@ class Prepared(Surveyed):
       types: How the source and each side table were typed.
       program: The built-in steps, with what has been fitted so far.
       graph: The saved transforms, once a `preprocessing_fn` has been analyzed.
+      sizes: By its key, how many tokens each vocabulary that an append has grown now has.
     """
 
     splits: list[str]
     types: list[SourceTypes]
     program: Program
     graph: SavedGraph | None = None
+    sizes: dict[str, int] = field(default_factory=dict)
 
     @property
     def train_units(self) -> list[Unit]:

@@ -9,12 +9,12 @@ import pyarrow as pa
 from shardmill.graphs.description import GraphDescription
 from shardmill.records.files import storage
 from shardmill.records.files.payloads import Spilled
-from shardmill.records.manifest import Shard
+from shardmill.records.manifest import Shard, Split
 from shardmill.records.shards.runs import Run
 from shardmill.rows import rejects
 from shardmill.rows.operations.tracked_rows import TrackedRows
 from shardmill.rows.rejects import Reject
-from shardmill.rows.units import SpooledRows
+from shardmill.rows.units import SplitKey, SpooledRows
 from shardmill.schemas.columns.parts import take_apart
 from shardmill.schemas.features import RowSchema
 
@@ -52,6 +52,10 @@ class SplitTally:
     runs: list[Run] = field(default_factory=list)
     shards: list[Shard] = field(default_factory=list)
 
+    def as_split(self, shuffled: bool, absent: tuple[str, ...] = ()) -> Split:
+        shards = tuple(sorted(self.shards, key=lambda shard: (len(shard.path), shard.path)))
+        return Split(shards, shuffled, absent, dict(sorted(self.missing.items())))
+
     def absorb(self, other: "SplitTally") -> None:
         self.rows += other.rows
         self.features |= other.features
@@ -73,7 +77,7 @@ class Tally:
       summaries: Where the statistics lie, for each split and numbered group of its features.
     """
 
-    splits: dict[str, SplitTally] = field(default_factory=dict)
+    splits: dict[SplitKey, SplitTally] = field(default_factory=dict)
     rejected: int = 0
     first_rejects: list[Reject] = field(default_factory=list)
     reject_files: list[tuple[tuple[int, ...], str]] = field(default_factory=list)
@@ -81,7 +85,7 @@ class Tally:
     added: int = 0
     matched: dict[str, int] = field(default_factory=dict)
     spooled: list[SpooledRows] = field(default_factory=list)
-    summaries: dict[tuple[str, int], Spilled] = field(default_factory=dict)
+    summaries: dict[tuple[SplitKey, int], Spilled] = field(default_factory=dict)
     graph: SavedGraph | None = None
 
     def absorb(self, other: "Tally") -> None:
@@ -96,6 +100,13 @@ class Tally:
         self.spooled += other.spooled
         self.summaries |= other.summaries
         self.graph = self.graph or other.graph
+
+    def by_split(self) -> dict[str, SplitTally]:
+        """Of all partitions together."""
+        found: dict[str, SplitTally] = {}
+        for key, split in self.splits.items():
+            found.setdefault(key.split, SplitTally()).absorb(split)
+        return found
 
     def check_rejects(self, budget: int) -> None:
         if self.rejected > budget:

@@ -8,19 +8,20 @@ from typing import Any
 from shardmill.beam_pipelines.previous.fitted_from import FittedBuild, map_identities
 from shardmill.beam_pipelines.previous.kept_types import SourceTypes
 from shardmill.beam_pipelines.previous.saved_files import saved_spec
+from shardmill.records.example.layout import layout_of
 from shardmill.records.files import storage
 from shardmill.records.manifest import Split, Stored
 from shardmill.schemas import nests
 from shardmill.schemas.errors import DataError, UsageError, listed, quoted
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.file import SpecFile
-from shardmill.schemas.spec.model import as_list
+from shardmill.schemas.spec.model import Declared, Partition, Spec, as_list
 from shardmill.sources.format import Note
 
 # Rows made under other values of these wouldn't belong with the old ones.
 _FIXED = (
     "features", "map", "splits", "windows", "explode", "transforms", "preprocessing_fn",
-    "fitted_from", "drop", "label",
+    "fitted_from", "drop", "label", "partition",
 )  # fmt: skip
 
 
@@ -39,6 +40,11 @@ def continued(spec_file: SpecFile, stored: Stored) -> SpecFile:
         given = given if any(nests.find(held, name) for name in dropped) else given | {"drop": []}
     if map_identities(given) == map_identities(before):
         given["map"] = []
+    if _partition_column(given) == _partition_column(before):  # `retain` may change.
+        given["partition"] = None
+    features = _joint_features(given.get("features") or {}, before.get("features") or {}, stored)
+    if features is not None:
+        given["features"] = None
     if changed := [key for key in _FIXED if given.get(key) and given[key] != before.get(key)]:
         raise spec_file.error(
             (changed[0],),
@@ -48,18 +54,67 @@ def continued(spec_file: SpecFile, stored: Stored) -> SpecFile:
     is_bare = not spec_file.lines and spec_file.data.keys() <= {"source"}
     data = {key: value for key, value in before.items() if key in _FIXED or is_bare}
     data |= {key: value for key, value in spec_file.data.items() if value or key not in data}
+    data |= {"features": features} if features else {}
     if is_bare and _is_paths(data.get("source")) and isinstance(before.get("source"), dict):
         data["source"] = before["source"] | data["source"]
     return spec_file.with_data(data)
 
 
-def check_columns(source: RowSchema, known: Container[str], fitted: FittedBuild) -> None:
-    """Refuses a column that the dataset lacks. `fitted_from` would pass over it, and lose it."""
-    if new := [name for name in source.names if name not in known]:
+def _partition_column(saved: dict[str, Any]) -> str | None:
+    return Partition.model_validate(saved["partition"]).by if saved.get("partition") else None
+
+
+def _joint_features(
+    given: dict[str, Any], before: dict[str, Any], stored: Stored
+) -> dict[str, Any] | None:
+    """Both declarations, if they differ only in optional columns that one of them lacks."""
+    joint = before | given
+    alone = given.keys() ^ before.keys()
+    if any(before[name] != joint[name] for name in before) or not given:
+        return None
+    if not all(Declared.model_validate(joint[name]).optional for name in alone):
+        return None
+    added = given.keys() - before.keys()
+    types = FittedBuild.of(stored, is_continued=True).types() if added else None
+    return None if types and any(name in types.schema for name in added) else joint
+
+
+def check_columns(
+    source: RowSchema, known: Container[str], spec: Spec, fitted: FittedBuild
+) -> None:
+    """Refuses a column that the dataset lacks, unless it is declared as optional."""
+    optional = {name for name, declared in spec.features.items() if declared.optional}
+    if new := [name for name in source.names if name not in known and name not in optional]:
         raise DataError(
             f"The new rows have {listed(new)}, which {storage.shown(fitted.stored.root)} lacks.\n"
-            "Add that to `drop`, or build again without --append."
+            "Declare that as `optional: true` under `features`, add it to `drop`, or build again "
+            "without --append."
         )
+
+
+def with_late_features(schema: RowSchema, old: RowSchema) -> RowSchema:
+    """The features to write, marked and ordered so that old and new records parse alike."""
+    features = (
+        replace(f, is_late=old[f.name].is_late if f.name in old else not f.is_scalar)
+        for f in schema.features
+    )
+    places = {name: at for at, name in enumerate(old.by_name)}
+    ordered = sorted(features, key=lambda feature: places.get(feature.name, len(places)))
+    whole, before = layout_of(old.updated(ordered)), layout_of(old)
+    if taken := [s.key for name in before for s in before[name] if s not in whole[name]]:
+        raise DataError(
+            f"The new column {quoted(taken[0])} is also a key of the old records. Rename it."
+        )
+    return replace(schema, features=tuple(ordered))
+
+
+def old_split(name: str, schema: RowSchema, stored: Stored) -> Split:
+    """A split as it was. Its rows miss the features that `schema` adds."""
+    split = stored.manifest.splits[name]
+    added = {
+        n: split.rows for n in schema.by_name if n not in stored.manifest.schema and split.rows
+    }
+    return replace(split, missing=dict(sorted((split.missing | added).items())))
 
 
 def with_old_columns(new: SourceTypes, old: SourceTypes | None) -> SourceTypes:
@@ -80,8 +135,9 @@ def grown_split(
     `written` has the features of the new rows, and `schema` those of the whole dataset.
     """
     absent = tuple(n for n in schema.by_name if n in new.absent or n not in written)
-    if (old := stored.manifest.splits.get(name)) is None:
+    if name not in stored.manifest.splits:
         return replace(new, absent=absent)
+    old = old_split(name, schema, stored)
     if differing := [n for n in schema.by_name if (n in absent) != (n in old.absent)]:
         have, has = ("lack", "has") if differing[0] in absent else ("have", "lacks")
         raise DataError(
@@ -98,7 +154,7 @@ def cautions(spec_file: SpecFile, code: dict[str, str], stored: Stored) -> list[
     spec = spec_file.spec
     said: dict[str, object] = {
         "`deduplicate` compares the new rows with each other, not with the old": spec.deduplicate,
-        "no window reaches from the old rows into the new": spec.windows,
+        "no window reaches from the old rows into the new": spec.windows and not spec.partition,
     }
     before = stored.manifest.origin.get("code") or {}
     for path, digest in code.items():

@@ -1,6 +1,7 @@
 """`fitted_from`: an earlier build's transforms and types, applied to new data as they are."""
 
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +9,9 @@ from shardmill.beam_pipelines.previous.kept_types import SourceTypes
 from shardmill.beam_pipelines.previous.saved_files import saved_json, saved_spec
 from shardmill.graphs.description import GraphDescription, description_of
 from shardmill.records.files import storage
-from shardmill.records.manifest import Stored, open_stored
+from shardmill.records.manifest import Stored
 from shardmill.records.names import GRAPH_FOLDERS, TYPES_FILE
+from shardmill.records.opening import open_stored
 from shardmill.records.publish import Draft
 from shardmill.schemas.errors import DataError, ShardmillError, listed
 from shardmill.schemas.features import RowSchema
@@ -30,23 +32,34 @@ class FittedBuild:
       saved_types: The content of its file of source types.
       unknown_ids: As in its statistics; None if it has none.
       maps: Its spec's `map`, as `map_identities` gives it.
+      passes_on_graph: Its transforms are those of the dataset that was its source, and this is an
+        append. New rows come from there too, and so are transformed already.
     """
 
     stored: Stored
     saved_types: dict[str, Any]
     unknown_ids: dict[str, list[int]] | None
     maps: list[Any]
+    passes_on_graph: bool = False
 
     @staticmethod
-    def of(stored: Stored) -> "FittedBuild":
-        known = statistics_files.find(stored)
+    def of(stored: Stored, *, is_continued: bool = False) -> "FittedBuild":
+        known, inherits = (
+            statistics_files.find_outline(stored),
+            "inherits" in stored.manifest.origin,
+        )
+        if inherits and not is_continued:  # Its own source's types aren't those of raw values.
+            return FittedBuild(stored, {}, None, [])
         types = saved_json(stored, TYPES_FILE) or {}
         maps = map_identities(saved_spec(stored))
-        return FittedBuild(stored, types, known.unknown_ids if known else None, maps)
+        return FittedBuild(stored, types, known.unknown_ids if known else None, maps, inherits)
 
     @functools.cached_property
     def description(self) -> GraphDescription:
-        return description_of(self.stored.manifest)
+        manifest = self.stored.manifest
+        return description_of(
+            replace(manifest, transform=None) if self.passes_on_graph else manifest
+        )
 
     @property
     def sample_rate(self) -> int | None:
@@ -77,12 +90,23 @@ class FittedBuild:
             return types.declared
         return {f.name: Declared(dtype=f.dtype.name) for f in self.description.raw.features}
 
-    def adapted(self, source: RowSchema) -> tuple[GraphDescription, RowSchema]:
+    def adapted(
+        self, source: RowSchema, optional: Collection[str] = ()
+    ) -> tuple[GraphDescription, RowSchema]:
         """Its graph's description for a new source, and the features that the graph then gives.
 
-        A feature that only passes through may now miss values where the new source does.
+        A feature that only passes through may now miss values where the new source does. Those of
+        the `optional` columns that are new pass through too.
         """
-        described, label = self.description, self.stored.manifest.label
+        described, label, types = self.description, self.stored.manifest.label, self.types()
+        known = {*described.raw.by_name, *(types.schema.by_name if types else ())}
+        new = [f for f in source.features if f.name in optional and f.name not in known]
+        if taken := [feature.name for feature in new if feature.name in described.output]:
+            raise DataError(
+                f"The new column {listed(taken[:1])} has the name of a feature that the transforms "
+                f"in {storage.shown(self.stored.directory)} make. Rename it."
+            )
+        described = described.passing(new)
         needed = {name for names in described.needs.values() for name in names}
         wanted = {s for name, names in described.needs.items() if name not in label for s in names}
         required = (f.name for f in described.raw.features if not f.optional)

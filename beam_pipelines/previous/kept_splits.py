@@ -18,10 +18,10 @@ class KeptSplits:
     splits: dict[str, Split]
 
     @property
-    def compression(self) -> Compression:
+    def compression(self) -> Compression | None:
         """New shards get the same, so that one reader's settings open all of them."""
         packings = {shard.packing for split in self.splits.values() for shard in split.shards}
-        return "none" if packings == {"plain"} else "gzip"
+        return None if not packings else "none" if packings == {"plain"} else "gzip"
 
     def aligned(self, reader: UnitReader) -> UnitReader:
         """A reader that types a new split's rows as the features of the kept splits."""
@@ -73,11 +73,12 @@ class KeptSplits:
         """A split whose kept rows have no statistics gets none, rather than those of a part."""
         splits: dict[str, SplitSummary] = {}
         for name in dict.fromkeys([*self.stored.manifest.splits, *new.splits]):
-            if name not in self.splits or name in old.splits:
-                parts = [old.splits[name]] if name in self.splits else []
+            is_kept = name in self.splits and self.splits[name].rows
+            if not is_kept or name in old.splits:
+                parts = [old.splits[name]] if is_kept else []
                 parts += [new.splits[name]] if name in new.splits else []
-                splits |= {name: SplitSummary.merged(parts).padded()} if parts else {}
-        return Statistics(splits, old.origins | new.origins, old.unknown_ids | new.unknown_ids)
+                splits |= {name: SplitSummary.merged(parts)} if parts else {}
+        return replace(old.joined(new), splits=splits)
 
     def _agreed(self, new: Feature, old: Feature, size: int) -> Feature:
         # A column in which no value was seen has no type of its own to disagree with.

@@ -188,4 +188,6 @@ def kept_hints(
         for name, own in hints.declared.items()
     }
     needed = {column.route[0] for column in types.columns} if types else set(hints.unused)
-    return KeptHints(declared, hints.unused - needed, earlier, types, frozenset(labels))
+    return KeptHints(
+        declared, hints.unused - needed, earlier, hints.partition, types, frozenset(labels)
+    )

@@ -2,17 +2,21 @@
 
 import enum
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from shardmill.beam_pipelines.partitions.held_files import HeldFile, read_held
 from shardmill.beam_pipelines.previous import append
 from shardmill.beam_pipelines.previous.fitted_from import FittedBuild, open_fitted_from
 from shardmill.beam_pipelines.previous.kept_splits import KeptSplits
 from shardmill.beam_pipelines.previous.seen_files import SeenFiles
 from shardmill.records.files import storage
-from shardmill.records.manifest import Manifest, Stored, open_stored, read_current
+from shardmill.records.manifest import Manifest, Partitioning, Stored, Value, read_current
+from shardmill.records.opening import open_stored
+from shardmill.records.publish import check_not_overtaken
 from shardmill.rows.unit_reader import UnitReader
-from shardmill.schemas.errors import ShardmillError, UsageError
+from shardmill.schemas.errors import UsageError
 from shardmill.schemas.spec.file import SpecFile
+from shardmill.schemas.spec.model import Spec
 
 
 class Mode(enum.Enum):
@@ -34,6 +38,7 @@ class PreviousBuild:
       kept: For APPEND and KEEP_SPLITS, the splits that stay, if there are any.
       seen: For APPEND, the input files that the dataset holds.
       is_first_append: An append was asked for and found no dataset, so there must still be none.
+      held_files: For APPEND to a partitioned dataset, its input files by path.
     """
 
     mode: Mode
@@ -42,17 +47,39 @@ class PreviousBuild:
     kept: KeptSplits | None = None
     seen: SeenFiles | None = None
     is_first_append: bool = False
+    held_files: dict[str, HeldFile] = field(default_factory=dict)
+
+    @property
+    def grows(self) -> bool:
+        """Whether this is an append to a dataset that has a vocabulary with `grow`."""
+        return bool(self.is_append and self.fitted and self.fitted.description.growing)
+
+    @property
+    def partitioning(self) -> Partitioning | None:
+        return self.current.manifest.partitioning if self.is_append and self.current else None
+
+    @property
+    def partitions(self) -> set[Value]:
+        """The values of the partitions that an append begins with."""
+        segments = self.current.segments if self.is_append and self.current else None
+        return {segment.value for segment in segments or ()}
+
+    @property
+    def held(self) -> dict[str, HeldFile]:
+        """`held_files`, with any that have moved under their new paths."""
+        moved = {former: path for path, former in self.seen.moved.items()} if self.seen else {}
+        return {moved.get(path, path): file for path, file in self.held_files.items()}
 
     @property
     def is_append(self) -> bool:
         return self.mode is Mode.APPEND
 
-    def aligned(self, reader: UnitReader) -> UnitReader:
+    def aligned(self, reader: UnitReader, spec: Spec) -> UnitReader:
         """A reader of the new rows that suits the old ones. Raises if there can be none."""
         if self.is_append and self.fitted:
             types = self.fitted.types()
             known = types.schema if types else self.fitted.description.raw
-            append.check_columns(reader.source.schema, known, self.fitted)
+            append.check_columns(reader.source.schema, known, spec, self.fitted)
             return reader
         return self.kept.aligned(reader) if self.kept else reader
 
@@ -69,17 +96,15 @@ class PreviousBuild:
             name: append.grown_split(name, split, new.schema, schema, stored)
             for name, split in new.splits.items()
         }
+        for name in stored.manifest.splits.keys() - splits.keys():
+            splits[name] = append.old_split(name, schema, stored)
         return self.kept.joined(replace(new, schema=schema, splits=splits))
 
     def check_not_overtaken(self, root: str, now: Manifest | None) -> None:
         """Raises if replacing the manifest `now` would lose rows that this build never saw."""
         if self.mode not in (Mode.APPEND, Mode.KEEP_SPLITS) and not self.is_first_append:
             return
-        if (now and now.build) != (self.current and self.current.manifest.build):
-            raise ShardmillError(
-                f"{storage.shown(root)} was written to while this ran, so publishing now "
-                "would lose those rows. Nothing was published; run it again."
-            )
+        check_not_overtaken(root, self.current.manifest if self.current else None, now)
 
 
 def find_previous(
@@ -95,15 +120,18 @@ def find_previous(
     if asked is Mode.KEEP_SPLITS:
         return PreviousBuild(asked, current, kept=_other_splits(current, data_splits)), spec_file
     if current:
-        spec_file, seen = append.continued(spec_file, current), SeenFiles.of(current)
+        spec_file, held = append.continued(spec_file, current), read_held(current)
+        seen = SeenFiles.of(current)
+        if current.manifest.partitioning:
+            seen = SeenFiles({path: file.seen for path, file in held.items()})
         if seen is None and not data_splits:
             raise UsageError(
                 f"{storage.shown(root)} was last written by `save` or WriteDataset, so there is "
                 "no telling which files it holds. Build it again without --append."
             )
         kept = KeptSplits(current, current.manifest.splits)
-        fitted = FittedBuild.of(current)
-        return PreviousBuild(Mode.APPEND, current, fitted, kept, seen or SeenFiles({})), spec_file
+        fitted, seen = FittedBuild.of(current, is_continued=True), seen or SeenFiles({})
+        return PreviousBuild(Mode.APPEND, current, fitted, kept, seen, held_files=held), spec_file
     first = PreviousBuild(Mode.REPLACE, is_first_append=asked is Mode.APPEND)
     if spec_file.spec.fitted_from is not None:
         first = replace(first, mode=Mode.FITTED_FROM, fitted=open_fitted_from(spec_file))
@@ -117,5 +145,10 @@ def _other_splits(current: Stored | None, replaced: Collection[str]) -> KeptSpli
     if current.manifest.adopted:
         raise UsageError(
             f"{storage.shown(current.root)} describes adopted files, and takes no other split."
+        )
+    if current.manifest.partitioning:
+        raise UsageError(
+            f"{storage.shown(current.root)} has partitions, so one split can't be saved into it. "
+            "Use `build` with `append=True`, or another folder."
         )
     return KeptSplits(current, kept)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +13,9 @@ from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
 from shardmill.records.names import BUILD_ID, INPUTS_FILE
 from shardmill.schemas.errors import DataError
+from shardmill.sources.format import SourceFile
 from shardmill.sources.path_patterns import partition_of
+from shardmill.sources.registry import format_of
 
 
 class SeenFile(NamedTuple):
@@ -22,6 +24,16 @@ class SeenFile(NamedTuple):
     size: int
     version: str
     checksum: int | None = None
+
+    @staticmethod
+    def of(path: str, stamp: tuple[int, str], *, checksum: bool) -> "SeenFile":
+        can_read = checksum and stamp[1] and not storage.is_remote(path)
+        return SeenFile(*stamp, _checksum(path) if can_read else None)
+
+
+class Compared(NamedTuple):
+    new: set[str]
+    changed: set[str]
 
 
 @dataclass
@@ -40,9 +52,14 @@ class SeenFiles:
         except TypeError as error:
             raise damaged(stored, INPUTS_FILE, error) from None
 
-    def unseen(self, paths: Iterable[str], builds: Collection[str]) -> set[str]:
-        """Raises if a file that the dataset holds has changed since."""
-        namesakes: dict[str, list[str]] = {}
+    def compare_files(self, files: Sequence[SourceFile]) -> Compared:
+        builds = {file.path for file in files if format_of(file).is_immutable}
+        return self.compare(dict.fromkeys(file.path for file in files), builds)
+
+    def compare(self, paths: Iterable[str], builds: Collection[str]) -> Compared:
+        """`builds` are those of the paths that are other datasets' builds."""
+        changed: set[str] = set()
+        paths, namesakes = list(paths), dict[str, list[str]]()
         for path in self.files:
             namesakes.setdefault(os.path.basename(path), []).append(path)
 
@@ -63,28 +80,28 @@ class SeenFiles:
                 return path not in self.files
             now = SeenFile(*storage.status(path)[::2])
             if path in self.files and not _is_same(path, now, self.files[path]):
-                raise DataError(
-                    f"{storage.shown(path)} has changed since the dataset took it in, and --append "
-                    "can only add rows.\nRestore the file and put new rows in a new one, or build "
-                    "again without --append."
-                )
+                changed.add(path)
             for former in () if path in self.files else namesakes.get(os.path.basename(path), ()):
                 if _has_moved(former, path, now, self.files[former]):
                     self.moved[path] = former
                     return False
             return path not in self.files
 
-        paths = list(paths)
         found = storage.for_each(is_new, paths)
-        return {path for path, new in zip(paths, found, strict=True) if new}
+        return Compared({path for path, new in zip(paths, found, strict=True) if new}, changed)
+
+    def gone_beside(self, paths: Iterable[str]) -> list[str]:
+        """The files that have vanished from the folders of these paths."""
+        folders, moved = set(map(os.path.dirname, paths)), set(self.moved.values())
+        near = [p for p in self.files if os.path.dirname(p) in folders and p not in moved]
+        there = storage.sizes(near)
+        return [path for path in near if path not in there and self.files[path].version]
 
     def save(
         self, directory: str, added: Mapping[str, tuple[int, str]], *, checksums: bool
     ) -> None:
         files = self.files | {path: self.files[former] for path, former in self.moved.items()}
-        for path, (size, version) in added.items():
-            can_read = checksums and version and not storage.is_remote(path)
-            files[path] = SeenFile(size, version, _checksum(path) if can_read else None)
+        files |= {path: SeenFile.of(path, added[path], checksum=checksums) for path in added}
         storage.write(storage.join(directory, INPUTS_FILE), json.dumps(files).encode())
 
 

@@ -17,17 +17,22 @@ from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Skip, Stage, 
 from shardmill.beam_pipelines.runtime.tasks import InParallel
 from shardmill.records.files import storage
 from shardmill.records.files.payloads import Payload, read_payload, read_payloads, save_payloads
-from shardmill.records.files.tables import read_table, to_buffer
+from shardmill.records.files.sharing import Shared
+from shardmill.records.files.tables import load_table, read_table, to_buffer
 from shardmill.rows.exchange import counting
 from shardmill.rows.exchange.parcels import Bucket, Sent, by_group, send
 from shardmill.rows.exchange.route import Route
 from shardmill.rows.exchange.sorting import whole_groups
+from shardmill.rows.raw_features import fit_to_graph
 from shardmill.rows.unit_reader import UnitReader
 from shardmill.rows.units import Unit
 from shardmill.schemas.columns.parts import contiguous
+from shardmill.schemas.errors import quoted
 from shardmill.schemas.hashing import hash_text
+from shardmill.sources.format import Note
 from shardmill.transforms.accumulators import Counts
 from shardmill.transforms.binding import FitRequest
+from shardmill.transforms.growth import Growth
 from shardmill.transforms.program import Program
 
 
@@ -36,7 +41,7 @@ class _FitPlan:
     """`counted` names the requests that count values. Those meet by value, on the way `route`."""
 
     reader: UnitReader
-    program: Program
+    program: Program | Growth
     requests: dict[str, FitRequest]
     counted: list[str]
     route: Route
@@ -92,7 +97,8 @@ class _FitLevel(Stage):
 
 
 def _plan_level(rows: Prepared, counter: str, levels: int) -> Work:
-    if not (requests := {request.key: request for request in rows.program.requests()}):
+    program = _growth(rows) or rows.program
+    if not (requests := {request.key: request for request in program.requests()}):
         return Work(rows)
     reader, units = rows.reader, rows.train_units
     counted = [key for key, request in requests.items() if isinstance(request.accumulator, Counts)]
@@ -103,14 +109,18 @@ def _plan_level(rows: Prepared, counter: str, levels: int) -> Work:
     buckets = 1 + min(size, whole) // bucket_bytes(rows.context)
     route = Route.of(len(rows.units.value), buckets, levels, rows.scratch)
     first = min((unit.number for unit in units), default=0)
-    plan = _FitPlan(reader, rows.program, requests, counted, route, first, counter)
+    plan = _FitPlan(reader, program, requests, counted, route, first, counter)
     # Until rows are split by their hashes, nobody knows how many `train` has.
     total = None if reader.rule.ratios else sum(unit.rows for unit in units)
-    return Work(rows, plan, units, Began("Fitting", counter, total))
+    title = "Fitting" if program is rows.program else "Finding new tokens"
+    return Work(rows, plan, units, Began(title, counter, total))
 
 
 def _summarize_unit(unit: Unit, plan: _FitPlan) -> Iterator[Part | Sent | _Fitted | Count]:
-    table = plan.reader.read_train(unit).table
+    batch = plan.reader.read_train(unit)
+    if isinstance(plan.program, Growth):
+        fit_to_graph(batch, plan.reader.schema, plan.program.description)
+    table = batch.table
     found = {key: plan.program.summarize(request, table) for key, request in plan.requests.items()}
     if plan.counted:
         counts = counting.stacked([found[key] for key in plan.counted])
@@ -161,6 +171,32 @@ def _save_summary(groups: list[Part], plan: _FitPlan) -> Iterator[_Fitted]:
     yield _Fitted(summaries={request.key: path})
 
 
-def _use_summaries(rows: Prepared, fitted: _Fitted, counter: str) -> Iterator[Prepared | Ended]:
+def _use_summaries(
+    rows: Prepared, fitted: _Fitted, counter: str
+) -> Iterator[Prepared | Ended | Note]:
     yield Ended(counter, fitted.rows)
-    yield replace(rows, program=rows.program.with_summaries(fitted.summaries))
+    if (growth := _growth(rows)) is None:
+        yield replace(rows, program=rows.program.with_summaries(fitted.summaries))
+        return
+    sizes, notes = {}, list[Note]()
+    counts = {key: load_table(path) for key, path in fitted.summaries.items()}
+    for key, grown, content in growth.grow(counts):
+        for name in growth.files(key):
+            rows.started.draft.write(name, content)
+        sizes[key] = grown.size
+        text = f"the vocabulary of {quoted(grown.name)} got {grown.added:,} new token(s)"
+        if grown.is_short:
+            advice = "count as unseen. For more room, build again with a larger `grow`"
+            notes.append(Note(f"{text}, and its room is used up, so any others {advice}", True))
+        elif grown.added:
+            notes.append(Note(f"{text}, and has room for {grown.room:,} more"))
+    yield from notes
+    yield replace(rows, sizes=sizes, notes=Shared([*rows.notes.value, *notes], rows.scratch))
+
+
+def _growth(rows: Prepared) -> Growth | None:
+    """For an append whose vocabularies are yet to grow. It leaves the earlier build as it is."""
+    fitted = rows.context.previous.fitted
+    if not rows.context.request.grows or rows.sizes or fitted is None:
+        return None
+    return Growth(fitted.stored.directory, fitted.description)

@@ -15,6 +15,7 @@ from shardmill.beam_pipelines.runtime.merge_tree import MergeTree, Part
 from shardmill.beam_pipelines.runtime.tasks import Plan
 from shardmill.records.files import storage
 from shardmill.records.files.payloads import Spilled, read_payloads
+from shardmill.rows.units import SplitKey
 from shardmill.stats.measure import Measurer
 from shardmill.stats.packing import pack, unpack
 from shardmill.stats.summary import SplitSummary
@@ -27,7 +28,7 @@ AT_ONCE = 16
 
 
 class _FeatureGroup(NamedTuple):
-    split: str
+    split: SplitKey
     number: int
 
 
@@ -44,7 +45,7 @@ class MergeStatistics(MergeTree):
 
 
 def save_summaries(
-    measurer: Measurer, summaries: dict[str, SplitSummary], unit: int, scratch: str
+    measurer: Measurer, summaries: dict[SplitKey, SplitSummary], unit: int, scratch: str
 ) -> list[Part]:
     """Writes one unit's summaries of its splits to a file, a group of features at a time."""
     names = dict.fromkeys([*measurer.written.names, *measurer.sources])
@@ -67,9 +68,10 @@ def save_summaries(
     return parts
 
 
-def split_summary(tally: Tally, split: str, measurer: Measurer) -> SplitSummary:
+def split_summary(tally: Tally, split: SplitKey, measurer: Measurer) -> SplitSummary:
     """Reads the merged statistics of one split."""
-    groups = [_total([place]) for key, place in sorted(tally.summaries.items()) if key[0] == split]
+    places = (tally.summaries.get((split, number)) for number in itertools.count())
+    groups = [_total([place]) for place in itertools.takewhile(bool, places) if place]
     written = {name: own for group in groups for name, own in group.written.items()}
     return replace(
         groups[0],

@@ -28,10 +28,10 @@ from shardmill.beam_pipelines.stages.survey import SurveySideTable
 from shardmill.records.files.sharing import Shared
 from shardmill.rows.exchange.route import Route
 from shardmill.rows.operations.joining import joined_schema
-from shardmill.rows.operations.plan import Operations, plan_operations
+from shardmill.rows.operations.plan import Operations, has_operations, plan_operations
 from shardmill.rows.operations.tracking import Tracker
 from shardmill.rows.unit_reader import UnitReader
-from shardmill.rows.units import spooled_units
+from shardmill.rows.units import Unit, renumbered, spooled_units
 from shardmill.schemas.errors import DataError, quoted
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.model import TRAIN
@@ -57,7 +57,7 @@ class ApplyOperations(Stage):
             rows |= MatchSideTable(job, at)
         if outline.maps:
             rows |= MapRows(job, outline.maps)
-        if not outline.has_operations:
+        if not outline.has_operations and not outline.is_partitioned:
             return rows | Decide(job, _keep_rows)
         dealt = rows | Deal(job, _plan_operations, job.levels)
         plan = dealt.plan
@@ -70,11 +70,14 @@ class ApplyOperations(Stage):
             spooled = passes[-1].SpooledRows
             paddings = beam.pvalue.AsList(spooled | FindPaddings(job, "windows", plan))
             passes.append(spooled | ForEach(job, tasks.send_entities, paddings, plan=plan))
-            last = passes[-1].Sent | Exchange(job) | InParallel(job, tasks.cut_windows, plan=plan)
+            last = [passes[-1].Sent | Exchange(job) | InParallel(job, tasks.cut_windows, plan=plan)]
         else:
             passes.append(passes[-1].SpooledRows | ForEach(job, tasks.divide, plan=plan))
-            last = passes[-1].SpooledRows | InParallel(job, tasks.load_and_explode, plan=plan)
-        tallies = [*(each.Tally for each in passes), last]
+            last = [passes[-1].SpooledRows | InParallel(job, tasks.load_and_explode, plan=plan)]
+            if outline.is_partitioned:
+                buckets = passes[-1].Sent | Exchange(job)
+                last.append(buckets | InParallel(job, tasks.gather_partition, plan=plan))
+        tallies = [*(each.Tally for each in passes), *last]
         return (dealt.state, *tallies) | Conclude(job, _use_operated_rows, Tally)
 
 
@@ -94,8 +97,19 @@ def _operations(rows: Surveyed) -> Operations:
     return plan_operations(context.spec_file, joined, filters, rule, decoded, rows.contents, folder)
 
 
+def _needs_no_pass(rows: Surveyed) -> bool:
+    """Whether there is only a `partition`, and each unit lies in one, as it does with folders."""
+    if has_operations(rows.context.spec) or rows.map_types:
+        return False
+    return all(len(unit.values) == 1 and None not in unit.values for unit in rows.units.value)
+
+
 def _plan_operations(rows: Surveyed, levels: int) -> Work:
+    if _needs_no_pass(rows):
+        return Work(rows)
     operations, units = _operations(rows), rows.units.value
+    # Coded cells have another size than parsed ones, and sizes must not depend on the runner.
+    units = [replace(u, pieces=tuple(replace(c, is_lines=False) for c in u.pieces)) for u in units]
     _check_features(rows, operations.result)
     buckets = 1 + sum(unit.bytes for unit in units) // bucket_bytes(rows.context)
     plan = OperatePlan(
@@ -110,6 +124,9 @@ def _plan_operations(rows: Surveyed, levels: int) -> Work:
 
 
 def _use_operated_rows(rows: Surveyed, tally: Tally) -> Iterator[Prepared | Event]:
+    if _needs_no_pass(rows):
+        yield from _keep_rows(_retained(rows, _placed_units(rows)))
+        return
     context, operations = rows.context, _operations(rows)
     yield Ended(ROWS_OPERATED, sum(unit.rows for unit in rows.units.value))
     tally.absorb(rows.tally)
@@ -119,16 +136,33 @@ def _use_operated_rows(rows: Surveyed, tally: Tally) -> Iterator[Prepared | Even
         count = tally.matched.get(side.where, 0)
         advice = "" if count else "; check that both tables spell their keys alike"
         yield Note(f"{side.where}: {count:,} rows had a match{advice}", not count)
-    units, named = spooled_units(tally.spooled), named_splits(context)
+    rows = _retained(replace(rows, tally=replace(tally, spooled=[])), spooled_units(tally.spooled))
+    units, named = rows.units.value, named_splits(context)
     made = {unit.split for unit in units}
     needs_train = context.request.chains or context.request.function or not made
     needed = [*([] if context.request.sample_rows else named), *([TRAIN] if needs_train else [])]
     empty = [name for name in needed if name not in made]
     if empty and not context.previous.is_append:
-        raise empty_split(empty[0], rows.rows_read, tally)
-    rows = replace(rows, units=Shared(units, rows.scratch), tally=replace(tally, spooled=[]))
+        raise empty_split(empty[0], rows.rows_read, rows.tally)
     reader = replace(rows.reader, operated=operations.result)
     yield _prepared(rows, reader, splits_after_operations(named, units))
+
+
+def _placed_units(rows: Surveyed) -> list[Unit]:
+    """Gives each unit its one partition. That is -1 where the build takes no rows."""
+    assert rows.change is not None
+    places = {value: at for at, value in enumerate(rows.change.value.values)}
+    return [replace(u, partition=places.get(u.values.pop(), -1)) for u in rows.units.value]
+
+
+def _retained(rows: Surveyed, units: list[Unit]) -> Surveyed:
+    """The build with these units, less those of partitions that it has no use or room for."""
+    if rows.change:
+        kept = rows.change.value.retained([u for u in units if u.partition >= 0], rows.context)
+        left_out = sum(unit.rows for unit in units) - sum(unit.rows for unit in kept)
+        rows = replace(rows, tally=replace(rows.tally, filtered=rows.tally.filtered + left_out))
+        units = renumbered(kept)
+    return replace(rows, units=Shared(units, rows.scratch))
 
 
 def _check_features(rows: Surveyed, schema: RowSchema) -> None:

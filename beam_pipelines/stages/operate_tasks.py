@@ -10,18 +10,21 @@ from shardmill.beam_pipelines.plan.tally import Tally, tally_of_rows
 from shardmill.beam_pipelines.runtime.events import Count
 from shardmill.beam_pipelines.stages.spread_keys import buckets_of
 from shardmill.records.files import storage
-from shardmill.records.files.tables import load_table, to_buffer
-from shardmill.rows.exchange.parcels import Bucket, Sent, send
+from shardmill.records.files.tables import load_table, read_table, to_buffer
+from shardmill.rows.exchange.parcels import Bucket, Sent, by_group, send
 from shardmill.rows.exchange.route import Route
+from shardmill.rows.exchange.sorting import SortedRows
 from shardmill.rows.operations.plan import Operations
 from shardmill.rows.operations.strata import BUCKET_ROWS
 from shardmill.rows.operations.tracked_rows import (
+    ORDER,
+    PARTITION,
     SPLIT,
     TrackedRows,
     features_of,
 )
 from shardmill.rows.operations.tracking import Tracker
-from shardmill.rows.units import SpooledRows, Unit
+from shardmill.rows.units import SplitKey, SpooledRows, Unit
 from shardmill.schemas.errors import DataError, quoted
 from shardmill.schemas.spec.model import TRAIN
 from shardmill.sources.media import GROUP_FILES
@@ -63,14 +66,34 @@ def join_and_filter(unit: Unit, plan: OperatePlan) -> Iterator[SpooledRows | Tal
     yield Count(ROWS_OPERATED, unit.rows)
 
 
-def divide(spooled: SpooledRows, plan: OperatePlan) -> Iterator[SpooledRows | Tally]:
-    rows = _divided(spooled, plan)
+def divide(spooled: SpooledRows, plan: OperatePlan) -> Iterator[SpooledRows | Tally | Sent]:
+    """Cuts the rows by split and partition, or sends them off to meet their partition's others."""
+    rows, partitioner = _divided(spooled, plan), plan.tracker.reader.partitioner
     yield tally(rows, plan)
-    for split, table in _by_split(rows.table):
+    if partitioner and partitioner.spans is not None:
+        route = replace(plan.route, buckets=partitioner.buckets)
+        buckets = partitioner.buckets_of(rows.table)
+        yield from send(rows.table, buckets, route, spooled.split, spooled.order)
+    else:
+        yield from _spool_by_split(rows.table, spooled.order, plan)
+
+
+def gather_partition(bucket: Bucket, plan: OperatePlan) -> Iterator[Tally]:
+    for at, table in enumerate(SortedRows(bucket.parts(), [ORDER], plan.scratch)):
+        settled = read_table(to_buffer(table.combine_chunks()))  # In size, whichever way it came.
+        for spooled in _spool_by_split(settled, (bucket.number, at), plan):
+            yield from load_and_explode(spooled, plan)
+
+
+def _spool_by_split(
+    whole: pa.Table, order: tuple[int, ...], plan: OperatePlan
+) -> Iterator[SpooledRows]:
+    for key, table in _by_split(whole):
         # A few short paths may stand for gigabytes of files.
         step = GROUP_FILES // 4 if plan.operations.loaders else len(table)
         for start in range(0, len(table), step):
-            yield spool(table.slice(start, step), (*spooled.order, start), split, plan)
+            own = spool(table.slice(start, step), (*order, start), key.split, plan)
+            yield replace(own, partition=key.partition)
 
 
 def load_and_explode(spooled: SpooledRows, plan: OperatePlan) -> Iterator[Tally]:
@@ -80,7 +103,7 @@ def load_and_explode(spooled: SpooledRows, plan: OperatePlan) -> Iterator[Tally]
     rows = TrackedRows(load_table(spooled.path))
     tables = enumerate(plan.operations.finish(rows, plan.piece_bytes))
     made = [spool(table, (*spooled.order, n), spooled.split, plan) for n, table in tables]
-    yield tally(rows, plan, made)
+    yield tally(rows, plan, (replace(own, partition=spooled.partition) for own in made))
 
 
 def send_entities(
@@ -107,9 +130,9 @@ def cut_windows(bucket: Bucket, plan: OperatePlan) -> Iterator[Tally]:
     rows = TrackedRows(pa.table({}))
     tables = windower.apply(bucket.parts(), rows, schema, plan.piece_bytes, plan.scratch)
     made = [
-        spool(part, (bucket.number, n), split, plan)
+        replace(spool(part, (bucket.number, n), key.split, plan), partition=key.partition)
         for n, table in enumerate(tables)
-        for split, part in _by_split(table)
+        for key, part in _by_split(table)
     ]
     yield tally(rows, plan, made)
 
@@ -138,6 +161,9 @@ def _divided(spooled: SpooledRows, plan: OperatePlan) -> TrackedRows:
     return rows
 
 
-def _by_split(table: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-    for split in pc.unique(table[SPLIT]).to_pylist():
-        yield split, table.filter(pc.equal(table[SPLIT], split))
+def _by_split(whole: pa.Table) -> Iterator[tuple[SplitKey, pa.Table]]:
+    has_partitions = PARTITION in whole.schema.names
+    parts = by_group(whole, whole[PARTITION].to_numpy()) if has_partitions else [(0, whole)]
+    for partition, table in parts:
+        for split in pc.unique(table[SPLIT]).to_pylist():
+            yield SplitKey(split, partition), table.filter(pc.equal(table[SPLIT], split))

@@ -75,15 +75,23 @@ def _start(
         or spec_file.spec.filter != made_for.spec_file.spec.filter
         or not (was_fitting or previous.fitted)
     ):
-        raise UsageError(
-            f"{storage.shown(request.output)} has been removed or built from another spec since "
-            "this pipeline was put together. Put the pipeline together again."
-        )
-    request = replace(request, chains=()) if previous.fitted else request
+        raise _made_for_another(request.output)
+    if previous.fitted:
+        grows = previous.grows and spec_file.spec.fitted_from is None
+        request = replace(request, chains=(), grows=grows)
+    if request.grows and not Outline.of(made_for).fit_levels:
+        raise _made_for_another(request.output)
     context = replace(make_context(request, previous), runner="pipeline")
     if isinstance(begin, Spooled):
         yield start_build(context.with_files(begin.files.value), begin.draft)
-    elif previous.current and not context.inputs.files:
+    elif previous.current and context.is_idle_append:
         yield Skip(NoNewRows(new_draft(request.output), previous.current))
     else:
         yield start_build(context, new_draft(request.output))
+
+
+def _made_for_another(output: str) -> UsageError:
+    return UsageError(
+        f"{storage.shown(output)} has been removed or built from another spec since "
+        "this pipeline was put together. Put the pipeline together again."
+    )

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 
 import apache_beam as beam
 
+from shardmill.beam_pipelines.partitions.change import change_of, with_values
 from shardmill.beam_pipelines.plan.source_types import (
     InputTable,
     side_table,
     source_table,
     typed_reader,
+    typed_source,
 )
 from shardmill.beam_pipelines.plan.states import NoNewRows, Started, Surveyed
 from shardmill.beam_pipelines.runtime.events import Began, Count, Ended, Event
@@ -18,6 +20,7 @@ from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Dealt, Decide
 from shardmill.beam_pipelines.runtime.tasks import InParallel, PerKey
 from shardmill.records.files.sharing import Shared
 from shardmill.rows.operations.joining import SideTable, joined_schema
+from shardmill.rows.partitioning import Partitioner
 from shardmill.rows.survey import Survey, pieces_of, survey_first_rows, survey_piece
 from shardmill.rows.units import units_of
 from shardmill.sources import registry
@@ -65,7 +68,7 @@ class SurveySource(Stage):
         self, started: beam.PCollection[Started | Skip]
     ) -> beam.PCollection[Surveyed | Skip]:
         dealt = started | Deal(self.job, _group_files, self.job.is_alone, self._keeps_cells)
-        parts = dealt.state, *_surveys(dealt, self.job)
+        parts = dealt.state, *surveys(dealt, self.job)
         return parts | Conclude(self.job, _type_source, Survey, self._keeps_cells)
 
 
@@ -78,7 +81,7 @@ class SurveySideTable(Stage):
 
     def expand(self, rows: beam.PCollection[Surveyed | Skip]) -> beam.PCollection[Surveyed | Skip]:
         dealt = rows | Deal(self.job, _group_side_files, self.job.is_alone)
-        return (dealt.state, *_surveys(dealt, self.job)) | Conclude(self.job, _type_side, Survey)
+        return (dealt.state, *surveys(dealt, self.job)) | Conclude(self.job, _type_side, Survey)
 
 
 class SurveySample(Stage):
@@ -100,7 +103,7 @@ def _survey_sample(started: Started) -> Iterator[Surveyed | Skip | Event]:
     yield from _type_source(started, survey, is_cached=False)
 
 
-def _surveys(dealt: Dealt, job: Job) -> list[beam.PCollection]:
+def surveys(dealt: Dealt, job: Job) -> list[beam.PCollection]:
     opened = dealt.items | InParallel(job, _open_files, plan=dealt.plan)
     if job.is_alone:
         return [opened.Survey]
@@ -114,8 +117,11 @@ def _surveys(dealt: Dealt, job: Job) -> list[beam.PCollection]:
 
 
 def _group_files(started: Started, is_alone: bool, keeps_cells: bool) -> Work:
-    table = source_table(started.context)
-    work = _work(started, table, Began("Reading", ROWS_READ), is_alone, keeps_cells)
+    return source_work(started, Began("Reading", ROWS_READ), is_alone, keeps_cells)
+
+
+def source_work(started: Started, began: Began, is_alone: bool, keeps_cells: bool) -> Work:
+    work = _work(started, source_table(started.context), began, is_alone, keeps_cells)
     return replace(work, state=started)
 
 
@@ -177,28 +183,32 @@ def _surveyed(piece: Piece, plan: _SurveyPlan) -> Survey:
 def _type_source(
     started: Started, survey: Survey, is_cached: bool
 ) -> Iterator[Surveyed | Skip | Event]:
-    context, survey = started.context, survey.finished()
-    table, previous = source_table(context), context.previous
+    context, scratch, previous = started.context, started.scratch, started.context.previous
     yield Ended(ROWS_READ, survey.rows)
-    if previous.is_append and previous.current:  # On a quiet day, a file may have only its header.
-        survey = replace(survey, pieces=[each for each in survey.pieces if each.rows])
-        grown = {each.piece.file.split for each in survey.pieces}
-        table = replace(table, files=[file for file in table.files if file.split in grown])
-        if not grown:
-            yield Skip(NoNewRows(started.draft, previous.current))
-            return
-    reader, notes = typed_reader(survey, table, context)
+    if (typed := typed_source(survey.finished(), context)) is None:
+        assert previous.current is not None
+        removing = started if context.removes_rows else None
+        yield Skip(NoNewRows(started.draft, previous.current, removing))
+        return
+    survey, reader, notes = typed
     notes = [*context.inputs.notes, *notes]
     yield from (*started.expectations.value.notes, *_shown(notes))
+    piece_bytes, pieces, change = context.request.piece_bytes, survey.pieces, None
+    if context.spec.partition:
+        pieces = with_values(pieces, reader.source, context)
+        change = change_of(pieces, reader.source, context)
+    units = units_of(pieces, piece_bytes)
+    if change:
+        partitioner = Partitioner(change.feature, change.values).for_units(units, piece_bytes)
+        reader = replace(reader, partitioner=partitioner)
     yield Surveyed(
         started=started,
-        reader=replace(
-            previous.aligned(reader), cache=started.draft.scratch if is_cached else None
-        ),
-        units=Shared(units_of(survey.pieces, context.request.piece_bytes), started.draft.scratch),
+        reader=replace(reader, cache=scratch if is_cached else None),
+        units=Shared(units, scratch),
         rows_read=survey.rows,
         columns=frozenset(name for head in survey.heads for name in head.names),
-        notes=Shared(notes, started.draft.scratch),
+        notes=Shared(notes, scratch),
+        change=Shared(change, scratch) if change else None,
     )
 
 

@@ -22,6 +22,7 @@ from shardmill.records.manifest import Compression
 from shardmill.records.publish import Draft
 from shardmill.records.shards import assembly
 from shardmill.records.shards.assembly import ShardPlan
+from shardmill.rows.units import SplitKey
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,13 @@ class Written:
 
 @dataclass(frozen=True)
 class _Encoded:
-    """A build whose records are all in runs, and that has its `shards` yet to write."""
+    """A build whose records are all in runs, and that has its `shards` yet to write.
+
+    Each shard comes after the number of its partition.
+    """
 
     written: Written
-    shards: Shared[list[ShardPlan]]
+    shards: Shared[list[tuple[int, ShardPlan]]]
 
 
 class WriteShards(Stage):
@@ -76,10 +80,16 @@ def _plan_writing(rows: Prepared, levels: int) -> Work:
 
 
 def _plan_shards(written: Written, tally: Tally) -> Iterator[_Encoded]:
-    shards = []
-    for name, split in tally.splits.items():
+    by_split: dict[str, list[tuple[int, ShardPlan]]] = {}
+    for key, split in sorted(tally.splits.items()):
         runs, split.runs = sorted(split.runs, key=operator.attrgetter("rank")), []
-        shards += assembly.plan_shards(name, runs, written.plan.shards)
+        own = assembly.plan_shards(key.split, runs, written.plan.shards)
+        by_split.setdefault(key.split, []).extend((key.partition, shard) for shard in own)
+    shards = [
+        (partition, replace(shard, number=number, count=len(every)))
+        for every in by_split.values()
+        for number, (partition, shard) in enumerate(every)
+    ]
     tally.absorb(written.tally)
     yield _Encoded(replace(written, tally=tally), Shared(shards, written.scratch))
 
@@ -89,10 +99,10 @@ def _deal_shards(encoded: _Encoded) -> Work:
     return Work(encoded.written, (plan.draft, plan.compression), encoded.shards.value)
 
 
-def _write_shard(shard: ShardPlan, plan: tuple[Draft, Compression]) -> Iterator[Tally]:
-    draft, compression = plan
-    written = assembly.write_shard(shard, draft.root, draft.build, draft.scratch, compression)
-    yield Tally(splits={shard.split: SplitTally(shards=[written])})
+def _write_shard(item: tuple[int, ShardPlan], plan: tuple[Draft, Compression]) -> Iterator[Tally]:
+    (partition, shard), (draft, compression) = item, plan
+    written = assembly.write_shard(shard, draft, compression)
+    yield Tally(splits={SplitKey(shard.split, partition): SplitTally(shards=[written])})
 
 
 def _add_up(written: Written, tally: Tally) -> Iterator[Written | Ended]:

@@ -26,8 +26,8 @@ from shardmill.rows.batches import Batch
 from shardmill.rows.exchange.parcels import Bucket, Sent, send
 from shardmill.rows.exchange.sorting import SortedRows
 from shardmill.rows.packed_numbers import packed, unpacked
-from shardmill.rows.raw_features import as_raw
-from shardmill.rows.units import Unit
+from shardmill.rows.raw_features import fit_to_graph
+from shardmill.rows.units import SplitKey, Unit
 from shardmill.schemas.columns import sizes
 from shardmill.schemas.columns.coded import plain
 from shardmill.schemas.columns.parts import contiguous, text_buffers
@@ -63,8 +63,8 @@ def encode_unit(unit: Unit | SaveGraph, plan: WritePlan) -> Iterator[Tally | Sen
         yield Tally(graph=SavedGraph(folder, description, plan.program.schema, {}))
         return
     batch, splits = plan.reader.read_coded(unit, is_last=True)
-    tally, held = Tally(), dict[str, HeldRecords]()
-    summaries: dict[str, list[SplitSummary]] = {}
+    tally, held = Tally(), dict[SplitKey, HeldRecords]()
+    summaries: dict[SplitKey, list[SplitSummary]] = {}
     for number, part in enumerate(transformed(batch, splits, plan)):
         for at, split in enumerate(plan.reader.rule.targets(unit.split)):
             if not (chosen := part.splits == at).any():
@@ -74,22 +74,23 @@ def encode_unit(unit: Unit | SaveGraph, plan: WritePlan) -> Iterator[Tally | Sen
                 raise DataError(
                     f'The split "{split}" has none of the features that are to be written.'
                 )
-            tally.absorb(Tally({split: tally_of(table, plan.schema)}))
+            key = SplitKey(split, unit.partition)
+            tally.absorb(Tally({key: tally_of(table, plan.schema)}))
             if plan.measurer:
-                own = [*summaries.get(split, ()), plan.measurer.measure(part.raw, table, chosen)]
-                summaries[split] = own if len(own) < AT_ONCE else [merged(own)]
-            if split in plan.routes:
-                rows = unit.first_row + part.rows[chosen]
-                yield from _send_to_shuffle(table, rows, split, (unit.number, number), plan)
+                own = [*summaries.get(key, ()), plan.measurer.measure(part.raw, table, chosen)]
+                summaries[key] = own if len(own) < AT_ONCE else [merged(own)]
+            if key in plan.routes:
+                rows, sender = unit.first_row + part.rows[chosen], plan.sender_of(unit)
+                yield from _send_to_shuffle(table, rows, key, (sender, number), plan)
             else:
-                held.setdefault(split, HeldRecords(plan.scratch)).extend(_framed(table, plan))
-    for split, records in held.items():
+                held.setdefault(key, HeldRecords(plan.scratch)).extend(_framed(table, plan))
+    for key, records in held.items():
         run = write_run(unit.number, [records], plan.scratch, plan.compression)
-        tally.splits[split].runs.append(run)
+        tally.splits[key].runs.append(run)
         yield Count(ROWS_WRITTEN, run.rows)
     if plan.measurer:
-        whole = {split: merged(own) for split, own in summaries.items()}
-        yield from save_summaries(plan.measurer, whole, unit.number, plan.scratch)
+        whole = {key: merged(own) for key, own in summaries.items()}
+        yield from save_summaries(plan.measurer, whole, plan.sender_of(unit), plan.scratch)
     tally.absorb(save_rejects(batch.describe(batch.faults, None), plan.scratch))
     yield tally
 
@@ -97,11 +98,9 @@ def encode_unit(unit: Unit | SaveGraph, plan: WritePlan) -> Iterator[Tally | Sen
 def transformed(batch: Batch, splits: np.ndarray, plan: WritePlan) -> Iterator[Transformed]:
     """Runs the transforms a part at a time. Rows that they refuse are added to `batch.faults`."""
     rows = batch.rows
-    if plan.graph and plan.graph.raw != plan.reader.schema and len(rows):
-        needed = {name for names in plan.graph.needs.values() for name in names}
-        batch.table, faults = as_raw(plain(batch.table), plan.reader.schema, plan.graph.raw, needed)
-        batch.reject(faults)
-        splits = splits[np.isin(rows, batch.rows)]
+    if plan.graph:
+        fit_to_graph(batch, plan.reader.schema, plan.graph)
+        splits = splits if len(rows) == len(batch.rows) else splits[np.isin(rows, batch.rows)]
     start = 0
     for table, faults in plan.transformer.apply_in_parts(batch.table) if len(splits) else ():
         # A table without columns has forgotten its length.
@@ -149,7 +148,7 @@ def _framed(
 
 
 def _send_to_shuffle(
-    table: pa.Table, rows: np.ndarray, split: str, order: tuple[int, int], plan: WritePlan
+    table: pa.Table, rows: np.ndarray, split: SplitKey, order: tuple[int, int], plan: WritePlan
 ) -> Iterator[Sent]:
     """Buckets are ranges of keys, so the final order doesn't depend on how many there are."""
     route, keys = plan.routes[split], shuffle_keys(rows, plan.seed)

@@ -1,87 +1,138 @@
 """An Airflow 3 DAG that adds each day's files to a dataset, and tells other DAGs when it has.
 
 Airflow's packages conflict with tensorflow-transform's, so the tasks call the `shardmill` command
-of another environment. docs/scale.md lists the Airflow Variables that this reads.
+of another environment. docs/over-time.md lists the Airflow Variables that this reads.
 """
 
+import argparse
 import datetime
 import json
+import re
 import shlex
 import subprocess
+import tempfile
 from typing import Any
 
-from airflow.sdk import Asset, ObjectStoragePath, Variable, dag, task
+from airflow.sdk import (
+    Asset,
+    CronDataIntervalTimetable,
+    ObjectStoragePath,
+    Param,
+    Variable,
+    dag,
+    task,
+)
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 DATASET = Asset("shardmill_dataset")
 _WRONG_SPEC = 2
+_FAILED_GATE = re.compile(r"Error: .* expectations? failed")
 
 
-def shardmill(*args: str) -> "subprocess.CompletedProcess[str]":
+def shardmill(*args: str) -> str:
+    """Returns what the command prints. It raises what Airflow retries only where that may help."""
     command = [*shlex.split(Variable.get("shardmill_command", "shardmill")), *args]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    print(done.stdout)
-    if done.returncode == _WRONG_SPEC:
+    is_refused = False
+    with tempfile.TemporaryFile("w+") as output:
+        with subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, text=True) as process:
+            for line in process.stderr or ():
+                print(line, end="", flush=True)
+                is_refused |= bool(_FAILED_GATE.match(line))
+        output.seek(0)
+        printed = output.read()
+    if is_refused:
+        raise AirflowFailException("The day's rows fail `expect`, so nothing was published.")
+    if process.returncode == _WRONG_SPEC:
         raise AirflowFailException("The spec or the command is wrong, which no retry will mend.")
-    return done
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return printed
+
+
+def has_partitions(output: str) -> bool:
+    try:
+        return bool(json.loads(shardmill("inspect", output, "--json"))["partitions"])
+    except subprocess.CalledProcessError:  # There is no dataset before the first day.
+        return False
+
+
+def drift_limits() -> dict[str, Any]:
+    """The gate for a spec that has no `expect.drift`, from the options of `shardmill diff`."""
+    parser = argparse.ArgumentParser(argument_default=argparse.SUPPRESS)
+    for name in ("--max-distance", "--max-missing-change", "--max-new-categories"):
+        parser.add_argument(name, type=float)
+    parser.add_argument("--ignore", action="append")
+    limits, others = parser.parse_known_args(shlex.split(Variable.get("shardmill_diff_args", "")))
+    if others:
+        raise AirflowFailException(
+            f"shardmill_diff_args: the gate has no option {others[0]}. Use the spec's `expect`."
+        )
+    return vars(limits)
 
 
 @dag(
-    schedule="@daily",
+    # A run starts when its day has ended. With a plain "@daily" it would be for the day just begun.
+    schedule=CronDataIntervalTimetable("0 0 * * *", timezone="UTC"),
     start_date=datetime.datetime(2026, 1, 1, tzinfo=datetime.UTC),
     catchup=False,
-    # Of two appends at once, one would fail.
     max_active_runs=1,
-    default_args={"retries": 2, "retry_delay": datetime.timedelta(minutes=5)},
+    default_args={"retries": 2},
+    params={
+        "day": Param(None, type=["null", "string"], description="For a manual run: 2026-03-01")
+    },
 )
 def shardmill_daily_append() -> None:
+    @task
+    def choose_day(params: Any = None, dag_run: Any = None) -> str:
+        start = dag_run.logical_date
+        try:
+            day = datetime.date.fromisoformat(params["day"]) if params["day"] else start.date()
+        except (ValueError, AttributeError):
+            raise AirflowFailException(
+                'This run names no day. Trigger it with one: --conf \'{"day": "2026-03-01"}\'.'
+            ) from None
+        if day >= datetime.datetime.now(datetime.UTC).date():
+            raise AirflowFailException(f"{day} has not ended. Give an earlier one as `day`.")
+        return day.isoformat()
+
     @task.sensor(poke_interval=300, timeout=12 * 3600, mode="reschedule")
-    def wait_for_files(ds: str | None = None) -> bool:
+    def wait_for_files(day: str) -> bool:
         return bool(
-            ObjectStoragePath(Variable.get("shardmill_ready").replace("${day}", str(ds))).exists()
+            ObjectStoragePath(Variable.get("shardmill_ready").replace("${day}", day)).exists()
         )
 
-    @task
-    def append(ds: str | None = None) -> dict[str, Any]:
+    # Of two appends at once, one would fail. A backfill doesn't count toward `max_active_runs`.
+    @task(max_active_tis_per_dag=1)
+    def append(day: str) -> dict[str, Any]:
         """A retry finds the files that it has already added, and doesn't add them again."""
         spec, output = Variable.get("shardmill_spec"), Variable.get("shardmill_output")
-        more = shlex.split(Variable.get("shardmill_build_args", ""))
-        done = shardmill(
-            "build", spec, "-o", output, "--append", "--var", f"day={ds}", "--json", *more
-        )
-        done.check_returncode()
-        result = json.loads(done.stdout)
+        options = ["--append", "--var", f"day={day}", "--json"]
+        options += ["--replace"] if has_partitions(output) else []
+        options += ["--expect", json.dumps({"drift": drift_limits() or True})]
+        options += shlex.split(Variable.get("shardmill_build_args", ""))
+        result = json.loads(shardmill("build", spec, "-o", output, *options))
         return {
             "directory": result["directory"],
             "splits": {name: split["rows"] for name, split in result["splits"].items()},
-            "added": result["rows"]["written"],
-            "is_first": result["origin"]["appended_to"] is None,
+            "is_news": bool(result["rows"]["written"])
+            or result["origin"].get("action") == "replace",
         }
 
     @task
     def verify(build: dict[str, Any]) -> None:
-        shardmill("verify", build["directory"]).check_returncode()
-
-    @task
-    def gate_on_drift(build: dict[str, Any]) -> None:
-        if not build["added"]:
-            raise AirflowSkipException("Every row was filtered or rejected: nothing to hand on.")
-        if build["is_first"]:
-            return
-        more = shlex.split(Variable.get("shardmill_diff_args", ""))
-        done = shardmill("diff", build["directory"], "--appended", "--json", *more)
-        if done.returncode and done.stdout:
-            raise AirflowFailException("The day's rows differ too much from those before them.")
-        done.check_returncode()
+        print(shardmill("verify", build["directory"]))
 
     @task(outlets=[DATASET])
     def hand_on(build: dict[str, Any], outlet_events: Any = None) -> str:
         """A DAG with `schedule=[DATASET]` finds this build's folder in the event that starts it."""
+        if not build["is_news"]:
+            raise AirflowSkipException("Every row was filtered or rejected: nothing to hand on.")
         outlet_events[DATASET].extra = {key: build[key] for key in ("directory", "splits")}
         return str(build["directory"])
 
-    build = append()
-    wait_for_files() >> build >> verify(build) >> gate_on_drift(build) >> hand_on(build)
+    day = choose_day()
+    build = append(day)
+    wait_for_files(day) >> build >> verify(build) >> hand_on(build)
 
 
 shardmill_daily_append()

@@ -33,7 +33,7 @@ def main(path: str) -> None:
     }
     hidden = keras.layers.Conv1D(64, 5, padding="same", activation="relu")(inputs["audio"])
     hidden = keras.layers.GlobalAveragePooling1D()(hidden, mask=inputs["audio$mask"])
-    scores = keras.layers.Dense(len(dataset.vocabulary("digit")), activation="softmax")(hidden)
+    scores = keras.layers.Dense(dataset.num_ids("digit"), activation="softmax")(hidden)
     model = keras.Model(inputs, scores)
     model.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy", metrics=["acc"])
     history = model.fit(train, epochs=25, shuffle=False, verbose=0).history

@@ -20,7 +20,7 @@ def main(path: str) -> None:
     hidden = keras.layers.Conv2D(32, 3, strides=2, activation="relu")(image)
     hidden = keras.layers.Conv2D(64, 1, activation="relu")(hidden)
     hidden = keras.layers.GlobalAveragePooling2D()(hidden)
-    scores = keras.layers.Dense(len(dataset.vocabulary("label")), activation="softmax")(hidden)
+    scores = keras.layers.Dense(dataset.num_ids("label"), activation="softmax")(hidden)
     model = keras.Model({"image": image}, scores)
     model.compile(keras.optimizers.Adam(0.01), "sparse_categorical_crossentropy", metrics=["acc"])
     history = model.fit(train, epochs=30, shuffle=False, verbose=0).history

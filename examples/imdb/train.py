@@ -19,7 +19,7 @@ def main(path: str, export: str = "out/imdb-served") -> None:
     keras.utils.set_random_seed(0)
     ids = keras.Input(train.element_spec[0]["text"].shape[1:], dtype="int64", name="text")
     # One more id than there are tokens, for those that `train` doesn't have.
-    words = keras.layers.Embedding(len(dataset.vocabulary("text")) + 1, 16, mask_zero=True)(ids)
+    words = keras.layers.Embedding(dataset.num_ids("text"), 16, mask_zero=True)(ids)
     score = keras.layers.Dense(1, activation="sigmoid")(
         keras.layers.GlobalAveragePooling1D()(words)
     )

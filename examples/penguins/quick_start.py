@@ -32,9 +32,7 @@ def main(output: str = "out/penguins") -> None:
     }
     columns = [keras.ops.expand_dims(inputs[name], 1) for name in NUMBERS]
     # One id more than the vocabulary has tokens: the one for unseen and missing values.
-    columns += [
-        keras.ops.one_hot(inputs[name], len(dataset.vocabulary(name)) + 1) for name in CATEGORIES
-    ]
+    columns += [keras.ops.one_hot(inputs[name], dataset.num_ids(name)) for name in CATEGORIES]
     hidden = keras.layers.Dense(16, activation="relu")(keras.layers.concatenate(columns))
     species = dataset.vocabulary("species")
     model = keras.Model(inputs, keras.layers.Dense(len(species), activation="softmax")(hidden))

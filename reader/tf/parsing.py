@@ -179,8 +179,11 @@ def _assembled(form: BatchForm, lists: Mapping[tuple[str, int], _List], rows: An
     else:
         column = TensorColumn(form, rows, _typed(form, main.values), main.splits)
     if feature.optional:
-        lacking = lists.get(("missing", 0))
-        column.valid[0] = lengths_of(lacking.splits) < 1 if lacking else lengths_of(main.splits) > 0
+        lacking = None if feature.is_late else lists.get(("missing", 0))
+        there = lists.get(("there", 0), main)
+        column.valid[0] = (
+            lengths_of(lacking.splits) < 1 if lacking else lengths_of(there.splits) > 0
+        )
     if form.kind == "fixed":
         column.values = per_row(column, column.values, form.inner, form.fill)
     elif feature.kind == "ragged":

@@ -38,6 +38,9 @@ def to_lane(feature: Feature, parts: Parts, slot: Slot) -> Lane:
         offsets = np.searchsorted(entries, starts)
         counts = np.diff(offsets)
         return Lane(entries - np.repeat(starts[:-1], counts), offsets, counts > 0)
+    if slot.role == "there":
+        there = parts.is_valid(0)
+        return Lane(np.ones(np.count_nonzero(there), np.int64), offsets_of(there), present)
     if slot.role == "rounded":
         with np.errstate(over="ignore", invalid="ignore"):
             return Lane(parts.values.astype(np.float32), None, present)

@@ -20,6 +20,7 @@ Role = Literal[
     "lengths",  # The length of each list at `level` of a ragged feature.
     "indices",  # Dimension `level` of a sparse feature's indices.
     "missing",  # The positions, among the row's entries at `level`, of those that are missing.
+    "there",  # A 1 in each row that has the feature, since rows from before it lack all its keys.
 ]
 
 
@@ -98,3 +99,5 @@ def _slots(feature: Feature) -> Iterator[Slot]:
     if not feature.is_scalar:
         for level in feature.nullable:
             yield Slot(f"{name}$missing_{level}", "missing", "int64", level=level)
+    if feature.is_late:
+        yield Slot(f"{name}$there", "there", "int64", 1)

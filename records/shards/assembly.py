@@ -7,7 +7,7 @@ copied together from the runs. Only a block that a cut falls inside is compresse
 import errno
 import hashlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
@@ -19,6 +19,7 @@ from shardmill.records import names
 from shardmill.records.files import storage
 from shardmill.records.files.payloads import Spilled, read_payloads
 from shardmill.records.manifest import Compression, Shard
+from shardmill.records.publish import Draft
 from shardmill.records.shards.framing import FRAME_BYTES
 from shardmill.records.shards.index import BlockIndex
 from shardmill.records.shards.runs import Run
@@ -63,19 +64,39 @@ def plan_shards(split: str, runs: Sequence[Run], count: int | None) -> list[Shar
     return plans
 
 
-def write_shard(
-    plan: ShardPlan, root: str, build: str, scratch: str, compression: Compression
-) -> Shard:
+class ShardName(NamedTuple):
+    split: str
+    number: int
+    of: int
+
+
+def write_shard(plan: ShardPlan, draft: Draft, compression: Compression) -> Shard:
     """Writes one shard and its index into a build. A retry writes the same bytes again."""
-    stem = f"{plan.split}-{plan.number:05d}-of-{plan.count:05d}"
-    path = names.shard_path(build, plan.split, stem, compressed=compression == "gzip")
-    index_path = names.index_path(build, stem)
-    with storage.create_whole(storage.join(root, path), scratch) as file:
-        hashed = _Hashing(file)
-        writer = ShardWriter(hashed, compression)  # type: ignore[arg-type]
+
+    def copy_runs(writer: ShardWriter) -> None:
         wanted, fetched = itertools.tee(_stretches(plan))
         for stretch, data in zip(wanted, read_payloads(s.place for s in fetched), strict=True):
             _copy_rows(stretch, memoryview(data), writer, compression)
+
+    return write_blocks(
+        ShardName(plan.split, plan.number, plan.count), draft, compression, copy_runs
+    )
+
+
+def write_blocks(
+    name: ShardName, draft: Draft, compression: Compression, fill: Callable[[ShardWriter], None]
+) -> Shard:
+    """The same, with whatever `fill` gives to the shard's writer."""
+    root, scratch, stem = (
+        draft.root,
+        draft.scratch,
+        f"{name.split}-{name.number:05d}-of-{name.of:05d}",
+    )
+    path = names.shard_path(draft.build, name.split, stem, compressed=compression == "gzip")
+    index_path = names.index_path(draft.build, stem)
+    with storage.create_whole(storage.join(root, path), scratch) as file:
+        hashed = _Hashing(file)
+        fill(writer := ShardWriter(hashed, compression))  # type: ignore[arg-type]
     index = writer.index()
     content = index.to_bytes()
     with storage.create_whole(storage.join(root, index_path), scratch) as file:

@@ -7,7 +7,7 @@ silently shorten an epoch.
 import hashlib
 import threading
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import deflate
@@ -101,6 +101,14 @@ class ShardReader:
         if len(data) != stop - start or crc32c(data) != index.checksums[block]:
             raise self._damaged(f"block {block} doesn't match its checksum")
         return Block.of(data, index, block)
+
+    def blocks(self) -> Iterator[tuple[bytes, Block]]:
+        """Each block of one of our own shards, as it is stored and as it reads, in few requests."""
+        sizes = np.diff(self.index.offsets).tolist()
+        with storage.open_read(self.path) as file:
+            for number, size in enumerate(sizes):
+                stored = file.read(size)
+                yield stored, self.block(number, stored)
 
     def check(self) -> None:
         """Raises DamagedError unless the file's hash and every block are right."""

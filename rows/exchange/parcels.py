@@ -8,7 +8,7 @@ import itertools
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -50,7 +50,7 @@ class Sent(Cargo):
     """
 
     route: Route
-    channel: str
+    channel: Any
     level: int
     first: int
     order: tuple[int, ...]
@@ -58,7 +58,7 @@ class Sent(Cargo):
     directory: Payload
 
     @property
-    def meeting(self) -> tuple[str, int, int]:
+    def meeting(self) -> tuple[Any, int, int]:
         """The same for all that `address` must see together."""
         return self.channel, self.first, self.order[0] // self.route.fan_in(self.level)
 
@@ -68,7 +68,7 @@ class _Parcels(Cargo):
     """The parcels of one level for the buckets from `number` on. `listing` says where they lie."""
 
     route: Route
-    channel: str
+    channel: Any
     number: int
     listing: Payload
 
@@ -93,7 +93,7 @@ class Bucket(_Parcels):
     order: ClassVar[tuple[int, ...]] = ()
 
     @property
-    def meeting(self) -> tuple[str, int]:
+    def meeting(self) -> tuple[Any, int]:
         """It has arrived, and meets nothing else."""
         return self.channel, self.number
 
@@ -107,7 +107,7 @@ class Underway(_Parcels):
 
 
 def send(
-    table: pa.Table, buckets: np.ndarray, route: Route, channel: str, order: tuple[int, ...]
+    table: pa.Table, buckets: np.ndarray, route: Route, channel: Any, order: tuple[int, ...]
 ) -> Iterator[Sent]:
     """Saves the rows for their `buckets`.
 
@@ -169,7 +169,7 @@ def _cut(
     table: pa.Table,
     buckets: np.ndarray,
     route: Route,
-    channel: str,
+    channel: Any,
     level: int,
     first: int,
     order: tuple[int, ...],

@@ -10,11 +10,11 @@ import numpy as np
 
 from shardmill.reader.row_values import natural_rows
 from shardmill.records.files.sharing import Shared
-from shardmill.rows.operations.expressions import Expression
 from shardmill.rows.operations.tracked_rows import TrackedRows, features_of
 from shardmill.schemas import nests
 from shardmill.schemas.columns.parts import take_apart
 from shardmill.schemas.errors import UsageError
+from shardmill.schemas.expressions import Expression
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import RowSchema
 from shardmill.user_code.code import UserCode

@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from shardmill.rows.operations.dividing import Divider
 from shardmill.rows.operations.exploding import Exploder
-from shardmill.rows.operations.expressions import Expression
 from shardmill.rows.operations.filtering import Filter, apply_filter
 from shardmill.rows.operations.loading import load_files, loaders_of
 from shardmill.rows.operations.tracked_rows import LOADED_FROM, TrackedRows
 from shardmill.rows.operations.windowing import Windower
 from shardmill.rows.splitting import SplitRule
+from shardmill.schemas.expressions import Expression
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.file import Location, SpecFile
 from shardmill.schemas.spec.model import Spec
@@ -98,6 +98,8 @@ def names_used(spec: Spec, filters: tuple[Filter, ...]) -> set[str] | None:
 
 def names_read(spec: Spec) -> Iterator[tuple[Location, list[str]]]:
     """The features that the operations after `filter` name, each after their place in the spec."""
+    if spec.partition:
+        yield ("partition",), [spec.partition.by]
     if spec.deduplicate:
         yield ("deduplicate",), spec.deduplicate.key or []
     if splits := spec.splits:

@@ -20,6 +20,8 @@ from shardmill.sources.spooling import row_text
 FILE, UNIT, LINE, ORDER, SPLIT = BOOKKEEPING = tuple(
     f"\0{name}" for name in ("file", "unit", "line", "order", "split")
 )
+# In a partitioned build, the number of each row's partition travels too.
+PARTITION = "\0partition"
 # Begins the name of the column that keeps the paths which a feature's values were loaded from.
 LOADED_FROM = "\0from "
 
@@ -60,7 +62,7 @@ class TrackedRows:
 
 
 def features_of(table: pa.Table) -> pa.Table:
-    names = (name for name in table.column_names if name not in BOOKKEEPING)
+    names = (name for name in table.column_names if name not in (*BOOKKEEPING, PARTITION))
     return table.select([name for name in names if not name.startswith(LOADED_FROM)])
 
 

@@ -73,6 +73,8 @@ class Tracker:
         slices = enumerate(itertools.pairwise(cuts), int(self.first_slices[unit.number]))
         for number, (start, stop) in slices:
             rows, rejects = TrackedRows(whole.table[start:stop], rejects), []
+            if self.reader.partitioner:
+                self.reader.partitioner.apply(rows)
             files = [(unit.matches or {}).get((at, number)) for at in range(joins)]
             yield from ((number, part) for part in _through(rows, schema, self.sides, files))
 

@@ -51,6 +51,17 @@ class Output(Section):
         return [value] if isinstance(value, str) else value
 
 
+class Partition(Section):
+    """`by` is a column of the source, or the key of its `key=value` folders."""
+
+    by: Name
+    retain: Annotated[int, Field(ge=1)] | None = None
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return data if isinstance(data, dict) else {"by": data}
+
+
 class Rejects(Section):
     max_rows: Annotated[int, Field(ge=0)] | None = None
     max_fraction: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -79,6 +90,7 @@ class Spec(Section):
     preprocessing_fn: str | Callable[..., Any] | None = None
     drop: Names = []
     label: Names = []
+    partition: Partition | None = None
     output: Output = Field(default_factory=Output)
     rejects: Rejects = Field(default_factory=Rejects)
     expect: Expect = Field(default_factory=Expect)

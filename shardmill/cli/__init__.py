@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import click
 
-from shardmill.cli import build_commands, dataset_commands
+from shardmill.cli import build_commands, dataset_commands, history_commands
 from shardmill.cli.output import standard_error
 from shardmill.graphs.lean_imports import claim_process
 from shardmill.schemas.errors import ShardmillError, UsageError, printable
@@ -23,7 +23,7 @@ __all__ = ["main"]
 
 
 @click.group(
-    commands=[*build_commands.COMMANDS, *dataset_commands.COMMANDS],
+    commands=[*build_commands.COMMANDS, *dataset_commands.COMMANDS, *history_commands.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(VERSION, prog_name="shardmill")

@@ -7,51 +7,43 @@ import shlex
 import sys
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from shardmill.cli.output import json_option, show, standard_error, write_text
+from shardmill.cli.shared_options import PassesOptionsOn, quiet_option, workers_option
 from shardmill.graphs.lean_imports import BESIDE_BEAM, lean
 from shardmill.schemas.errors import UsageError, quoted
+
+if TYPE_CHECKING:
+    from shardmill.schemas.spec.file import SpecFile
 
 _output_option = click.option(
     "--output", "-o", required=True, metavar="DIR", help="The dataset's folder."
 )
-_workers_option = click.option(
-    "--workers", type=click.IntRange(min=1), metavar="N", help="Cores to use. [default: all]"
-)
 _variables_option = click.option(
     "--var", "variables", multiple=True, metavar="NAME=VALUE", help="Sets ${NAME} in the spec."
 )
-_quiet_option = click.option("--quiet", "-q", is_flag=True, help="Show no progress, only warnings.")
 
 
-class _PassesOptionsOn(click.Command):
-    """Keeps the options that aren't its own, with their values, for Beam."""
-
-    def parse_args(self, context: click.Context, args: list[str]) -> list[str]:
-        own = {name for parameter in self.get_params(context) for name in parameter.opts}
-        kept: list[str] = []
-        passed: list[str] = []
-        expects_value = False
-        for arg in args:
-            is_foreign = arg.startswith("--") and arg != "--" and arg.partition("=")[0] not in own
-            is_value = expects_value and not arg.startswith("-")
-            (passed if is_foreign or is_value else kept).append(arg)
-            expects_value = is_foreign and "=" not in arg
-        context.meta["beam_args"] = passed
-        return super().parse_args(context, kept)
-
-
-@click.command(cls=_PassesOptionsOn)
+@click.command(cls=PassesOptionsOn)
 @click.argument("source", metavar="SPEC_OR_DATA", nargs=-1, required=True)
 @_output_option
-@_workers_option
+@workers_option
 @_variables_option
 @click.option("--force", is_flag=True, help="Build even if nothing has changed.")
 @click.option("--append", is_flag=True, help="Add the input files that the dataset hasn't seen.")
+@click.option(
+    "--replace",
+    is_flag=True,
+    help="With --append, rebuild the partitions whose files have changed.",
+)
+@click.option(
+    "--expect", metavar="JSON", help='Keys for the spec\'s `expect` that it lacks: {"drift": true}.'
+)
 @json_option
-@_quiet_option
+@quiet_option
 @click.pass_context
 def build(
     context: click.Context,
@@ -61,6 +53,8 @@ def build(
     variables: Sequence[str],
     force: bool,
     append: bool,
+    replace: bool,
+    expect: str | None,
     as_json: bool,
     quiet: bool,
 ) -> None:
@@ -74,18 +68,20 @@ def build(
         from shardmill.beam_pipelines.plan.request import read_spec
         from shardmill.beam_pipelines.previous.previous_build import Mode
         from shardmill.cli import display, progress
+        from shardmill.records.partitions import with_shards
 
     with _printing_aside():
         stored, built = build_if_changed(
-            read_spec(source, _by_name(variables)),
+            _expecting(read_spec(source, _by_name(variables)), expect),
             output,
             Mode.APPEND if append else Mode.REPLACE,
             workers=workers,
             beam_args=context.meta["beam_args"],
             force=force,
+            replaces=replace,
             reporter=progress.reporter_for(standard_error(), quiet=quiet),
         )
-    seconds = time.monotonic() - started
+    stored, seconds = with_shards(stored), time.monotonic() - started
     result = display.facts(stored) | {"built": built, "seconds": round(seconds, 2)}
     show(as_json, result, lambda: display.build_summary(stored, seconds if built else None))
 
@@ -127,6 +123,20 @@ def _printing_aside() -> contextlib.AbstractContextManager[object]:
     return contextlib.redirect_stdout(sys.stderr)
 
 
+def _expecting(spec_file: "SpecFile", text: str | None) -> "SpecFile":
+    if text is None:
+        return spec_file
+    try:
+        more = {**json.loads(text)}
+    except (ValueError, TypeError):
+        raise UsageError(
+            f"--expect {quoted(text)} is no JSON object. Write one such as '{{\"drift\": true}}'."
+        ) from None
+    return spec_file.with_data(
+        spec_file.data | {"expect": more | (spec_file.data.get("expect") or {})}
+    )
+
+
 def _by_name(variables: Sequence[str]) -> dict[str, str]:
     if bad := [variable for variable in variables if "=" not in variable]:
         raise UsageError(f"--var {quoted(bad[0])} has no value. Write `--var NAME=VALUE`.")
@@ -137,9 +147,9 @@ def _by_name(variables: Sequence[str]) -> dict[str, str]:
 @click.argument("files", nargs=-1, required=True)
 @_output_option
 @click.option("--schema", metavar="FILE", help="A schema.pbtxt that describes the records.")
-@_workers_option
+@workers_option
 @json_option
-@_quiet_option
+@quiet_option
 def adopt(
     files: Sequence[str],
     output: str,
@@ -172,8 +182,8 @@ def adopt(
     "--output", "-o", metavar="FILE", help="Where to write it. [default: standard output]"
 )
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
-@_workers_option
-@_quiet_option
+@workers_option
+@quiet_option
 def init(
     data: Sequence[str], output: str | None, force: bool, workers: int | None, quiet: bool
 ) -> None:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 from rich.cells import cell_len
 
 from shardmill.records.files import storage
-from shardmill.records.manifest import FORMAT_VERSION, Ledger, Manifest, Stored
+from shardmill.records.manifest import Ledger, Stored
 from shardmill.records.names import REJECTS_FILE
+from shardmill.records.partitions import counts_of
 from shardmill.schemas.errors import printable
 from shardmill.schemas.features import Feature, RowSchema
 
@@ -23,7 +24,7 @@ def facts(stored: Stored) -> dict[str, Any]:
         "directory": stored.directory,
         "build": manifest.build,
         "created": manifest.created,
-        "format_version": FORMAT_VERSION,
+        "format_version": manifest.format_version,
         "splits": {
             name: {
                 "rows": split.rows,
@@ -35,6 +36,7 @@ def facts(stored: Stored) -> dict[str, Any]:
             }
             for name, split in manifest.splits.items()
         },
+        "partitions": counts_of(stored),
         "features": feature_facts(manifest.schema),
         "label": manifest.label,
         "rows": asdict(manifest.ledger),
@@ -75,7 +77,9 @@ def build_summary(stored: Stored, seconds: float | None) -> str:
     verb = "Adopted" if stored.manifest.adopted else "Built"
     title = f"{folder} is up to date: nothing has changed. Use --force to build it again."
     title = title if seconds is None else f"{verb} {folder} in {seconds:.1f} s."
-    return "\n".join([title, *_splits(stored.manifest), *_ledger(stored)])
+    if seconds is None and stored.manifest.partitioning:
+        title = f"{folder} is up to date: nothing has changed."
+    return "\n".join([title, *splits(stored), *_ledger(stored)])
 
 
 def inspection(stored: Stored) -> str:
@@ -97,7 +101,7 @@ def inspection(stored: Stored) -> str:
         f"Source: {', '.join(sources)}{more}",
         *(f"  {note}" for note in origin.get("notes", [])[:10]),
     ]
-    lines = [*_splits(manifest), *_ledger(stored), "", *aligned(features, right={2}), ""]
+    lines = [*splits(stored), *_ledger(stored), "", *aligned(features, right={2}), ""]
     return "\n".join([*lines, *map(printable, made)])
 
 
@@ -106,7 +110,7 @@ def differences(result: dict[str, Any]) -> str:
     from shardmill.stats.values import percent
 
     counts = result["splits"] | ({"(all)": result["rows"]} if len(result["splits"]) > 1 else {})
-    splits = [[name, f"{rows['old']:,}", f"{rows['new']:,}"] for name, rows in counts.items()]
+    totals = [[name, f"{rows['old']:,}", f"{rows['new']:,}"] for name, rows in counts.items()]
     features = [["feature", "type", "distance", "missing", "new values", ""]]
     for name, found in result["features"].items():
         types = dict.fromkeys(kind for kind in (found["old_type"], found["new_type"]) if kind)
@@ -124,7 +128,7 @@ def differences(result: dict[str, Any]) -> str:
         )
     problems = [f"  {printable(problem)}" for problem in result["problems"]]
     ending = "Past the limits:" if problems else "Within the limits."
-    tables = [*aligned([["split", "old", "new"], *splits], {1, 2}), "", *aligned(features, {2, 4})]
+    tables = [*aligned([["split", "old", "new"], *totals], {1, 2}), "", *aligned(features, {2, 4})]
     return "\n".join([*tables, "", ending, *problems])
 
 
@@ -135,7 +139,8 @@ def collected(result: "Collected") -> str:
         else "Nothing to remove."
     )
     spared = f" Spared {result.spared:,} build(s) that are running or were in use too recently."
-    return text + (spared if result.spared else "")
+    tagged = f" Kept {result.tagged:,} tagged build(s)."
+    return text + spared * bool(result.spared) + tagged * bool(result.tagged)
 
 
 def size(count: float) -> str:
@@ -158,12 +163,21 @@ def aligned(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> list[
     return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in cells]
 
 
-def _splits(manifest: Manifest) -> list[str]:
+def splits(stored: Stored) -> list[str]:
+    manifest, names = stored.manifest, list(counts_of(stored))
     rows = [["split", "rows", "shards", "size", ""]]
     for name, split in manifest.splits.items():
         order = "shuffled" if split.shuffled else ""
         rows.append([name, f"{split.rows:,}", f"{len(split.shards):,}", size(split.bytes), order])
-    return aligned(rows, right={1, 2, 3})
+    lines = aligned(rows, right={1, 2, 3})
+    if manifest.partitioning and names:
+        span = " to ".join(dict.fromkeys([names[0], names[-1]]))
+        lines.append(
+            printable(
+                f"{len(names):,} partition(s) by {manifest.partitioning.feature.name}: {span}"
+            )
+        )
+    return lines
 
 
 def _ledger(stored: Stored) -> list[str]:

@@ -15,6 +15,7 @@ from shardmill.report import cards, charts, samples
 from shardmill.schemas.errors import printable
 from shardmill.stats import files, findings, values
 from shardmill.stats.summary import SplitSummary, Statistics
+from shardmill.stats.timeline import timeline
 
 _COLOURS = 6
 _SAMPLED_SPLITS = 6
@@ -46,8 +47,10 @@ def report_of(stored: Stored) -> str:
         is_appended=sum(own.rows for own in manifest.splits.values()) != manifest.ledger.written,
         samples={
             name: samples.sample_of(stored, name, tokens)
-            for name in list(manifest.splits)[:_SAMPLED_SPLITS]
+            for name in list(statistics.splits)[:_SAMPLED_SPLITS]
         },
+        timeline=list(timeline(stored)),
+        rows_without_raw=statistics.rows_without_raw(total),
         rejects=samples.rejects_of(stored),
         style=_file("report.css"),
         script=script,
@@ -58,7 +61,11 @@ def report_of(stored: Stored) -> str:
 def notebook_summary(stored: Stored) -> str:
     """A fragment of HTML. Without statistics, it has only what the manifest tells."""
     manifest, statistics = stored.manifest, files.find(stored)
-    is_whole = statistics and statistics.splits.keys() >= manifest.splits.keys()
+    is_whole = (
+        statistics
+        and statistics.splits
+        and all(name in statistics.splits for name, rows in manifest.counts.items() if rows)
+    )
     total = statistics.total() if statistics and is_whole else SplitSummary(0)
     found = (
         findings.findings_of(statistics, total, _label(stored)) if statistics and is_whole else []

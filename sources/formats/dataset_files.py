@@ -10,8 +10,8 @@ from shardmill.reader.selection import select
 from shardmill.records.example.decode import Decoder
 from shardmill.records.example.layout import layout_of
 from shardmill.records.files import storage
-from shardmill.records.manifest import open_stored
 from shardmill.records.names import BUILD_MANIFEST, MANIFEST
+from shardmill.records.opening import open_stored
 from shardmill.schemas import nests
 from shardmill.schemas.columns.parts import put_together
 from shardmill.schemas.columns.tensor_columns import field_for

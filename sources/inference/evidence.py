@@ -108,11 +108,13 @@ class Hints:
     Attributes:
       unused: The top-level columns that nothing needs, and that are never typed.
       earlier: The types that an earlier build settled, for columns that aren't declared.
+      partition: The column whose distinct values the survey collects.
     """
 
     declared: Mapping[str, Declared]
     unused: frozenset[str]
     earlier: Mapping[str, Declared] = field(default_factory=dict)
+    partition: str | None = None
 
     def of(self, route: Route) -> Declared:
         name = "/".join(path_of(route))

@@ -81,7 +81,11 @@ def plan_source(
         columns.append(replace(column, feature=feature))
     schema = _schema(columns, first)
     if not spec_file.spec.map:  # Or else a declared feature may be made later.
-        check_declared(hints.declared.keys() - hints.unused, schema, spec_file)
+        # Files that follow an earlier build may lack an optional column.
+        wanted = {
+            name for name, own in hints.declared.items() if not (hints.earlier and own.optional)
+        }
+        check_declared(wanted - hints.unused, schema, spec_file)
     plan = SourcePlan(
         hints, tuple(columns), schema, aliases, {s: tuple(n) for s, n in absent.items()}
     )

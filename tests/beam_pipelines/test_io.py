@@ -80,15 +80,15 @@ def test_a_bundle_that_fails_while_publishing_succeeds_when_it_is_retried(
             raise OSError(5, "Input/output error")
         rename(source, destination)
 
-    def retried(written):
+    def retried(written, tell):
         with contextlib.suppress(OSError):
-            publish_build(pickle.loads(pickle.dumps(written)))
+            publish_build(pickle.loads(pickle.dumps(written)), tell)
             failures.append(shardmill.save({"n": [9]}, tmp_path, split="test"))
-        return publish_build(written)
+        return publish_build(written, tell)
 
-    def only_the_pipelines(written):
+    def only_the_pipelines(written, tell):
         monkeypatch.setattr(publish, "publish_build", publish_build)
-        return retried(written)
+        return retried(written, tell)
 
     monkeypatch.setattr(os, "replace", failing_once)
     monkeypatch.setattr(publish, "publish_build", only_the_pipelines)

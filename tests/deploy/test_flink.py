@@ -20,6 +20,7 @@ import shardmill
 from deploy.flink import cluster as flink
 from shardmill.beam_pipelines import ApplyTransforms, BuildDataset
 from shardmill.beam_pipelines.api import build_if_changed
+from shardmill.beam_pipelines.deleting.command import delete
 from shardmill.beam_pipelines.plan.request import read_spec
 from shardmill.beam_pipelines.previous.previous_build import Mode
 from shardmill.beam_pipelines.runtime.flink import job_server
@@ -268,3 +269,32 @@ def test_the_script_starts_a_cluster_builds_images_and_stops_it_all(data, tmp_pa
     assert len(started) >= 7
     assert hosts == {"127.0.0.1"}
     assert not [p for p in psutil.wait_procs(started, 10)[1] if p.status() != "zombie"]
+
+
+def test_a_replaced_partition_new_tokens_and_a_deletion_give_the_bytes_of_local_ones(
+    cluster, bucket, tmp_path, several_units
+):
+    def write(name, ids, prefix):
+        lines = (f"{n},{n * n % 23},{prefix}{n % 9}\n" for n in ids)
+        storage.write(f"{bucket}/days/{name}.csv", "".join(["id,day,word\n", *lines]).encode())
+
+    spec = {
+        "source": f"{bucket}/days",
+        "partition": {"by": "day", "retain": 10},
+        "splits": {"ratios": {"train": 0.8, "test": 0.2}},
+        "transforms": {"word": {"vocabulary": {"grow": 20}}},
+    }
+    places = {str(tmp_path): [], f"{bucket}/by-day": cluster.beam_args}
+    write("a", range(400), "old"), write("b", range(400, 500), "old")
+    for out in places:
+        shardmill.build(spec, out)
+    write("b", range(500, 900), "new")
+    for out, args in places.items():
+        shardmill.build(spec, out, append=True, replace=True, beam_args=args)
+        assert delete(out, "word == 'new3' and day > 8", None, beam_args=args).rows
+    local, built = map(shardmill.open, places)
+
+    assert contents(built) == contents(local)
+    assert (built.partitions, built.statistics()) == (local.partitions, local.statistics())
+    assert built.vocabulary("word") == local.vocabulary("word")
+    assert len(built.vocabulary("word")) == 18

@@ -43,17 +43,6 @@ def _(session):
     assert shardmill.open("out").splits == {"eval": 1}
 
 
-@scene("scale.md#appending")
-def _(session):
-    session.stand_ins = {"gs://bucket/": ""}
-    write("spec.yaml", "source: raw/${day}")
-    clicks("raw/2026-03-01/a.csv")
-    shardmill.build("spec.yaml", "clicks", variables={"day": "2026-03-01"})
-    clicks("raw/2026-03-02/a.csv")
-    yield
-    assert shardmill.open("clicks").splits == {"train": 2 * len(N)}
-
-
 @scene("statistics.md#statistics-the-report-and-drift")
 def _(session):
     shardmill.save({"n": N}, "last_week")

@@ -14,7 +14,7 @@ import pytest
 
 from shardmill.beam_pipelines.runtime.flags import check_flags
 from shardmill.cli import commands
-from tests.docs import scenes_of_building, scenes_of_training  # noqa: F401 (they fill SCENES)
+from tests.docs import scenes_of_building, scenes_of_training, scenes_over_time  # noqa: F401
 from tests.docs.pages import MANUAL, ROOT
 from tests.docs.props import SCENES
 from tests.docs.session import Session

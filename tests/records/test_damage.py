@@ -19,7 +19,7 @@ from shardmill.beam_pipelines import ReadDataset
 from shardmill.cli import display
 from shardmill.records import gc as collecting
 from shardmill.records import verify as verifying
-from shardmill.records.manifest import open_stored
+from shardmill.records.opening import open_stored
 from shardmill.records.shards.index import BlockIndex
 from tests import forked
 from tests.building import manifest_of, stored_of
@@ -162,13 +162,13 @@ def edit_manifest(folder, change):
 
 def test_a_newer_format_asks_for_an_upgrade_and_is_left_alone(tmp_path):
     numbered(tmp_path, 5)
-    edit_manifest(tmp_path, lambda data: data.update(format_version=2, splits="unknown"))
+    edit_manifest(tmp_path, lambda data: data.update(format_version=3, splits="unknown"))
     for use in (
         shardmill.open,
         lambda out: shardmill.save([1], out),
         lambda out: collecting.collect(out, 0),
     ):
-        with pytest.raises(ShardmillError, match=r"format version 2.*Upgrade Shardmill"):
+        with pytest.raises(ShardmillError, match=r"format version 3.*Upgrade Shardmill"):
             use(str(tmp_path))
     ended = forked.run("inspect", tmp_path)
     assert (ended.status, "Upgrade Shardmill" in ended.err) == (1, True)

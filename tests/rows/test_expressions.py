@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from shardmill.rows.operations.expressions import Expression
 from shardmill.schemas.dtypes import parse_dtype
 from shardmill.schemas.errors import ShardmillError, UsageError
+from shardmill.schemas.expressions import Expression
 from shardmill.schemas.features import Feature, RowSchema
 
 

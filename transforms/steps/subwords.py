@@ -32,6 +32,7 @@ from shardmill.transforms.step import (
     StepInput,
     TokenFacts,
     lookup_table,
+    read_tokens,
     retyped,
 )
 from shardmill.transforms.steps.tokenize import relisted, require_tokens
@@ -113,7 +114,7 @@ class Subwords(Step):
                 )
             return self
         path = self.file and storage.locate(self.file, spec_file.folder)
-        tokens = _lines(path) if path else self.tokens or []
+        tokens = read_tokens(path) if path else self.tokens or []
         seen: set[str] = set()
         for token in tokens:
             if token in seen:
@@ -180,17 +181,6 @@ class Subwords(Step):
             return pa.array(self.tokens, STRING.physical)
         first = pa.array(self._first(), STRING.physical)
         return pa.concat_arrays([first, contiguous(step_input.fitted["value"])])
-
-
-def _lines(path: str) -> list[str]:
-    try:
-        text = storage.read(path).decode("utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise StepError(
-            f"can't read {storage.shown(path)}: {getattr(error, 'strerror', None) or error}. "
-            "Give a UTF-8 file with one token a line."
-        ) from None
-    return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")]
 
 
 def _cut(all_words: Tensor, table: Kernel, longest: int, unknown: int) -> tuple[Tensor, Tensor]:

@@ -4,15 +4,20 @@ from dataclasses import replace
 from typing import Annotated, Self
 
 import pyarrow as pa
-from pydantic import Field, model_validator
+import pyarrow.compute as pc
+from pydantic import Field, PrivateAttr, model_validator
 
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensors
-from shardmill.reader.vocabularies import PADDING
+from shardmill.reader.vocabularies import PADDING, file_content
+from shardmill.records.files import storage
 from shardmill.schemas.columns.parts import contiguous
+from shardmill.schemas.convert.fills import physical_values
 from shardmill.schemas.dtypes import INT64
+from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature
-from shardmill.schemas.spec.model import Name, Names
+from shardmill.schemas.spec.file import SpecFile
+from shardmill.schemas.spec.model import Name, Names, PathName
 from shardmill.transforms.accumulators import Accumulator, Counts
 from shardmill.transforms.step import (
     Kernel,
@@ -22,7 +27,9 @@ from shardmill.transforms.step import (
     StepInput,
     TokenFacts,
     as_text,
+    lookup_file,
     lookup_table,
+    read_tokens,
     require_categories,
     retyped,
     value_level,
@@ -34,7 +41,7 @@ class Vocabulary(Step):
 
     Ids go by falling count, and ties by bytes. The ids for unseen and missing tokens come last, and
     a sequence keeps 0 for padding. A label's tokens are sorted instead, and it has no further ids,
-    unless it shares its vocabulary.
+    unless it shares its vocabulary. With `grow`, that many free ids follow those of the tokens.
     """
 
     name = "vocabulary"
@@ -47,6 +54,9 @@ class Vocabulary(Step):
     oov_token: str | None = None
     padding: bool | None = None
     shared: Name | None = None
+    grow: Annotated[int, Field(ge=0)] = 0
+    file: PathName | None = None
+    _tokens: tuple[str, ...] = PrivateAttr(())
 
     @model_validator(mode="after")
     def _agrees(self) -> Self:
@@ -56,7 +66,34 @@ class Vocabulary(Step):
             raise ValueError(f"{PADDING} is the padding, at id 0. List it first, or not at all.")
         if self.oov_token is not None and (self.oov_token not in self.reserved or self.oov_buckets):
             raise ValueError("`oov_token` must be listed in `reserved`, with no `oov_buckets`.")
+        if self.file and (self.grow or self.top_k or self.min_count > 1):
+            raise ValueError("a `file` is a fixed list. Leave out `grow`, `top_k` and `min_count`.")
         return self
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return (self.file,) if self.file else ()
+
+    @property
+    def has_asset(self) -> bool:
+        return self.grow > 0
+
+    @property
+    def may_be_fitted(self) -> bool:
+        return self.file is None
+
+    def completed(self, spec_file: SpecFile) -> Self:
+        if self.file is None:
+            return self
+        step = self.model_copy(update={"file": storage.locate(self.file, spec_file.folder)})
+        step._tokens, lines = tuple(read_tokens(step.files[0])), dict[str, int]()
+        for line, token in enumerate(step._tokens, 1):
+            where = f"in {storage.shown(step.files[0])}, line {line}"
+            if not token or "\0" in token or "\r" in token:
+                raise StepError(f"finds no token {where}. Give a UTF-8 file with one token a line.")
+            if token in self.reserved or lines.setdefault(token, line) != line:
+                raise StepError(f"finds {quoted(token)} a second time {where}. Keep one.")
+        return step
 
     @property
     def group(self) -> str | None:
@@ -70,8 +107,9 @@ class Vocabulary(Step):
                 f"has `reserved` tokens, but gets {feature.describe()}. "
                 "Put `{cast: string}` before it."
             )
-        learned = 1 if step_input.summary is None else len(step_input.summary)
-        ids = len(self._reserved(step_input)) + learned + self._extra(step_input)
+        count = len(self._listed(feature)) if self.file else 1
+        count = count if step_input.summary is None else len(step_input.summary)
+        ids = len(self._reserved(step_input)) + count + self.grow + self._extra(step_input)
         fills = self._extra(step_input) or self.oov_token is not None
         nullable = [n for n in feature.nullable if n != value_level(feature) or not fills]
         return replace(retyped(feature, INT64, ids), nullable=tuple(nullable))
@@ -80,21 +118,35 @@ class Vocabulary(Step):
         named = tuple((token, at) for at, token in enumerate(self._reserved(step_input)))
         return TokenFacts(step_input.facts.separator, self._is_padded(step_input), named)
 
-    def accumulator(self, step_input: StepInput) -> Accumulator:
-        return Counts(step_input.feature.dtype, self.top_k, self.min_count, tuple(self.reserved))
+    def accumulator(self, step_input: StepInput) -> Accumulator | None:
+        counts = Counts(step_input.feature.dtype, self.top_k, self.min_count, tuple(self.reserved))
+        return None if self.file else counts
 
     def listing(self, step_input: StepInput) -> SavedVocabulary:
-        tokens = contiguous(step_input.fitted["value"])
-        tokens = tokens.sort() if self._is_label(step_input) else tokens
-        return SavedVocabulary(self._reserved(step_input), tokens, unknown=self.oov_token)
+        if self.file:
+            tokens = self._listed(step_input.feature)
+        else:
+            tokens = contiguous(step_input.fitted["value"])
+            tokens = tokens.sort() if self._is_label(step_input) else tokens
+        reserved = self._reserved(step_input)
+        unused = len(reserved) - len(self.reserved)
+        return SavedVocabulary(
+            reserved, tokens, False, self.oov_token, unused, self.grow, self.min_count
+        )
 
     def kernel(self, step_input: StepInput) -> Kernel:
-        tf, dtype, tokens = tensorflow(), step_input.feature.dtype, self.listing(step_input).tokens
+        tf, dtype, listing = tensorflow(), step_input.feature.dtype, self.listing(step_input)
+        tokens, first, extra = listing.tokens, listing.unused, self._extra(step_input)
         if self.reserved:
             tokens = pa.concat_arrays([pa.array(self.reserved, tokens.type), tokens])
-        table = lookup_table(tokens, dtype)
-        first, extra = len(self._reserved(step_input)) - len(self.reserved), self._extra(step_input)
-        unknown = len(tokens) if self.oov_token is None else self.reserved.index(self.oov_token)
+        most = len(tokens) + self.grow
+        if self.grow and step_input.asset:
+            storage.write(step_input.asset, file_content(listing.stored))
+            table = lookup_file(step_input.asset, first, most, dtype)
+        else:
+            table = lookup_table(tokens, dtype)
+        unknown = most if self.oov_token is None else self.reserved.index(self.oov_token)
+        known = "the vocabulary's file" if self.file else "`train`"
 
         def apply(batch: Tensors) -> Tensors:
             ids = table.apply(batch).values
@@ -103,7 +155,7 @@ class Vocabulary(Step):
                 what = "a label" if step_input.is_label else "a token"
                 batch = batch.refusing(
                     unseen,
-                    f"is not {what} that `train` has",
+                    f"is not {what} that {known} has",
                     "fix it, or translate it with `map_values`",
                 )
                 return replace(batch, values=tf.where(unseen, ids, ids + first) if first else ids)
@@ -116,6 +168,20 @@ class Vocabulary(Step):
             return batch.filled(ids + first if first else ids)
 
         return Kernel(apply, table.resources)
+
+    def _listed(self, feature: Feature) -> pa.Array:
+        """The tokens of the `file`, as the feature's physical values."""
+        if feature.dtype.family in ("string", "bytes"):
+            return pa.array(self._tokens, feature.dtype.physical)
+        tokens = physical_values(self._tokens, feature.dtype)
+        if tokens.null_count or len(tokens.unique()) < len(tokens):
+            at = pc.index(tokens.is_null(), True).as_py()
+            problem = f"{quoted(self._tokens[at])} in line {at + 1}" if at >= 0 else "a value twice"
+            raise StepError(
+                f"gets {feature.describe()}, but {storage.shown(self.files[0])} has {problem}. "
+                "Fix the file, or declare the feature as string."
+            )
+        return tokens
 
     def _is_label(self, step_input: StepInput) -> bool:
         return step_input.is_label and not self.shared

@@ -14,8 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.rows.operations import operands
-from shardmill.schemas import nests
+from shardmill.schemas import nests, operands
 from shardmill.schemas.columns.parts import contiguous, shapes_of, take_apart
 from shardmill.schemas.errors import DataError, UsageError, printable, quoted, suggestion
 from shardmill.schemas.features import RowSchema
@@ -48,9 +47,7 @@ class Expression:
     where: str
 
     def names(self) -> set[str]:
-        tree, escaped = self._parse()
-        found = (node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
-        return {escaped.get(name, name) for name in found}
+        return _names(*self._parse())
 
     def check_names(self, known: Container[str], offered: Iterable[str]) -> None:
         """The part of `check` that needs no types."""
@@ -72,7 +69,43 @@ class Expression:
     def evaluate(
         self, table: pa.Table, schema: RowSchema, failure: type[Exception] = DataError
     ) -> np.ndarray:
+        return self._holds(*self._parse(), table, schema, failure)
+
+    def may_hold(self, table: pa.Table, schema: RowSchema) -> np.ndarray:
+        """False for the rows that the table's own columns rule out, whatever the others hold."""
         tree, escaped = self._parse()
+        found, lacking = np.ones(len(table), bool), schema.by_name.keys() - set(table.column_names)
+        for term in _terms(tree):
+            if lacking.isdisjoint(_names(term, escaped)):
+                found &= self._holds(term, escaped, table, schema, DataError)
+        return found
+
+    def only_values(self, name: str) -> list[Any] | None:
+        """The literals of a condition `name == ...` or `name in [...]` that must hold, if any."""
+        tree, escaped = self._parse()
+        for term in _terms(tree):
+            match term:
+                case ast.Compare(ast.Name(left), [ast.Eq() | ast.In()], [right]):
+                    items = getattr(right, "elts", [right])
+                    values = [item.value for item in items if isinstance(item, ast.Constant)]
+                    if escaped.get(left, left) == name and len(values) == len(items):
+                        return values
+        return None
+
+    def tested_for_missing(self) -> set[str]:
+        tree, escaped = self._parse()
+        tests = (node for node in ast.walk(tree) if isinstance(node, ast.Compare))
+        of_missing = (t for t in tests if any(isinstance(op, ast.Is | ast.IsNot) for op in t.ops))
+        return {name for test in of_missing for name in _names(test, escaped)}
+
+    def _holds(
+        self,
+        tree: ast.expr,
+        escaped: dict[str, str],
+        table: pa.Table,
+        schema: RowSchema,
+        failure: type[Exception],
+    ) -> np.ndarray:
         try:
             result = _Evaluator(table, schema, escaped).truth(tree)
         except (ValueError, TypeError, OverflowError, RecursionError, pa.ArrowException) as error:
@@ -116,6 +149,18 @@ class Expression:
                 "Write something like `age >= 18 and city in ['Oslo', 'Bern']`, with backticks "
                 "around a name that has spaces or signs in it."
             ) from None
+
+
+def _names(tree: ast.expr, escaped: dict[str, str]) -> set[str]:
+    found = (node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return {escaped.get(name, name) for name in found}
+
+
+def _terms(tree: ast.expr) -> list[ast.expr]:
+    """The conditions that `and` joins at the top."""
+    if isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And):
+        return [term for value in tree.values for term in _terms(value)]
+    return [tree]
 
 
 @dataclass

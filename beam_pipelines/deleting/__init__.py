@@ -1,0 +1,1 @@
+"""`shardmill delete`: removes rows from a stored dataset."""

@@ -1,0 +1,258 @@
+"""Runs a deletion, and publishes what is left as a new build."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from shardmill.beam_pipelines.deleting.condition import Condition, condition_of
+from shardmill.beam_pipelines.deleting.job import DeleteRows, Deletion, Target
+from shardmill.beam_pipelines.plan.tally import SplitTally
+from shardmill.beam_pipelines.runtime.background import Background, Needs, tune_process
+from shardmill.beam_pipelines.runtime.driver import Driver
+from shardmill.beam_pipelines.runtime.engine import Engine
+from shardmill.beam_pipelines.runtime.progress import Reporter
+from shardmill.beam_pipelines.stages.measure import split_summary
+from shardmill.records import revisions, tags
+from shardmill.records.files import storage
+from shardmill.records.files.sharing import Shared
+from shardmill.records.manifest import Ledger, Manifest, Segment, Split, Stored
+from shardmill.records.names import STATISTICS_FOLDER
+from shardmill.records.opening import open_current
+from shardmill.records.partitions import with_shards, write_segments
+from shardmill.records.publish import (
+    Draft,
+    check_not_overtaken,
+    drafting,
+    overtaking_explained,
+    publish,
+)
+from shardmill.rows.units import SplitKey
+from shardmill.schemas.errors import DataError, UsageError, listed
+from shardmill.sources.format import PIECE_BYTES, Note
+from shardmill.stats import files as statistics_files
+from shardmill.stats.measure import Measurer
+from shardmill.stats.summary import Statistics
+
+
+@dataclass(frozen=True)
+class Deleted:
+    """What a deletion came to.
+
+    Attributes:
+      stored: The dataset's current build; a new one if `is_published`.
+      shards: How many were rewritten or dropped.
+      hidden: How many rows stay, though they may be meant.
+      tags: Those whose builds have shards that the current one lacks, and so may hold the rows.
+    """
+
+    stored: Stored
+    is_published: bool
+    rows: int
+    shards: int
+    hidden: int
+    tags: list[str]
+
+
+def delete(
+    folder: str,
+    where: str | None,
+    keys: str | None,
+    *,
+    workers: int | None = None,
+    beam_args: Sequence[str] = (),
+    reporter: Reporter | None = None,
+) -> Deleted:
+    """Publishes nothing if no row matches, unless the build has rejected rows, which might."""
+    if where is None and keys is None:
+        raise UsageError("Say which rows to delete, with --where EXPRESSION or --keys FILE.")
+    root, engine, reporter = (
+        storage.locate(folder),
+        Engine(workers, beam_args),
+        reporter or Reporter(),
+    )
+    with overtaking_explained(root):
+        stored = with_shards(open_current(root))
+        before = stored.manifest
+        if before.adopted:
+            raise UsageError(
+                f"{storage.shown(root)} describes adopted files, which Shardmill never changes. "
+                "Build a dataset from it, with a `filter`."
+            )
+        condition = condition_of(stored, where, keys if keys is None else storage.locate(keys))
+        if condition.tokens:
+            reporter.note(Note(f"raw values are compared for {listed(condition.tokens)}, not ids"))
+        engine.check(root, ())
+        with drafting(root, on_one_machine=not engine.cluster) as draft:
+            dropped = _whole_segments(stored, condition)
+            deletion = _run(stored, condition, dropped is None, draft, engine, reporter)
+            rows = sum(count for count, _ in deletion.found.rows.values())
+            rows += sum(segment.rows for segment in dropped or ())
+            is_published = bool(rows or before.ledger.rejected)
+            if is_published:
+                manifest = _what_is_left(deletion, dropped or [], rows)
+                stored = publish(
+                    draft, manifest, lambda now: check_not_overtaken(root, before, now)
+                )
+    for note in _notes(deletion):
+        reporter.note(note)
+    stored = with_shards(stored)
+    kept = {shard.path for shard in stored.manifest.shards}
+    touched = sum(shard.path not in kept for shard in before.shards)
+    return Deleted(stored, is_published, rows, touched, deletion.found.hidden, _tags(root, kept))
+
+
+def _whole_segments(stored: Stored, condition: Condition) -> list[Segment] | None:
+    """The segments to drop, if the partitions' values alone decide. Then no row is read."""
+    if condition.stored_names or condition.keys is not None or not condition.schema.features:
+        return None
+    segments = stored.segments or ()
+    chosen = condition.may_hold_in([segment.value for segment in segments])
+    return [segment for segment, goes in zip(segments, chosen, strict=True) if goes]
+
+
+def _targets(stored: Stored, condition: Condition) -> Iterator[Target]:
+    parts = [(segment.value, segment.splits) for segment in stored.segments or ()]
+    parts = parts if stored.manifest.partitioning else [(None, stored.manifest.splits)]
+    chosen = condition.may_hold_in([value for value, _ in parts])
+    for at, (value, splits) in enumerate(parts):
+        for name, split in splits.items() if chosen[at] else ():
+            for number, shard in enumerate(split.shards):
+                yield Target(SplitKey(name, at), number, shard, value)
+
+
+def _run(
+    stored: Stored,
+    condition: Condition,
+    searches: bool,
+    draft: Draft,
+    engine: Engine,
+    reporter: Reporter,
+) -> Deletion:
+    manifest, scratch = stored.manifest, draft.scratch
+    known = statistics_files.find_outline(stored) or Statistics({})
+    measurer = Measurer(
+        manifest.schema, manifest.schema, manifest.label, known.origins, known.unknown_ids
+    )
+    targets = list(_targets(stored, condition)) if searches else []
+    deletion = Deletion(
+        draft,
+        Shared(stored, scratch),
+        Shared(condition, scratch),
+        measurer,
+        Shared(targets, scratch),
+    )
+    if not targets:
+        return deletion
+    is_small = len(targets) == 1 or sum(target.shard.bytes for target in targets) < PIECE_BYTES // 8
+    tune_process(needs := Needs(processes=not is_small, tensorflow=False, accelerator=False))
+    with contextlib.ExitStack() as held:
+        engine = held.enter_context(engine.prepared(scratch))
+        driver = held.enter_context(Driver(engine, scratch, reporter, is_small=is_small))
+        held.enter_context(Background(driver, needs))
+        done: Deletion = driver.apply(deletion, DeleteRows(driver.job))
+    return done
+
+
+def _what_is_left(deletion: Deletion, dropped: list[Segment], rows: int) -> Manifest:
+    """Writes all of the new build but its shards, and returns its manifest."""
+    stored, draft = deletion.stored.value, deletion.draft
+    total = sum(stored.manifest.counts.values())
+    manifest = revisions.revised(
+        stored, draft, "delete", Ledger(total, total - rows, filtered=rows)
+    )
+    if stored.manifest.partitioning:
+        gone = {(segment.value, segment.number) for segment in dropped}
+        left = (
+            _trimmed(deletion, segment, at)
+            for at, segment in enumerate(stored.segments or ())
+            if (segment.value, segment.number) not in gone
+        )
+        manifest = write_segments(manifest, (s for s in left if s.rows), stored, draft)
+        revisions.copy_files(stored, manifest, draft)
+    else:
+        manifest = replace(manifest, splits=_splits_left(deletion, manifest.splits, 0))
+        statistics = _measured(deletion, statistics_files.find(stored), manifest.splits, 0)
+        statistics_files.write(folder := storage.unique(draft.scratch, "files"), statistics)
+        draft.install(folder)
+        revisions.copy_files(stored, manifest, draft, (f"{STATISTICS_FOLDER}/",))
+    if (left_rows := sum(manifest.counts.values())) != total - rows:
+        raise DataError(
+            f"{rows:,} of {total:,} rows were to be deleted, but {left_rows:,} are left. The "
+            "runner lost or repeated work, so nothing was published. Run the command again."
+        )
+    return manifest
+
+
+def _trimmed(deletion: Deletion, segment: Segment, at: int) -> Segment:
+    stored = deletion.stored.value
+    splits = _splits_left(deletion, segment.splits, at)
+    if splits == segment.splits:
+        return segment
+    # Those that weren't measured again must count the features that came after them.
+    later = list(stored.manifest.schema.by_name)[segment.features :]
+    for name, split in segment.splits.items():
+        if splits[name] == split:
+            splits[name] = replace(split, missing=split.missing | dict.fromkeys(later, split.rows))
+    left = replace(
+        segment,
+        splits={name: split for name, split in splits.items() if split.rows},
+        features=len(stored.manifest.schema.features),
+    )
+    if not left.rows:
+        return left
+    statistics = _measured(deletion, statistics_files.of_segments(stored, [segment]), splits, at)
+    file = statistics_files.write_segment(statistics, at, deletion.draft)
+    return replace(left, statistics=file, deleted=segment.deleted + segment.rows - left.rows)
+
+
+def _splits_left(deletion: Deletion, splits: dict[str, Split], at: int) -> dict[str, Split]:
+    """Each rewritten shard takes the place of the old one."""
+    found, left = deletion.found.rows, dict(splits)
+    for name, split in splits.items():
+        if any(shard.path in found for shard in split.shards):
+            measured = deletion.tally.splits.get(SplitKey(name, at), SplitTally()).as_split(False)
+            new = iter(measured.shards)
+            shards = tuple(
+                next(new) if shard.path in found else shard
+                for shard in split.shards
+                if found.get(shard.path, [0])[0] < shard.rows
+            )
+            left[name] = replace(split, shards=shards, missing=measured.missing)
+    return left
+
+
+def _measured(
+    deletion: Deletion, old: Statistics | None, splits: dict[str, Split], at: int
+) -> Statistics:
+    measurer, summaries = deletion.measurer, {}
+    for name in (name for name, split in splits.items() if split.rows):
+        if (key := SplitKey(name, at)) in deletion.tally.splits:
+            summaries[name] = split_summary(deletion.tally, key, measurer)
+        elif old and name in old.splits:
+            summaries[name] = old.splits[name]
+    return Statistics(summaries, measurer.origins, measurer.unknown_ids)
+
+
+def _notes(deletion: Deletion) -> Iterator[Note]:
+    condition, found = deletion.condition.value, deletion.found
+    if condition.keys is not None and (unmatched := len(condition.keys) - len(found.keys)):
+        yield Note(f"no row has {unmatched:,} of the {len(condition.keys):,} keys")
+    if found.hidden:
+        names = listed(sorted(condition.tokens.keys() - condition.certain))
+        text = (
+            f"{found.hidden:,} row(s) stay that may be meant: their value of {names} was out of "
+            "the vocabulary, so it can't be told. Delete them by another feature, or take them out "
+            "of the source and build their partition or the dataset again"
+        )
+        yield Note(text, warning=True)
+
+
+def _tags(root: str, kept: set[str]) -> list[str]:
+    builds = {
+        name: with_shards(Stored.under(root, m)).manifest for name, m in tags.read_all(root).items()
+    }
+    return [
+        name
+        for name, manifest in builds.items()
+        if manifest.ledger.rejected or any(shard.path not in kept for shard in manifest.shards)
+    ]

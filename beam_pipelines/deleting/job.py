@@ -1,0 +1,226 @@
+"""The two passes of a deletion. The first finds the rows. The second rewrites their shards, and
+measures what is left of each split and segment that loses any.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import apache_beam as beam
+import numpy as np
+import pyarrow as pa
+
+from shardmill.beam_pipelines.deleting.condition import Condition
+from shardmill.beam_pipelines.plan.tally import SplitTally, Tally, tally_of
+from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
+from shardmill.beam_pipelines.runtime.merge_tree import Part
+from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Skip, Stage, Work
+from shardmill.beam_pipelines.runtime.tasks import InParallel
+from shardmill.beam_pipelines.stages.measure import AT_ONCE, MergeStatistics, merged, save_summaries
+from shardmill.reader.blocks import records_in
+from shardmill.records.example.decode import Decoder
+from shardmill.records.files import storage
+from shardmill.records.files.sharing import Shared
+from shardmill.records.manifest import Compression, Shard, Stored, Value
+from shardmill.records.publish import Draft
+from shardmill.records.shards import assembly
+from shardmill.records.shards.framing import frame
+from shardmill.records.shards.shard_reader import ShardReader
+from shardmill.records.shards.shard_writer import ShardWriter
+from shardmill.rows.units import SplitKey
+from shardmill.schemas.columns.parts import put_together
+from shardmill.sources.format import PIECE_BYTES
+from shardmill.stats.measure import Measurer
+from shardmill.stats.summary import SplitSummary
+
+_SEARCHED, _MEASURED = "rows_searched", "rows_measured"
+
+
+@dataclass(frozen=True)
+class Target:
+    """A shard that may hold rows to delete. In `key`, the partition's number is its segment's.
+
+    Attributes:
+      number: Its place among the shards of `key`.
+      value: That of its partition, if it has one.
+      name: If it is to be rewritten, the new shard's number and how many its split gets.
+    """
+
+    key: SplitKey
+    number: int
+    shard: Shard
+    value: Value = None
+    name: tuple[int, int] | None = None
+
+
+@dataclass
+class Found:
+    """What the first pass found.
+
+    Attributes:
+      rows: By shard: how many rows go, and the scratch file of their numbers.
+      hidden: How many more may be meant, but have the id of an unseen token.
+      keys: The places of the keys that some row has.
+    """
+
+    rows: dict[str, tuple[int, str]] = field(default_factory=dict)
+    hidden: int = 0
+    keys: set[int] = field(default_factory=set)
+
+    def absorb(self, other: "Found") -> None:
+        self.rows |= other.rows
+        self.hidden += other.hidden
+        self.keys |= other.keys
+
+
+@dataclass(frozen=True)
+class Deletion:
+    """The state of the job. `targets` are the shards of the pass that comes next, or came last."""
+
+    draft: Draft
+    stored: Shared[Stored]
+    condition: Shared[Condition]
+    measurer: Measurer
+    targets: Shared[list[Target]]
+    found: Found = field(default_factory=Found)
+    tally: Tally = field(default_factory=Tally)
+
+    @property
+    def scratch(self) -> str:
+        return self.draft.scratch
+
+
+class DeleteRows(Stage):
+    def expand(self, deletion: beam.PCollection[Deletion]) -> beam.PCollection[Deletion | Skip]:
+        job = self.job
+        dealt = deletion | Deal(job, _deal_search)
+        found = dealt.items | InParallel(job, _find_rows, plan=dealt.plan)
+        searched = (dealt.state, found) | Conclude(job, _choose_shards, Found)
+        dealt = searched | Deal(job, _deal_rewrites)
+        left = dealt.items | InParallel(job, _rewrite_and_measure, plan=dealt.plan)
+        parts = dealt.state, left.Tally, left.Part | MergeStatistics(job, dealt.plan)
+        return parts | Conclude(job, _add_up, Tally)
+
+
+def _deal_search(deletion: Deletion) -> Work:
+    targets = deletion.targets.value
+    return Work(deletion, deletion, targets, Began("Searching", _SEARCHED, _rows(targets)))
+
+
+def _find_rows(target: Target, deletion: Deletion) -> Iterator[Found | Count]:
+    condition, found = deletion.condition.value, Found()
+    rows, first = [np.empty(0, np.int64)], 0
+    for blocks in _stretches(target, deletion):
+        records = np.concatenate([records for _, _, records in blocks])
+        columns = _decoded(records, condition.stored_names, target, deletion)
+        matches = condition.matches(columns, len(records), target.value)
+        rows.append(first + np.flatnonzero(matches.rows))
+        found.absorb(Found({}, int(matches.hidden.sum()), set(matches.keys.tolist())))
+        first += len(records)
+        yield Count(_SEARCHED, len(records))
+    if len(numbers := np.concatenate(rows)):
+        storage.write(path := storage.unique(deletion.scratch, "rows"), numbers.tobytes())
+        found.rows[target.shard.path] = len(numbers), path
+    yield found
+
+
+def _choose_shards(deletion: Deletion, found: Found) -> Iterator[Deletion | Ended]:
+    """Those that keep any row, of each split and segment that loses any."""
+    targets = deletion.targets.value
+    yield Ended(_SEARCHED, _rows(targets))
+    keys = {target.key for target in targets if target.shard.path in found.rows}
+    left = [
+        t for t in targets if t.key in keys and found.rows.get(t.shard.path, [0])[0] < t.shard.rows
+    ]
+    counts = Counter(target.key.split for target in left if target.shard.path in found.rows)
+    numbers = Counter[str]()
+    for at, target in enumerate(left):
+        if target.shard.path in found.rows:
+            split = target.key.split
+            left[at] = replace(target, name=(numbers[split], counts[split]))
+            numbers[split] += 1
+    yield replace(deletion, targets=Shared(left, deletion.scratch), found=found)
+
+
+def _deal_rewrites(deletion: Deletion) -> Work:
+    targets = deletion.targets.value
+    began = Began("Rewriting", _MEASURED, _rows(targets)) if targets else None
+    return Work(deletion, deletion, targets, began)
+
+
+def _rewrite_and_measure(target: Target, deletion: Deletion) -> Iterator[Tally | Part | Count]:
+    tally, summaries, draft = SplitTally(), list[SplitSummary](), deletion.draft
+    measurer, reader = deletion.measurer, _reader(target, deletion)
+    wanted = np.ones(target.shard.rows, bool)
+    if target.name:
+        wanted[np.frombuffer(storage.read(deletion.found.rows[target.shard.path][1]), np.int64)] = (
+            False
+        )
+
+    def copy_and_measure(writer: ShardWriter | None) -> None:
+        for blocks in _stretches(target, deletion, reader):
+            kept = []
+            for number, stored, records in blocks:
+                own = wanted[slice(*reader.index.first_rows[number : number + 2])]
+                kept.append(records[own])
+                if writer and own.all():
+                    index = reader.index
+                    writer.add_block(
+                        stored, int(index.checksums[number]), index.block_lengths(number)
+                    )
+                elif writer and own.any():
+                    writer.add_records(frame(pa.array(kept[-1], pa.large_binary())))
+            if len(left := np.concatenate(kept)):
+                table = pa.table(_decoded(left, list(measurer.written.by_name), target, deletion))
+                tally.absorb(tally_of(table, measurer.written))
+                summaries.append(measurer.measure_stored(table))
+                summaries[:] = summaries if len(summaries) < AT_ONCE else [merged(summaries)]
+
+    if target.name:
+        compression: Compression = "none" if target.shard.packing == "plain" else "gzip"
+        name = assembly.ShardName(target.key.split, *target.name)
+        tally.shards.append(assembly.write_blocks(name, draft, compression, copy_and_measure))
+    else:
+        copy_and_measure(None)
+    yield Count(_MEASURED, target.shard.rows)
+    yield from save_summaries(
+        measurer, {target.key: merged(summaries)}, target.number, draft.scratch
+    )
+    yield Tally({target.key: tally})
+
+
+def _add_up(deletion: Deletion, tally: Tally) -> Iterator[Deletion | Ended]:
+    yield Ended(_MEASURED, _rows(deletion.targets.value))
+    yield replace(deletion, tally=tally)
+
+
+def _rows(targets: list[Target]) -> int:
+    return sum(target.shard.rows for target in targets)
+
+
+def _reader(target: Target, deletion: Deletion) -> ShardReader:
+    stored, shard = deletion.stored.value, target.shard
+    return ShardReader(shard, stored.path(shard.path), stored.path(shard.index))
+
+
+def _stretches(
+    target: Target, deletion: Deletion, reader: ShardReader | None = None
+) -> Iterator[list[tuple[int, bytes, np.ndarray]]]:
+    """About a piece's worth of blocks at a time: each one's number, stored bytes and records."""
+    held, size = [], 0
+    for number, (stored, block) in enumerate((reader or _reader(target, deletion)).blocks()):
+        held.append((number, stored, records_in(block)))
+        if (size := size + len(block.data)) >= PIECE_BYTES:
+            yield held
+            held, size = [], 0
+    yield from [held] if held else ()
+
+
+def _decoded(
+    records: np.ndarray, names: list[str], target: Target, deletion: Deletion
+) -> dict[str, pa.Array]:
+    stored = deletion.stored.value
+    absent, schema = stored.manifest.splits[target.key.split].absent, stored.manifest.schema
+    names = [name for name in names if name not in absent]
+    parts = Decoder.of(stored, names).decode(records) if names else {}
+    return {name: put_together(schema[name], own) for name, own in parts.items()}

@@ -1,0 +1,60 @@
+"""Reads the file of `--keys`: a CSV or Parquet table whose columns name features."""
+
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from shardmill.records.files import storage
+from shardmill.rows.operations.tracked_rows import one_value
+from shardmill.schemas.columns.parts import contiguous
+from shardmill.schemas.convert.casts import CellRules
+from shardmill.schemas.convert.conform import conform
+from shardmill.schemas.dtypes import STRING
+from shardmill.schemas.errors import DataError, UsageError, printable, quoted, suggestion
+from shardmill.schemas.features import Feature, RowSchema
+
+
+def read_cells(path: str) -> pa.Table:
+    """Every column as text."""
+    try:
+        content = pa.py_buffer(storage.read(path))
+        if path.lower().endswith(".parquet"):
+            table = pyarrow.parquet.read_table(pa.BufferReader(content))
+            return table.cast(pa.schema((name, pa.large_string()) for name in table.column_names))
+        syntax = pyarrow.csv.ParseOptions(newlines_in_values=True)
+        names = pyarrow.csv.open_csv(pa.BufferReader(content), parse_options=syntax).schema.names
+        as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()))
+        return pyarrow.csv.read_csv(pa.BufferReader(content), None, syntax, as_text)
+    except (OSError, ValueError, pa.ArrowException) as error:
+        reason = printable(str(getattr(error, "strerror", None) or error).split("\n")[0])
+        raise DataError(
+            f"{storage.shown(path)} can't be read: {reason.rstrip('.')}.\nGive a Parquet file, or "
+            "a UTF-8 CSV file whose first line names the features."
+        ) from None
+
+
+def check_columns(cells: pa.Table, path: str, schema: RowSchema) -> None:
+    names, where = cells.column_names, storage.shown(path)
+    if unknown := [name for name in names if name not in schema]:
+        raise UsageError(
+            f"{where}: its first line must name features, with commas between them, and there is "
+            f"no {quoted(unknown[0])}. {suggestion(unknown[0], schema.names)}"
+        )
+    if len(set(names)) < len(names):
+        raise UsageError(f"{where}: its first line names a feature twice. Keep one.")
+    for name in names:
+        one_value(schema, name, where)
+
+
+def typed_keys(cells: pa.Table, path: str, schema: RowSchema) -> pa.Table:
+    columns = {}
+    for name in cells.column_names:
+        have, wanted = Feature(name, STRING, nullable=(0,)), Feature(name, schema[name].dtype)
+        columns[name], faults = conform(contiguous(cells[name]), have, wanted, CellRules(()))
+        if faults:
+            fault = min(faults, key=lambda fault: fault.row)
+            raise DataError(
+                f"{storage.shown(path)}, key {fault.row + 1}, column {quoted(name)}: "
+                f"{fault.reason}.\nFix it, or take it out. Nothing was deleted."
+            )
+    return pa.table(columns)

@@ -1,0 +1,1 @@
+"""What a build decides and stores for a dataset that has a `partition`."""

@@ -1,0 +1,131 @@
+"""Decides which of the source's files a build reads, and which partitions it replaces."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from shardmill.beam_pipelines.partitions.folder_values import folder_values, with_key
+from shardmill.beam_pipelines.partitions.held_files import HeldFile
+from shardmill.beam_pipelines.plan.request import BuildRequest
+from shardmill.beam_pipelines.previous.previous_build import PreviousBuild
+from shardmill.records.files import storage
+from shardmill.records.manifest import Partitioning, Value
+from shardmill.records.partitions import texts_of
+from shardmill.rows.partitioning import greatest
+from shardmill.schemas.errors import DataError, quoted
+from shardmill.sources.format import SourceFile
+
+
+@dataclass(frozen=True)
+class Intake:
+    """The files that a build of a partitioned dataset reads.
+
+    Attributes:
+      files: Those to read, in source order.
+      fresh: The paths of those that are new, or have changed.
+      named: By path, the values that the folders of the fresh files give.
+      passed_over: Files that are too old for `retain`: one for each partition.
+      replaced: The partitions whose old rows go.
+      lacking: The files that those partitions had, and that are gone.
+      listed: Set while `replaced` waits for the values in fresh files: all the source's files.
+    """
+
+    files: list[SourceFile]
+    fresh: frozenset[str]
+    named: dict[str, Value]
+    passed_over: list[SourceFile]
+    replaced: frozenset[Value] = frozenset()
+    lacking: frozenset[str] = frozenset()
+    listed: list[SourceFile] | None = None
+
+    def replacing(self, values: Iterable[Value], previous: PreviousBuild) -> "Intake":
+        """Adds the old files of the partitions to rebuild. The fresh files have these `values`."""
+        assert self.listed is not None
+        held, before = previous.held, previous.partitioning
+        assert before is not None
+        there = {file.path for file in self.listed}
+        changed = {*values, *_values_of(self.fresh, held)}
+        alive = {v for v in changed | _values_of(there, held) if not before.has_expired(v)}
+        unlisted = [p for p in held if p not in there and alive.intersection(held[p].partitions)]
+        lacking = _gone(unlisted)
+        replaced = alive & (changed | _values_of(lacking, held))
+
+        def is_needed(path: str) -> bool:
+            return path in self.fresh or not replaced.isdisjoint(_values_of([path], held))
+
+        files = [file for file in self.listed if is_needed(file.path)]
+        like = {file.split: file for file in self.listed}
+        others = [path for path in sorted(unlisted) if path not in lacking and is_needed(path)]
+        # These are read from the first row to the last, so they must be as the dataset knows them.
+        if previous.seen and (altered := previous.seen.compare(others, ()).changed):
+            raise DataError(
+                f"{storage.shown(min(altered))} has changed, and holds rows of a partition that "
+                "this run rebuilds.\nGive a source that has this file too."
+            )
+        old = [held[p].as_listed(p, like.get(held[p].split, self.listed[0])) for p in others]
+        return replace(
+            self,
+            files=[*old, *files],
+            replaced=frozenset(replaced),
+            lacking=frozenset(lacking),
+            listed=None,
+        )
+
+
+def take_in(listed: Sequence[SourceFile], request: BuildRequest, previous: PreviousBuild) -> Intake:
+    """`listed` has all the files that the source's paths match."""
+    spec, held, before = request.spec_file.spec, previous.held, previous.partitioning
+    assert spec.partition is not None
+    listed = [with_key(file, spec.partition.by) for file in listed]
+    types = previous.fitted.types() if previous.fitted else None
+    named = folder_values(listed, spec, types) if before or spec.partition.retain else {}
+    coming = (value for path, value in named.items() if path not in held)
+    least = min(greatest([*previous.partitions, *coming], spec.partition.retain), default=None)
+    is_cut = spec.partition.retain and least is not None
+    expired = {path for path, value in named.items() if before and before.has_expired(value)}
+    too_old = {path for path in named.keys() - expired if is_cut and named[path] < least}
+    passed_over = {named[f.path]: f for f in listed if f.path in too_old and f.path not in held}
+    listed = [file for file in listed if file.path not in expired and file.path not in too_old]
+    fresh = {file.path for file in listed}
+    if previous.seen:
+        fresh, changed = previous.seen.compare_files(listed)
+        if changed and not request.replaces:
+            raise DataError(
+                f"{storage.shown(min(changed))} has changed since the dataset took it in.\n"
+                "Add --replace to rebuild its partition from the files that it has now."
+            )
+        fresh |= changed
+    intake = Intake(
+        [file for file in listed if file.path in fresh],
+        frozenset(fresh),
+        {path: named[path] for path in fresh if path in named},
+        list(passed_over.values()),
+    )
+    if not (request.replaces and before):
+        return intake
+    intake = replace(intake, listed=listed)
+    return intake.replacing(intake.named.values(), previous) if fresh <= named.keys() else intake
+
+
+def check_none_took_a_place(
+    values: Mapping[str, Collection[Value]], held: Mapping[str, HeldFile], before: Partitioning
+) -> None:
+    """Raises if a new file, with these `values`, has rows of a partition that has lost a file."""
+    newcomers = {v: path for path in values for v in values[path] if not before.has_expired(v)}
+    siblings = [path for path in held if not newcomers.keys().isdisjoint(held[path].partitions)]
+    if gone := sorted(_gone(siblings)):
+        value = next(value for value in held[gone[0]].partitions if value in newcomers)
+        raise DataError(
+            f"{storage.shown(newcomers[value])} seems to take the place of "
+            f"{storage.shown(gone[0])}, which is gone, so the partition "
+            f"{quoted(texts_of([value], before.feature)[0])} might count twice.\n"
+            "Add --replace to rebuild it from the files that it has now, or put the old file back."
+        )
+
+
+def _values_of(paths: Iterable[str], held: Mapping[str, HeldFile]) -> set[Value]:
+    return {value for path in paths if path in held for value in held[path].partitions}
+
+
+def _gone(paths: Sequence[str]) -> set[str]:
+    found = storage.for_each(storage.exists, paths)
+    return {path for path, exists in zip(paths, found, strict=True) if not exists}

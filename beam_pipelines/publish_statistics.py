@@ -1,0 +1,73 @@
+"""Holds a build's statistics against `expect`, and saves them."""
+
+from collections.abc import Iterator
+
+from shardmill.beam_pipelines.stages.measure import split_summary
+from shardmill.beam_pipelines.stages.write import Written
+from shardmill.records.manifest import ListedFile, Manifest
+from shardmill.rows.units import SplitKey
+from shardmill.schemas.errors import quoted
+from shardmill.sources.format import Note
+from shardmill.stats import files
+from shardmill.stats.findings import MANY_UNKNOWN
+from shardmill.stats.measure import Measurer
+from shardmill.stats.summary import Statistics, merged_statistics
+from shardmill.stats.values import percent
+
+_RATES_SHOWN = 10
+
+
+def judge_and_save_statistics(
+    written: Written, manifest: Manifest, folder: str
+) -> tuple[dict[int, ListedFile], list[Note]]:
+    """`expect` is about the new rows. Also gives the file of each partition, by its number."""
+    if (measurer := written.plan.measurer) is None:
+        return {}, []
+    previous, saved = written.rows.context.previous, dict[int, ListedFile]()
+    splits = list(manifest.splits)
+    empty = Statistics({}, measurer.origins, measurer.unknown_ids)
+
+    def each_partition() -> Iterator[Statistics]:
+        for at in sorted({key.partition for key in written.tally.splits}):
+            own = _of_partition(written, at, splits, measurer)
+            if written.rows.change:
+                saved[at] = files.write_segment(own, at, written.plan.draft)
+            yield own
+
+    new = merged_statistics(each_partition(), empty, splits)
+    written.rows.started.expectations.value.judge(new)
+    if written.rows.change:
+        old = previous.kept and files.find_outline(previous.kept.stored)
+        files.write_outline(folder, old.joined(empty) if old else empty)
+    elif previous.kept:
+        old = files.find(previous.kept.stored)
+        if previous.is_append:
+            files.write(folder, new, "added")
+            if old:
+                files.write(folder, old, "before")
+        whole = previous.kept.joined_statistics(old or Statistics({}), new)
+        files.write(folder, files.padded(whole, manifest))
+    else:
+        files.write(folder, new)
+    return saved, _notes_on_unknown(new, written) if previous.is_append else []
+
+
+def _of_partition(written: Written, at: int, splits: list[str], measurer: Measurer) -> Statistics:
+    keys = (key for name in splits if (key := SplitKey(name, at)) in written.tally.splits)
+    summaries = {key.split: split_summary(written.tally, key, measurer) for key in keys}
+    return Statistics(summaries, measurer.origins, measurer.unknown_ids)
+
+
+def _notes_on_unknown(new: Statistics, written: Written) -> list[Note]:
+    """A high rate is a warning, unless `expect` has a limit for it."""
+    expected, notes = written.rows.context.spec.expect.features, []
+    bounded = {name for name, own in expected.items() if own.max_oov is not None}
+    shares = sorted(new.unknown_shares().items(), key=lambda item: -item[1])
+    for name, share in shares[:_RATES_SHOWN]:
+        text = f"{percent(share)} of the new values of {quoted(name)} are out of its vocabulary"
+        if share > MANY_UNKNOWN and bounded.isdisjoint([name, *new.origins.get(name, ())]):
+            advice = "A vocabulary with `grow` takes in new tokens, and `max_oov` sets a limit"
+            notes.append(Note(f"{text}. {advice}", warning=True))
+        elif share:
+            notes.append(Note(text))
+    return notes

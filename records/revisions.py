@@ -1,0 +1,51 @@
+"""Builds that add no row, but are made from another: by a rollback, a deletion or an expiry."""
+
+from dataclasses import replace
+
+from shardmill.records import names, schema_proto, tfds_metadata
+from shardmill.records.example.layout import layout_of
+from shardmill.records.files import storage
+from shardmill.records.manifest import Ledger, Manifest, Stored
+from shardmill.records.publish import Draft
+from shardmill.schemas.version import VERSION
+
+# These are about the rows that one build read, or name its shards.
+_NOT_COPIED = (
+    names.REJECTS_FILE, names.TFDS_INFO_FILE, names.TFDS_FEATURES_FILE,
+    f"{names.STATISTICS_FOLDER}/added.arrow", f"{names.STATISTICS_FOLDER}/before.arrow",
+)  # fmt: skip
+# What is kept of a manifest's `origin`. With it, a rerun of the same build still does nothing.
+_ORIGIN = ("spec", "sources", "source_files", "source_bytes", "fingerprint", "code", "inherits")
+
+
+def revised(earlier: Stored, draft: Draft, action: str, ledger: Ledger) -> Manifest:
+    """The manifest of a build with the same rows. Its own files are yet to be written."""
+    manifest = earlier.manifest
+    origin = {key: manifest.origin[key] for key in _ORIGIN if key in manifest.origin}
+    origin |= {"shardmill": VERSION, "action": action, "appended_to": None, "notes": []}
+    return replace(
+        manifest, build=draft.build, created=draft.created, ledger=ledger, files={}, origin=origin
+    )
+
+
+def copy_files(
+    earlier: Stored, manifest: Manifest, draft: Draft, left_out: tuple[str, ...] = ()
+) -> None:
+    """Copies a build's spec, schema, transforms and so on, less those that begin as `left_out`."""
+    own = (path.partition("/")[2] for path in earlier.manifest.files)
+    wanted = [name for name in own if not name.startswith((*_NOT_COPIED, *left_out))]
+    sources = {storage.join(earlier.directory, name): name for name in wanted}
+    storage.for_each(lambda at: draft.write(sources[at], earlier.read(sources[at]) or b""), sources)
+    for name, content in tfds_metadata.files_for(manifest, layout_of(manifest.schema)).items():
+        draft.write(name, content)
+
+
+def write_schema(manifest: Manifest, folder: str) -> None:
+    """Writes it wherever other tools look for it."""
+    layout = layout_of(manifest.schema)
+    absent = {name: split.absent for name, split in manifest.splits.items()}
+    text = schema_proto.to_text(schema_proto.to_proto(manifest.schema, layout, absent))
+    for place in ["", *([names.TRANSFORMED_METADATA] if manifest.transform else [])]:
+        storage.write(storage.join(folder, place, names.SCHEMA_FILE), text)
+    for name, content in tfds_metadata.files_for(manifest, layout).items():
+        storage.write(storage.join(folder, name), content)

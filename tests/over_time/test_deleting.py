@@ -1,0 +1,179 @@
+"""`shardmill delete`."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import shardmill
+from shardmill.beam_pipelines.deleting.command import delete
+from shardmill.report.page import report_of
+from shardmill.stats import packing
+from tests.building import build_data, column, manifest_of, rows_of
+from tests.over_time.days import SPLITS, day, ids_of, run, totals
+
+
+def files_with(text, folder):
+    def content(path):
+        data = path.read_bytes()
+        if path.suffix == ".arrow":
+            return packing.pack(packing.unpack(data))
+        return gzip.decompress(data) if path.suffix == ".gz" else data
+
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return sorted(path.name for path in files if text.encode() in content(path))
+
+
+def secretly(n):
+    return "SECRET" if n in (105, 106, 310) else f"user{n % 5}"
+
+
+@pytest.fixture(params=[{"partition": "day"}, {}], ids=["partitioned", "plain"])
+def filled(days, request):
+    days.spec = request.param | {"splits": SPLITS, "rejects": {"max_rows": 1}, "label": "x"}
+    for number in (1, 2, 3):
+        days.write(number, range(100 * number, 100 * number + 50), user=secretly)
+        days.put(f"day={day(number)}/bad.csv", "id,x,user\n1,2,SECRET,4\n1,2,a\n")
+        days.append()
+    return days.open()
+
+
+def test_after_gc_no_file_holds_the_rows_and_other_shards_stay(days, filled):
+    run("tag", days.out, "old")
+    said = run("delete", days.out, "--where", "user == 'SECRET'")
+    after = days.open()
+    assert "Deleted 3 row(s)" in said
+    assert all(place in said for place in ('tagged "old"', "shardmill gc", "the source"))
+    for split in filled.splits:
+        assert rows_of(after, split) == [r for r in rows_of(filled, split) if r["user"] != "SECRET"]
+        assert after.statistics(split).datasets[0].num_examples == after.splits[split]
+        for old, new in zip(filled.files(split), after.files(split), strict=True):
+            assert (old != new) == (b"SECRET" in gzip.decompress(Path(old).read_bytes()))
+    assert manifest_of(after)["label"] == ["x"]
+    assert files_with("SECRET", days.out)
+    run("tag", days.out, "old", "--remove")
+    days.collect()
+    assert files_with("SECRET", days.out) == []
+    assert "SECRET" not in report_of(after._stored)
+    assert "Nothing was published" in run("delete", days.out, "--where", "user == 'SECRET'")
+    days.write(4, [400])
+    assert ids_of(days.append()) == [*ids_of(after), 400]
+
+
+def test_the_statistics_are_those_of_a_build_of_the_rows_that_are_left(tmp_path):
+    rows = [{"id": n, "tags": ["a"] * (n % 3), "x": None if n % 4 else n / 2} for n in range(40)]
+    dataset = build_data(tmp_path, rows, output={"shards": 4, "compression": "none"})
+    done = delete(Path(dataset.directory).parent, "id < 10 or id % 8 == 0", None)
+    after = shardmill.open(done.stored.directory)
+    expected = build_data(tmp_path, [row for row in rows if row["id"] >= 10 and row["id"] % 8])
+    assert (rows_of(after), len(after.files())) == (rows_of(expected), 3)
+    assert manifest_of(after)["splits"]["train"]["missing"] == {"x": 23}
+    for got, wanted in zip(
+        *(d.statistics().datasets[0].features for d in (after, expected)), strict=True
+    ):
+        assert got.num_stats.mean == pytest.approx(wanted.num_stats.mean)
+        assert (got.num_stats.min, got.string_stats) == (wanted.num_stats.min, wanted.string_stats)
+
+
+def test_rejected_rows_go_even_if_no_stored_row_matches(days, filled):
+    before = ids_of(filled)
+    assert "rejected rows have been left out" in run("delete", days.out, "--where", "id < 0")
+    days.collect()
+    assert (list(days.out.rglob("rejects.jsonl")), ids_of(days.open())) == ([], before)
+
+
+def test_whole_partitions_go_unread_and_others_are_not_searched(days):
+    for number in (1, 2, 3):
+        days.write(number, [number, 10 + number])
+    first, second, _ = days.append(drop="day").files()
+    Path(first).write_bytes(b"x" * Path(first).stat().st_size)
+    run("delete", days.out, "--where", f"day >= '{day(2)}' and id > 12")
+    run("delete", days.out, "--where", f"day == '{day(1)}'")
+    assert (ids_of(after := days.open()), after.files()[0]) == ([2, 3, 12], second)
+    assert days.append(True).directory == after.directory
+    days.write(3, [4], "late.csv")
+    with pytest.warns(shardmill.ShardmillWarning, match="they are back"):
+        assert totals(days.append(True)) == {day(2): 2, day(3): 3}
+
+
+def test_all_rows_may_go_and_new_ones_come(days, filled):
+    run("delete", days.out, "--where", "true")
+    assert days.open().splits == {"train": 0, "test": 0}
+    days.collect()
+    days.write(4, range(20))
+    assert ids_of(after := days.append()) == list(range(20))
+    assert after.statistics().datasets[0].num_examples == after.splits["train"]
+    assert "Splits" in report_of(after._stored)
+
+
+@pytest.fixture(params=[{"partition": "day"}, {}], ids=["partitioned", "plain"])
+def numbered(days, request):
+    steps = {
+        "user": {"vocabulary": {"top_k": 5}},
+        "x": "z_score",
+        "n": {"from": "id", "steps": "vocabulary"},
+    }
+    days.spec = request.param | {"transforms": steps}
+    days.write(1, range(100, 300), user=secretly)
+    return days.append()
+
+
+def test_a_vocabulary_is_compared_by_raw_values_and_the_transforms_stay(days, numbered):
+    said = run("delete", days.out, "--where", "user == 'user1' or n == 102")
+    assert ids_of(after := days.open()) == [
+        n for n in range(100, 300) if n == 106 or (n % 5 != 1 and n != 102)
+    ]
+    assert 'the vocabularies of "user"' in said
+    raw = {"user": ["user1"], "x": [3.0], "id": [102]}
+    assert str(after.transform(raw)) == str(numbered.transform(raw))
+    with pytest.warns(shardmill.ShardmillWarning, match="leave out 160 rows"):
+        assert after.statistics(raw=True).datasets[0].num_examples == 160
+    assert "leave out 160 rows" in report_of(after._stored)
+    compared = json.loads(
+        run("diff", numbered.directory, days.out, "--json", "--max-distance", "0.3")
+    )
+    assert compared["features"]["user"]["distance"] > 0.1
+    days.write(2, range(100, 300), user=lambda n: "user0")
+    with pytest.raises(shardmill.ShardmillError, match='"user": moved'):
+        days.append(expect={"drift": True})
+
+
+def test_rows_whose_token_was_unseen_stay_with_a_warning(days, numbered, recwarn):
+    assert delete(days.out, "user in ['user0']", None).hidden == 0
+    assert not [w for w in recwarn if "stay" in str(w.message)]
+    for condition in ("user == 'SECRET'", "user is missing"):
+        with pytest.warns(shardmill.ShardmillWarning, match=r"2 row\(s\) stay that may be meant"):
+            assert delete(days.out, condition, None).rows == 0
+    assert delete(days.out, "user == 'SECRET' and id > 200", None).hidden == 0
+
+
+def test_keys_come_from_csv_or_parquet_and_all_their_columns_must_match(days, numbered):
+    (keys := days.folder / "keys.csv").write_text("\ufeffuser,id\r\nuser1,101\r\nuser1,102\r\n")
+    assert delete(days.out, None, keys).rows == 1
+    pd.DataFrame({"n": [103, 104, 999]}).to_parquet(keys := days.folder / "keys.parquet")
+    assert delete(days.out, "id > 103", keys).rows == 1
+    assert column(days.open(), "id")[:4] == [100, 102, 103, 105]
+
+
+@pytest.mark.parametrize(
+    ("where", "keys", "message"),
+    [(None, None, "Say which rows"), ("usr == 1", None, 'Did you mean "user"'), ("", None, "--where"),
+     (None, "user1\nuser2\n", "first line must name features"), (None, "", "can't be read"),
+     (None, "id\n1\nx\n", 'key 2, column "id"'), (None, "id,id\n1,1\n", "twice")],
+)  # fmt: skip
+def test_a_mistake_deletes_nothing(days, where, keys, message):
+    days.write(1, [1])
+    before = days.append()
+    (path := days.folder / "keys.csv").write_text(keys or "")
+    with pytest.raises(shardmill.ShardmillError, match=message):
+        delete(days.out, where, None if keys is None else path)
+    assert days.open().directory == before.directory
+
+
+def test_a_rerun_of_the_same_build_does_not_bring_rows_back(days):
+    days.write(1, [1, 2])
+    shardmill.build(days.folder / "in", days.out)
+    run("delete", days.out, "--where", "id == 1")
+    assert ids_of(shardmill.build(days.folder / "in", days.out)) == [2]
