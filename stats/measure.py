@@ -77,6 +77,10 @@ class Measurer:
     def measure_stored(self, written: pa.Table) -> SplitSummary:
         """The same for rows that were read back, whose raw values are no longer known."""
         found = self.measure(pa.table({}), written, np.ones(len(written), bool))
+        for name, own in found.written.items():
+            source = self.raw.by_name.get(self.origins.get(name, [name])[0])
+            if own.unknown and own.feature.is_scalar and source and source.optional:
+                found.written[name] = replace(own, unknown=None)  # Missing ones have that id too.
         return replace(found, row_hashes=found.row_hashes[:0]) if self.sources else found
 
     def _unknown(self, name: str, parts: Parts, raw: pa.Table) -> int:

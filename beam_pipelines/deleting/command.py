@@ -12,6 +12,7 @@ from shardmill.beam_pipelines.runtime.driver import Driver
 from shardmill.beam_pipelines.runtime.engine import Engine
 from shardmill.beam_pipelines.runtime.progress import Reporter
 from shardmill.beam_pipelines.stages.measure import split_summary
+from shardmill.graphs.description import description_of
 from shardmill.records import revisions, tags
 from shardmill.records.files import storage
 from shardmill.records.files.sharing import Shared
@@ -131,7 +132,11 @@ def _run(
     manifest, scratch = stored.manifest, draft.scratch
     known = statistics_files.find_outline(stored) or Statistics({})
     measurer = Measurer(
-        manifest.schema, manifest.schema, manifest.label, known.origins, known.unknown_ids
+        description_of(manifest).raw,
+        manifest.schema,
+        manifest.label,
+        known.origins,
+        known.unknown_ids,
     )
     targets = list(_targets(stored, condition)) if searches else []
     deletion = Deletion(
@@ -236,7 +241,7 @@ def _measured(
 def _notes(deletion: Deletion) -> Iterator[Note]:
     condition, found = deletion.condition.value, deletion.found
     if condition.keys is not None and (unmatched := len(condition.keys) - len(found.keys)):
-        yield Note(f"no row has {unmatched:,} of the {len(condition.keys):,} keys")
+        yield Note(f"no row has {unmatched:,} of the {len(condition.keys):,} keys", True)
     if found.hidden:
         names = listed(sorted(condition.tokens.keys() - condition.certain))
         text = (

@@ -21,10 +21,13 @@ def read_cells(path: str) -> pa.Table:
         if path.lower().endswith(".parquet"):
             table = pyarrow.parquet.read_table(pa.BufferReader(content))
             return table.cast(pa.schema((name, pa.large_string()) for name in table.column_names))
-        syntax = pyarrow.csv.ParseOptions(newlines_in_values=True)
-        names = pyarrow.csv.open_csv(pa.BufferReader(content), parse_options=syntax).schema.names
+        options = (
+            pyarrow.csv.ReadOptions(use_threads=False),
+            pyarrow.csv.ParseOptions(newlines_in_values=True),
+        )
+        names = pyarrow.csv.read_csv(pa.BufferReader(content), *options).column_names
         as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()))
-        return pyarrow.csv.read_csv(pa.BufferReader(content), None, syntax, as_text)
+        return pyarrow.csv.read_csv(pa.BufferReader(content), *options, as_text)
     except (OSError, ValueError, pa.ArrowException) as error:
         reason = printable(str(getattr(error, "strerror", None) or error).split("\n")[0])
         raise DataError(

@@ -10,6 +10,7 @@ import pytest
 import shardmill
 from shardmill.beam_pipelines.deleting.command import delete
 from shardmill.report.page import report_of
+from shardmill.stats import files as statistics_files
 from shardmill.stats import packing
 from tests.building import build_data, column, manifest_of, rows_of
 from tests.over_time.days import SPLITS, day, ids_of, run, totals
@@ -151,9 +152,11 @@ def test_rows_whose_token_was_unseen_stay_with_a_warning(days, numbered, recwarn
 
 def test_keys_come_from_csv_or_parquet_and_all_their_columns_must_match(days, numbered):
     (keys := days.folder / "keys.csv").write_text("\ufeffuser,id\r\nuser1,101\r\nuser1,102\r\n")
-    assert delete(days.out, None, keys).rows == 1
+    with pytest.warns(shardmill.ShardmillWarning, match="no row has 1 of the 2 keys"):
+        assert delete(days.out, None, keys).rows == 1
     pd.DataFrame({"n": [103, 104, 999]}).to_parquet(keys := days.folder / "keys.parquet")
-    assert delete(days.out, "id > 103", keys).rows == 1
+    with pytest.warns(shardmill.ShardmillWarning):
+        assert delete(days.out, "id > 103", keys).rows == 1
     assert column(days.open(), "id")[:4] == [100, 102, 103, 105]
 
 
@@ -177,3 +180,12 @@ def test_a_rerun_of_the_same_build_does_not_bring_rows_back(days):
     shardmill.build(days.folder / "in", days.out)
     run("delete", days.out, "--where", "id == 1")
     assert ids_of(shardmill.build(days.folder / "in", days.out)) == [2]
+
+
+def test_missing_tokens_do_not_come_to_count_as_unseen(tmp_path):
+    rows = {"id": [1, 2, 3], "w": ["a", None, "b"], "v": ["a", "b", "a"]}
+    shardmill.build(
+        {"transforms": {"w": "vocabulary", "v": {"vocabulary": 1}}}, tmp_path, data=rows
+    )
+    left = delete(tmp_path, "id == 3", None).stored
+    assert statistics_files.read(left).unknown_shares() == {"v": 0.5}

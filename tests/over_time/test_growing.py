@@ -145,7 +145,7 @@ def test_the_rate_of_unseen_tokens_is_told_and_can_be_bounded(tmp_path, caplog):
 
 def test_a_vocabulary_may_be_a_fixed_list(tmp_path):
     (words := tmp_path / "words.txt").write_bytes("\ufeffz\r\né b\r\na".encode())
-    (numbers := tmp_path / "numbers.txt").write_text("5\n3\n")
+    (numbers := tmp_path / "numbers.txt").write_text("5\n3\n\n")
     steps = {"w": {"vocabulary": {"file": str(words)}}, "n": {"vocabulary": {"file": str(numbers)}}}
     dataset = build_data(tmp_path, {"w": ["a", "q", "é b"], "n": [3, 5, 4]}, transforms=steps)
     assert rows_of(dataset) == [{"w": 2, "n": 1}, {"w": 3, "n": 0}, {"w": 1, "n": 2}]
@@ -157,6 +157,7 @@ def test_a_vocabulary_may_be_a_fixed_list(tmp_path):
     ("content", "more", "message"),
     [(b"1\n2\n1\n", {}, "a second time .* line 3"), (b"1\n\n2\n", {}, "no token .* line 2"),
      (b"1\nx\n", {}, '"x" in line 2'), (b"1\n+1\n", {}, "a value twice"), (b"\xff", {}, "UTF-8"),
+     (b"1 \n", {}, "spaces around .* line 1"),
      (b"1\n", {"grow": 1}, "a fixed list")],
 )  # fmt: skip
 def test_a_wrong_list_is_refused(tmp_path, content, more, message):

@@ -86,11 +86,19 @@ class Vocabulary(Step):
         if self.file is None:
             return self
         step = self.model_copy(update={"file": storage.locate(self.file, spec_file.folder)})
-        step._tokens, lines = tuple(read_tokens(step.files[0])), dict[str, int]()
+        tokens, lines = read_tokens(step.files[0]), dict[str, int]()
+        while tokens[1:] and not tokens[-1]:
+            tokens.pop()
+        step._tokens = tuple(tokens)
         for line, token in enumerate(step._tokens, 1):
             where = f"in {storage.shown(step.files[0])}, line {line}"
             if not token or "\0" in token or "\r" in token:
                 raise StepError(f"finds no token {where}. Give a UTF-8 file with one token a line.")
+            if token[1:] and token != token.strip():
+                raise StepError(
+                    f"finds spaces around {quoted(token)} {where}. Take them away, or list such a "
+                    "token in `reserved`."
+                )
             if token in self.reserved or lines.setdefault(token, line) != line:
                 raise StepError(f"finds {quoted(token)} a second time {where}. Keep one.")
         return step
