@@ -87,11 +87,11 @@ def _collect(root: str, cutoff: float) -> Collected:
     files = {name: store.statuses(path) for name, path in folders.items()}
     builds = {name: m if BUILD_MANIFEST in files[name] else None for name, m in builds.items()}
     published = {name: files[name][BUILD_MANIFEST].modified for name, m in builds.items() if m}
-    # A build was last in use when its successor was published.
+    # A build was last in use when its successor was published, or at the latest any later build.
     ended = {m.previous: published[name] for name, m in sorted(builds.items()) if m}
     latest = store.status(storage.join(root, MANIFEST)).modified if current else 0.0
     tagged = {manifest.build for manifest in tags.read_all(root).values()}
-    unneeded, finished, retired = set(), [], {}
+    unneeded, finished, retired = set(), [], []
     for name, manifest in builds.items():
         if name in tagged or (current and name == current.build):
             result.tagged += not current or name != current.build
@@ -103,7 +103,8 @@ def _collect(root: str, cutoff: float) -> Collected:
             made = [] if storage.is_remote(root) else [store.status(folders[name])]
             last_used = max((found.modified for found in [*made, *files[name].values()]), default=0)
         else:
-            last_used = ended.get(name) or max(latest, published[name])
+            later = (moment for moment in published.values() if moment > published[name])
+            last_used = ended.get(name) or min(later, default=max(latest, published[name]))
         if last_used > cutoff or name in running:
             result.spared += 1
             continue
@@ -111,15 +112,18 @@ def _collect(root: str, cutoff: float) -> Collected:
         ours = TEMPORARY if manifest and not manifest.partitioning else WRITTEN
         unneeded |= {f"{name}/{path}" for path in files[name] if ours.fullmatch(path)}
         if manifest:
-            retired[storage.join(folders[name], BUILD_MANIFEST)] = manifest
+            retired.append(storage.join(folders[name], BUILD_MANIFEST))
             unneeded |= {*manifest.own_paths(), f"{name}/{BUILD_MANIFEST}"}
     if current and retired:  # If it is damaged, the others must stay, to go back to.
         list(other_files(Stored.under(root, current)))
     store.remove(retired)
     sizes = {f"{name}/{p}": found.size for name in files for p, found in files[name].items()}
     doomed = (unneeded - _needed(root)) & sizes.keys()
-    for path, manifest in retired.items():
-        if f"{manifest.build}/{BUILD_MANIFEST}" not in doomed:  # It has just been tagged.
+    # A build may have been tagged just as it was retired, by this run or by one that was killed.
+    for manifest in tags.read_all(root).values():
+        path = storage.join(root, manifest.build, BUILD_MANIFEST)
+        is_whole = manifest.files.keys() <= sizes.keys() and doomed.isdisjoint(manifest.files)
+        if is_whole and not store.is_file(path):
             with storage.create_whole(path, storage.join(root, TAGS_FOLDER)) as file:
                 file.write(manifest.to_bytes())
     store.remove(storage.join(root, path) for path in sorted(doomed))

@@ -53,8 +53,11 @@ def published_build(folder: str, version: str | None) -> Stored:
     return stored
 
 
-def roll_back(folder: str, version: str | None) -> Stored:
-    """Publishes the state of an earlier build again; by default that of the previous one."""
+def roll_back(folder: str, version: str | None) -> tuple[Stored, bool]:
+    """Publishes the state of an earlier build again; by default that of the previous one.
+
+    It also tells whether rows have been deleted since that state.
+    """
     current = open_current(folder)
     root, before = current.root, current.manifest
     if version is None and not (before.previous and read_build(f"{root}/{before.previous}")):
@@ -76,4 +79,5 @@ def roll_back(folder: str, version: str | None) -> Stored:
         draft.write(BUILD_MANIFEST, manifest.to_bytes())
         target.check_kept()
         revisions.copy_files(target, manifest, draft)
-        return publish(draft, manifest, lambda now: check_not_overtaken(root, before, now))
+        stored = publish(draft, manifest, lambda now: check_not_overtaken(root, before, now))
+    return stored, before.last_delete > target.manifest.number

@@ -209,6 +209,11 @@ class Manifest:
         return int(self.origin.get("number", 0))
 
     @property
+    def last_delete(self) -> int:
+        """The number of the newest build, up to this one, that deleted rows; else 0."""
+        return self.number if self.action == "delete" else int(self.origin.get("last_delete", 0))
+
+    @property
     def action(self) -> str:
         """What made the build."""
         implied = (

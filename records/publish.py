@@ -181,6 +181,9 @@ def _swap_manifest(
             if check is not None:
                 check(current)
             origin = manifest.origin | {"number": current.number + 1 if current else 1}
+            origin |= (
+                {"last_delete": current.last_delete} if current and current.last_delete else {}
+            )
             manifest = replace(manifest, previous=current.build if current else None, origin=origin)
             content = manifest.to_bytes()
             own_copy = storage.join(draft.directory, BUILD_MANIFEST)

@@ -65,7 +65,13 @@ def combined(single: Sequence[SourceFile], spec_file: SpecFile) -> list[SourceFi
     """Merges the files that their format reads together, and numbers them all."""
     source = spec_file.spec.source
     assert source is not None
-    splits = itertools.groupby(single, lambda file: file.split)
+
+    def group_of(file: SourceFile) -> tuple[str, str]:
+        """A folder may name a partition, and each file's partitions must be known."""
+        is_apart = spec_file.spec.partition and registry.format_of(file).media
+        return file.split, os.path.dirname(file.path) if is_apart else ""
+
+    splits = itertools.groupby(single, group_of)
     files = [file for _, own in splits for file in registry.combine(list(own))]
     for file in files:
         check_useful(file, source.path.get(file.split), spec_file)

@@ -1,6 +1,7 @@
 """Runs a deletion, and publishes what is left as a new build."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,7 +17,7 @@ from shardmill.graphs.description import description_of
 from shardmill.records import revisions, tags
 from shardmill.records.files import storage
 from shardmill.records.files.sharing import Shared
-from shardmill.records.manifest import Ledger, Manifest, Segment, Split, Stored
+from shardmill.records.manifest import Ledger, Manifest, Segment, Split, Stored, Value
 from shardmill.records.names import STATISTICS_FOLDER
 from shardmill.records.opening import open_current
 from shardmill.records.partitions import with_shards, write_segments
@@ -167,12 +168,12 @@ def _what_is_left(deletion: Deletion, dropped: list[Segment], rows: int) -> Mani
     )
     if stored.manifest.partitioning:
         gone = {(segment.value, segment.number) for segment in dropped}
-        left = (
+        left = [
             _trimmed(deletion, segment, at)
             for at, segment in enumerate(stored.segments or ())
             if (segment.value, segment.number) not in gone
-        )
-        manifest = write_segments(manifest, (s for s in left if s.rows), stored, draft)
+        ]
+        manifest = write_segments(manifest, _not_empty(left), stored, draft)
         revisions.copy_files(stored, manifest, draft)
     else:
         manifest = replace(manifest, splits=_splits_left(deletion, manifest.splits, 0))
@@ -186,6 +187,15 @@ def _what_is_left(deletion: Deletion, dropped: list[Segment], rows: int) -> Mani
             "runner lost or repeated work, so nothing was published. Run the command again."
         )
     return manifest
+
+
+def _not_empty(segments: list[Segment]) -> Iterator[Segment]:
+    """An empty one hands its count of deleted rows on to another of its partition."""
+    owed = Counter[Value]()
+    for segment in (segment for segment in segments if not segment.rows):
+        owed[segment.value] += segment.deleted
+    for segment in (segment for segment in segments if segment.rows):
+        yield replace(segment, deleted=segment.deleted + owed.pop(segment.value, 0))
 
 
 def _trimmed(deletion: Deletion, segment: Segment, at: int) -> Segment:
@@ -203,11 +213,12 @@ def _trimmed(deletion: Deletion, segment: Segment, at: int) -> Segment:
         splits={name: split for name, split in splits.items() if split.rows},
         features=len(stored.manifest.schema.features),
     )
+    left = replace(left, deleted=segment.deleted + segment.rows - left.rows)
     if not left.rows:
         return left
     statistics = _measured(deletion, statistics_files.of_segments(stored, [segment]), splits, at)
     file = statistics_files.write_segment(statistics, at, deletion.draft)
-    return replace(left, statistics=file, deleted=segment.deleted + segment.rows - left.rows)
+    return replace(left, statistics=file)
 
 
 def _splits_left(deletion: Deletion, splits: dict[str, Split], at: int) -> dict[str, Split]:

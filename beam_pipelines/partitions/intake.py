@@ -12,7 +12,7 @@ from shardmill.records.manifest import Partitioning, Value
 from shardmill.records.partitions import texts_of
 from shardmill.rows.partitioning import greatest
 from shardmill.schemas.errors import DataError, quoted
-from shardmill.sources.format import SourceFile
+from shardmill.sources.format import Note, SourceFile
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,12 @@ class Intake:
         files = [file for file in self.listed if is_needed(file.path)]
         like = {file.split: file for file in self.listed}
         others = [path for path in sorted(unlisted) if path not in lacking and is_needed(path)]
-        # These are read from the first row to the last, so they must be as the dataset knows them.
-        if previous.seen and (altered := previous.seen.compare(others, ()).changed):
+        old = [held[p].as_listed(p, like.get(held[p].split, self.listed[0])) for p in others]
+        if previous.seen and (altered := previous.seen.compare(old).changed):
             raise DataError(
                 f"{storage.shown(min(altered))} has changed, and holds rows of a partition that "
                 "this run rebuilds.\nGive a source that has this file too."
             )
-        old = [held[p].as_listed(p, like.get(held[p].split, self.listed[0])) for p in others]
         return replace(
             self,
             files=[*old, *files],
@@ -79,15 +78,17 @@ def take_in(listed: Sequence[SourceFile], request: BuildRequest, previous: Previ
     types = previous.fitted.types() if previous.fitted else None
     named = folder_values(listed, spec, types) if before or spec.partition.retain else {}
     coming = (value for path, value in named.items() if path not in held)
-    least = min(greatest([*previous.partitions, *coming], spec.partition.retain), default=None)
-    is_cut = spec.partition.retain and least is not None
+    kept = greatest([*previous.partitions, *coming], spec.partition.retain)
+    least = min(kept) if len(kept) == spec.partition.retain else None
     expired = {path for path, value in named.items() if before and before.has_expired(value)}
-    too_old = {path for path in named.keys() - expired if is_cut and named[path] < least}
+    # A new folder may turn out to have no rows, so an old one isn't certain to expire.
+    skippable = named.keys() - expired - (held.keys() if request.replaces else set())
+    too_old = {path for path in skippable if least is not None and named[path] < least}
     passed_over = {named[f.path]: f for f in listed if f.path in too_old and f.path not in held}
     listed = [file for file in listed if file.path not in expired and file.path not in too_old]
     fresh = {file.path for file in listed}
     if previous.seen:
-        fresh, changed = previous.seen.compare_files(listed)
+        fresh, changed = previous.seen.compare(listed)
         if changed and not request.replaces:
             raise DataError(
                 f"{storage.shown(min(changed))} has changed since the dataset took it in.\n"
@@ -104,6 +105,23 @@ def take_in(listed: Sequence[SourceFile], request: BuildRequest, previous: Previ
         return intake
     intake = replace(intake, listed=listed)
     return intake.replacing(intake.named.values(), previous) if fresh <= named.keys() else intake
+
+
+def notes_on_copies(intake: Intake, previous: PreviousBuild) -> list[Note]:
+    """Warns if the source looks like a copy of one that the dataset holds, which is still there."""
+    held = previous.held
+    old = {(file.relative, *file.columns.items()): path for path, file in held.items()}
+    for file in (file for file in intake.files if file.path not in held):
+        twin = old.get((file.relative, *file.partition.items()))
+        if not twin or not storage.is_file(twin):
+            continue
+        if "/" in file.relative or held[twin].seen.size == storage.size(file.path):
+            text = (
+                f"{file.name} may be a copy of {storage.shown(twin)}, whose rows stay. If so, they "
+                "now count twice: remove the old files, and append with --replace"
+            )
+            return [Note(text, warning=True)]
+    return []
 
 
 def check_none_took_a_place(

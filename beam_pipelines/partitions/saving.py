@@ -42,7 +42,8 @@ def write_partitions(
     ]
     there = {segment.value for segment in (*staying, *new)}
     kept = greatest(there, spec.retain)
-    left_out = {*there, *change.passed_over, *(change.values if len(kept) == spec.retain else ())}
+    # While there is room, the next append takes in what this one passed over.
+    left_out = {*there, *change.passed_over, *change.values} if len(kept) == spec.retain else ()
     partitioning = previous.partitioning or Partitioning(change.feature)
     least = min(kept, default=None)
     expired = in_order(value for value in left_out if kept and value < least)
@@ -52,6 +53,7 @@ def write_partitions(
     manifest = replace(manifest, partitioning=replace(partitioning, inputs=inputs))
     segments = [segment for segment in (*staying, *new) if segment.value in kept]
     notes = list(_notes_on_replaced([s for s in old if s.value in change.replaced], new))
+    notes += _notes_on_deleted(change, context)
     if expired:
         names = listed(texts_of(expired, change.feature), 3)
         notes.append(Note(f"`retain` has no room for {names}, which expired"))
@@ -92,6 +94,17 @@ def _notes_on_replaced(old: Sequence[Segment], new: Iterable[Segment]) -> Iterat
         yield Note(f"replaced the partition {quoted(name)}, of {rows:,} rows, by {now:,}")
     if len(before) > _SHOWN:
         yield Note(f"replaced {len(before) - _SHOWN:,} more partitions")
-    if trimmed := dict.fromkeys(segment.partition for segment in old if segment.deleted):
-        text = f"rows had been deleted from {listed(trimmed, 3)}. If the source still has them"
-        yield Note(f"{text}, they are back: run `shardmill delete` again", warning=True)
+
+
+def _notes_on_deleted(change: PartitionChange, context: BuildContext) -> list[Note]:
+    """A partition that has files and no segment may have been deleted whole."""
+    previous = context.previous
+    if not (change.replaced and previous.current and previous.current.manifest.last_delete):
+        return []
+    emptied = {v for file in previous.held.values() for v in file.partitions} - previous.partitions
+    trimmed = {segment.value for segment in previous.current.segments or () if segment.deleted}
+    if not (values := in_order(change.replaced & (emptied | trimmed))):
+        return []
+    names = listed(texts_of(values, change.feature), 3)
+    text = f"if the source still has rows that were deleted from {names}, they are back"
+    return [Note(f"{text}. Run `shardmill delete` again", warning=True)]

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from shardmill.beam_pipelines.partitions.intake import Intake, take_in
+from shardmill.beam_pipelines.partitions.intake import Intake, notes_on_copies, take_in
 from shardmill.beam_pipelines.plan.request import BuildRequest
 from shardmill.beam_pipelines.previous import append
 from shardmill.beam_pipelines.previous.previous_build import PreviousBuild
@@ -72,6 +72,7 @@ def list_inputs(request: BuildRequest, previous: PreviousBuild) -> Inputs:
         files, more = listing.single_files(spec_file, request.sources, request.output)
         if spec_file.spec.partition:
             files = (intake := take_in(files, request, previous)).files
+            more += notes_on_copies(intake, previous)
         elif previous.seen:
             files = _new_files(files, previous.seen)
             more += _notes_on_gone(files, previous.seen)
@@ -113,7 +114,7 @@ def _cautions(request: BuildRequest, previous: PreviousBuild) -> list[Note]:
 
 
 def _new_files(files: list[SourceFile], seen: SeenFiles) -> list[SourceFile]:
-    new, changed = seen.compare_files(files)
+    new, changed = seen.compare(files)
     if changed:
         raise DataError(
             f"{storage.shown(min(changed))} has changed since the dataset took it in, and --append "

@@ -83,12 +83,14 @@ def check_columns(
     source: RowSchema, known: Container[str], spec: Spec, fitted: FittedBuild
 ) -> None:
     """Refuses a column that the dataset lacks, unless it is declared as optional."""
-    optional = {name for name, declared in spec.features.items() if declared.optional}
+    optional = {
+        name for name, declared in spec.features.items() if declared.optional and "/" not in name
+    }
     if new := [name for name in source.names if name not in known and name not in optional]:
         raise DataError(
             f"The new rows have {listed(new)}, which {storage.shown(fitted.stored.root)} lacks.\n"
-            "Declare that as `optional: true` under `features`, add it to `drop`, or build again "
-            "without --append."
+            "Declare that as `optional: true` under `features` if it is a top-level column, add it "
+            "to `drop`, or build again without --append."
         )
 
 
@@ -156,6 +158,8 @@ def cautions(spec_file: SpecFile, code: dict[str, str], stored: Stored) -> list[
         "`deduplicate` compares the new rows with each other, not with the old": spec.deduplicate,
         "no window reaches from the old rows into the new": spec.windows and not spec.partition,
     }
+    text = "the rows are stored as they come, since the dataset's transforms are its source's"
+    said[f"{text}. Give rows that have been through them"] = "inherits" in stored.manifest.origin
     before = stored.manifest.origin.get("code") or {}
     for path, digest in code.items():
         text = f"the old rows stay as they are, though {storage.shown(path)} has changed since"

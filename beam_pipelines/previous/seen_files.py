@@ -1,8 +1,9 @@
 """The input files that a dataset holds, by which `--append` tells new ones from old."""
 
+import contextlib
 import json
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from shardmill.records.manifest import Stored
 from shardmill.records.names import BUILD_ID, INPUTS_FILE
 from shardmill.schemas.errors import DataError
 from shardmill.sources.format import SourceFile
-from shardmill.sources.path_patterns import partition_of
+from shardmill.sources.path_patterns import matched, partition_of
 from shardmill.sources.registry import format_of
 
 
@@ -52,14 +53,10 @@ class SeenFiles:
         except TypeError as error:
             raise damaged(stored, INPUTS_FILE, error) from None
 
-    def compare_files(self, files: Sequence[SourceFile]) -> Compared:
+    def compare(self, files: Sequence[SourceFile]) -> Compared:
         builds = {file.path for file in files if format_of(file).is_immutable}
-        return self.compare(dict.fromkeys(file.path for file in files), builds)
-
-    def compare(self, paths: Iterable[str], builds: Collection[str]) -> Compared:
-        """`builds` are those of the paths that are other datasets' builds."""
-        changed: set[str] = set()
-        paths, namesakes = list(paths), dict[str, list[str]]()
+        patterns = {file.path: file.options.pattern for file in files}
+        paths, namesakes, changed = list(patterns), dict[str, list[str]](), set[str]()
         for path in self.files:
             namesakes.setdefault(os.path.basename(path), []).append(path)
 
@@ -82,7 +79,8 @@ class SeenFiles:
             if path in self.files and not _is_same(path, now, self.files[path]):
                 changed.add(path)
             for former in () if path in self.files else namesakes.get(os.path.basename(path), ()):
-                if _has_moved(former, path, now, self.files[former]):
+                is_alike = _have_same_columns(former, path, patterns[path])
+                if is_alike and _has_moved(former, path, now, self.files[former]):
                     self.moved[path] = former
                     return False
             return path not in self.files
@@ -105,10 +103,17 @@ class SeenFiles:
         storage.write(storage.join(directory, INPUTS_FILE), json.dumps(files).encode())
 
 
+def _have_same_columns(former: str, path: str, pattern: str | None) -> bool:
+    """Under other `key=value` folders, or other fields of a pattern, a file makes other rows."""
+    if partition_of(former.split("/")[:-1]) != partition_of(path.split("/")[:-1]):
+        return False
+    with contextlib.suppress(DataError):  # The former path is from before the pattern.
+        return not pattern or matched(pattern, former, "") == matched(pattern, path, "")
+    return True
+
+
 def _has_moved(former: str, path: str, now: SeenFile, before: SeenFile) -> bool:
-    """Under other `key=value` folders the same content makes other rows."""
-    partitions = [partition_of(own.split("/")[:-1]) for own in (former, path)]
-    if now.size != before.size or partitions[0] != partitions[1]:
+    if now.size != before.size:
         return False
     if storage.exists(former):
         return not storage.is_remote(path) and os.path.realpath(path) == os.path.realpath(former)

@@ -103,7 +103,7 @@ def shardmill_daily_append() -> None:
 
     # Of two appends at once, one would fail. A backfill doesn't count toward `max_active_runs`.
     @task(max_active_tis_per_dag=1)
-    def append(day: str) -> dict[str, Any]:
+    def append(day: str, ti: Any = None) -> dict[str, Any]:
         """A retry finds the files that it has already added, and doesn't add them again."""
         spec, output = Variable.get("shardmill_spec"), Variable.get("shardmill_output")
         options = ["--append", "--var", f"day={day}", "--json"]
@@ -111,11 +111,12 @@ def shardmill_daily_append() -> None:
         options += ["--expect", json.dumps({"drift": drift_limits() or True})]
         options += shlex.split(Variable.get("shardmill_build_args", ""))
         result = json.loads(shardmill("build", spec, "-o", output, *options))
+        has_changed = result["rows"]["written"] or result["origin"].get("action") == "replace"
         return {
             "directory": result["directory"],
             "splits": {name: split["rows"] for name, split in result["splits"].items()},
-            "is_news": bool(result["rows"]["written"])
-            or result["origin"].get("action") == "replace",
+            # An earlier try may have published, and died before it could say so.
+            "is_news": bool(has_changed and (result["built"] or ti.try_number > 1)),
         }
 
     @task
@@ -126,7 +127,9 @@ def shardmill_daily_append() -> None:
     def hand_on(build: dict[str, Any], outlet_events: Any = None) -> str:
         """A DAG with `schedule=[DATASET]` finds this build's folder in the event that starts it."""
         if not build["is_news"]:
-            raise AirflowSkipException("Every row was filtered or rejected: nothing to hand on.")
+            raise AirflowSkipException(
+                "The day has changed no row, so there is nothing to hand on."
+            )
         outlet_events[DATASET].extra = {key: build[key] for key in ("directory", "splits")}
         return str(build["directory"])
 

@@ -1,6 +1,5 @@
 """The commands for a dataset over time: its log, its tags, rollbacks and deletions."""
 
-import itertools
 import shlex
 from typing import TYPE_CHECKING, Any
 
@@ -81,12 +80,10 @@ def rollback(folder: str, version: str | None, as_json: bool) -> None:
     from shardmill.records import history
     from shardmill.records.partitions import with_shards
 
-    stored = with_shards(history.roll_back(folder, version))
-    restored = stored.manifest.origin["restored"]
-    builds = (entry.manifest for entry in history.log(folder))
-    undone = itertools.takewhile(lambda manifest: manifest.build != restored, builds)
-    if any(manifest.action == "delete" for manifest in undone):
-        click.echo("Warning: this undoes a `delete`, so its rows are back.", err=True)
+    stored, revives = history.roll_back(folder, version)
+    stored, restored = with_shards(stored), stored.manifest.origin["restored"]
+    if revives:
+        click.echo("Warning: this undoes a `delete`, so its rows may be back.", err=True)
     title = f"Rolled back to {restored}, as the build {stored.manifest.build}."
     show(as_json, display.facts(stored), lambda: "\n".join([title, *display.splits(stored)]))
 

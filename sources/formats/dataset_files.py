@@ -46,7 +46,8 @@ class StoredDataset(Format):
     def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
         """Pins each of them to the dataset's current build."""
         stored = open_stored(file.path)
-        names = list(stored.manifest.splits)
+        counts = stored.manifest.counts  # `retain` or `delete` may have emptied a split.
+        names = [name for name in counts if counts[name] or split] or list(counts)
         if split is not None and len(names) > 1:
             select(stored.manifest, split)  # Says so if there is no such split.
             names = [split]

@@ -189,3 +189,9 @@ def test_missing_tokens_do_not_come_to_count_as_unseen(tmp_path):
     )
     left = delete(tmp_path, "id == 3", None).stored
     assert statistics_files.read(left).unknown_shares() == {"v": 0.5}
+
+
+def test_a_dataset_whose_split_was_emptied_is_a_source(tmp_path):
+    shardmill.save_splits({"train": {"id": [1]}, "test": {"id": [2]}}, tmp_path / "a")
+    delete(tmp_path / "a", "id == 2", None)
+    assert shardmill.build(tmp_path / "a", tmp_path / "b").splits == {"train": 1}

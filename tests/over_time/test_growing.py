@@ -228,7 +228,8 @@ def test_a_dataset_that_is_filtered_keeps_its_transforms_and_label(fitted, tmp_p
     assert {
         name: plain(t.numpy()) for name, t in some.transform({"w": ["b"], "x": [1.0]}).items()
     } == {"w": [1]}
-    more = appended(tmp_path / "some", {"w": [1], "y": [1]})
+    with pytest.warns(shardmill.ShardmillWarning, match="stored as they come"):
+        more = appended(tmp_path / "some", {"w": [1], "y": [1]})
     assert (column(more, "w"), ids(more, "w", ["b"])) == ([0, 1, 1], [1])
     assert column(build_data(tmp_path, {"w": ["b"]}, fitted_from=more.directory), "w") == [1]
 
@@ -244,3 +245,9 @@ def test_a_build_that_changes_them_says_that_they_are_not_kept(fitted, tmp_path,
     assert manifest_of(dataset)["label"] == ["y"]
     with pytest.raises(shardmill.ShardmillError, match="no vocabulary"):
         dataset.vocabulary("w")
+
+
+def test_a_new_member_of_a_group_is_refused(tmp_path):
+    appended(tmp_path, [{"g": {"a": 1}}])
+    with pytest.raises(shardmill.ShardmillError, match="if it is a top-level column"):
+        appended(tmp_path, [{"g": {"a": 1, "b": 2}}], features={"g/b": {"optional": True}})

@@ -193,3 +193,29 @@ def test_pages_hold_exactly_their_values_and_a_change_writes_few(tmp_path_factor
         written = [file for file in pages.files_of(old) if file.path.startswith(draft.build)]
         assert len(written) <= 3 + added // 7 + 3 * len(removed)
         assert len(links) <= 22
+
+
+def test_a_build_whose_tag_is_removed_goes_though_appends_go_on(days, builds):
+    (shard,) = builds[0].files()
+    run("tag", days.out, "a", "--build", id_of(builds[0]))
+    run("delete", days.out, "--where", "id == 1")
+    days.write(4, [4])
+    days.append()
+    days.collect()
+    assert "undoes a `delete`" in run("rollback", days.out, "--to", "a")
+    run("rollback", days.out)
+    run("tag", days.out, "a", "--remove")
+    for path in days.out.rglob("*"):
+        os.utime(path, (0, path.stat().st_mtime - 86_400))
+    days.write(5, [5])
+    days.append()
+    collecting.collect(days.out, 3600)
+    assert not Path(shard).exists()
+
+
+def test_gc_gives_a_tagged_build_its_manifest_back(days, builds):
+    run("tag", days.out, "a", "--build", id_of(builds[0]))
+    os.remove(f"{builds[0].directory}/build.json")
+    days.collect()
+    run("rollback", days.out, "--to", "a")
+    assert ids_of(days.open()) == [1]

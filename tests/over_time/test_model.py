@@ -45,9 +45,11 @@ def appended(state, files, replaces, has_folders):
     gone = {name: rows for name, rows in state.seen.items() if name not in files}
     files = {name: rows for name, rows in files.items() if min(days_of(rows)) > state.expired}
     coming = {min(days_of(rows)) for name, rows in files.items() if name not in state.seen}
-    # A folder that is about to expire isn't even looked at.
-    least = min(sorted(coming | days_of(state.rows))[-RETAIN:], default=0) if has_folders else 0
-    files = {name: rows for name, rows in files.items() if min(days_of(rows)) >= least}
+    # A folder that is about to expire isn't even looked at, unless it is to be replaced.
+    kept = sorted(coming | days_of(state.rows))[-RETAIN:]
+    least = kept[0] if has_folders and len(kept) == RETAIN else 0
+    spared = state.seen if replaces else ()
+    files = {n: rows for n, rows in files.items() if min(days_of(rows)) >= least or n in spared}
     fresh = {name: rows for name, rows in files.items() if rows != state.seen.get(name)}
     new, lacking = frozenset().union(*fresh.values()), days_of(frozenset().union(*gone.values()))
     if not replaces and (fresh.keys() & state.seen.keys() or days_of(new) & lacking):

@@ -1,6 +1,7 @@
 """`--replace`: a partition is rebuilt from the files that it has now."""
 
 import json
+import shutil
 
 import pytest
 
@@ -139,3 +140,60 @@ def test_drift_is_gated_before_publishing_and_the_partitions_own_value_is_none(d
     days.write(2, range(200))
     run("build", spec, "-o", days.out, *gate)
     assert days.open().splits == {"train": 400}
+
+
+def test_a_day_that_had_no_rows_can_be_restated_while_retain_has_room(days):
+    days.spec = {"partition": {"by": "day", "retain": 30}, "filter": "id > 0"}
+    days.write(1, [0]), days.write(2, [2])
+    days.append()
+    days.write(1, [1])
+    assert ids_of(days.append(True)) == [1, 2]
+
+
+def test_a_folder_without_rows_expires_no_day(days):
+    days.spec = {"partition": {"by": "day", "retain": 2}}
+    days.write(1, [1]), days.write(2, [2]), days.write(3, [])
+    days.append()
+    assert ids_of(days.append()) == [1, 2]
+    days.write(4, []), days.write(1, [11])
+    assert ids_of(days.append(True)) == [2, 11]
+
+
+def test_each_class_folder_may_be_a_partition(days):
+    days.spec = {
+        "partition": "label",
+        "source": {"path": str(days.folder / "in"), "format": "documents"},
+    }
+    for name in ("cat/a.txt", "dog/b.txt"):
+        days.put(name, name)
+    first = days.append()
+    (days.folder / "in/cat/a.txt").unlink()
+    days.put("dog/c.txt", "more")
+    after = days.append(True)
+    assert (totals(after), after.files()[0]) == ({"cat": 1, "dog": 2}, first.files()[0])
+
+
+def test_a_file_that_moves_to_another_field_of_the_pattern_is_new(days):
+    days.spec |= {"source": {"path": str(days.folder / "in"), "pattern": "{day}/a.csv"}}
+    old = days.put("1/a.csv", "id\n7\n").parent
+    days.append()
+    old.rename(old.with_name("2"))
+    assert totals(days.append()) == {"1": 1, "2": 1}
+
+
+def test_a_copy_of_the_source_gets_a_warning_whose_advice_works(days, three):
+    copy = str(shutil.copytree(days.folder / "in", days.folder / "copy"))
+    with pytest.warns(shardmill.ShardmillWarning, match="may be a copy of .* count twice"):
+        days.append(True, source=copy)
+    shutil.rmtree(days.folder / "in")
+    assert ids_of(days.append(True, source=copy)) == ids_of(three)
+
+
+@pytest.mark.parametrize("condition", ["id == 12", f"day == '{day(1)}'"])
+def test_replacing_warns_even_if_a_whole_segment_was_deleted(days, three, condition):
+    days.write(1, [12], "b.csv")
+    days.append()
+    run("delete", days.out, "--where", condition)
+    days.write(1, [13], "c.csv")
+    with pytest.warns(shardmill.ShardmillWarning, match="they are back"):
+        days.append(True)
