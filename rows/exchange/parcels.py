@@ -22,15 +22,13 @@ from shardmill.records.files.payloads import (
     read_payloads,
     save_payloads,
 )
-from shardmill.records.files.tables import read_table, to_buffer
 from shardmill.rows.exchange.route import GATHER, Route
 from shardmill.schemas.columns import sizes
-from shardmill.schemas.columns.parts import contiguous
+from shardmill.rows.exchange.wrapping import compressed, decompressed, unwrapped, wrapped
 
 # Makes fewer rows of a table, with the same meaning. It keeps columns that it doesn't know.
 Combine = Callable[[pa.Table], pa.Table]
 _BUCKET = "\0bucket"
-_CODEC, _SIZE_BYTES = pa.Codec("lz4"), 8
 
 
 class Cargo:
@@ -75,15 +73,8 @@ class _Parcels(Cargo):
     def parts(self, size: int = 1) -> Iterator[pa.Table]:
         """The rows in the order of their senders, `size` parts at a time."""
         contents = read_payloads(pickle.loads(read_payload(self.listing)))
-        plain = (_unpacked(content, self.route) for content in contents)
-        return map(_as_one_table, sizes.in_parts(plain, len, size))
-
-
-def _as_one_table(parcels: list[pa.Buffer]) -> pa.Table:
-    """Empties the list, so that the table alone keeps the parcels in memory."""
-    table = pa.concat_tables(map(read_table, parcels))
-    parcels.clear()
-    return table
+        plain = map(decompressed if _is_compressed(self.route) else pa.py_buffer, contents)
+        return map(unwrapped, sizes.in_parts(plain, len, size))
 
 
 @dataclass(frozen=True)
@@ -155,14 +146,20 @@ def relay(rows: Underway, combine: Combine | None) -> Iterator[Sent]:
 
 def by_group(table: pa.Table, groups: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
     """Cuts a table by a number for each row. Yields each number and its rows, in their order."""
+    table, numbers, starts = _grouped(table, groups)
+    for number, (start, stop) in zip(numbers, itertools.pairwise([*starts, len(table)]), strict=True):
+        yield number, table.slice(start, stop - start)
+
+
+def _grouped(table: pa.Table, groups: np.ndarray) -> tuple[pa.Table, list[int], list[int]]:
+    """The table in the order of the groups, their numbers, and where each starts."""
     if (groups[1:] < groups[:-1]).any():
         # NumPy sorts 16-bit numbers by counting, which is several times as quick.
         narrow = groups.astype(np.uint16) if 0 <= groups.min() <= groups.max() < 1 << 16 else groups
         order = np.argsort(narrow, kind="stable")
         table, groups = sizes.taken(table, order), groups[order]
     starts = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist()] if len(groups) else []
-    for start, stop in itertools.pairwise([*starts, len(groups)]):
-        yield int(groups[start]), table.slice(start, stop - start)
+    return table, groups[starts].tolist(), starts
 
 
 def _cut(
@@ -176,11 +173,10 @@ def _cut(
 ) -> Iterator[Sent]:
     if not len(table):
         return
-    width, directory, parcels = route.width(level), [], []
-    coded = [at for at, kind in enumerate(table.schema.types) if pa.types.is_dictionary(kind)]
-    for number, part in by_group(table.combine_chunks(), (buckets - first) // width):
-        parcels.append(_packed(_without_unused_words(part, coded), route))
-        directory.append((first + number * width, len(parcels[-1])))
+    width = route.width(level)
+    table, numbers, starts = _grouped(table.combine_chunks(), (buckets - first) // width)
+    parcels = [compressed(p) if _is_compressed(route) else p for p in wrapped(table, starts)]
+    directory = [(first + n * width, len(p)) for n, p in zip(numbers, parcels, strict=True)]
     # Only a sender's first table may travel in its element, which bounds what one key receives.
     saved = save_payloads(parcels, route.scratch, by_file=order[-1] > 0)
     if isinstance(saved[0], Spilled):
@@ -191,31 +187,5 @@ def _cut(
     yield Sent(route, channel, level, first, order, contents, listed)
 
 
-def _without_unused_words(part: pa.Table, coded: Sequence[int]) -> pa.Table:
-    """Or each parcel would carry the words of all the senders that its rows have met."""
-    for at in coded:
-        if len((column := contiguous(part.column(at))).dictionary) > 1:
-            used = column.indices.dictionary_encode()
-            column = pa.DictionaryArray.from_arrays(
-                used.indices, column.dictionary.take(used.dictionary)
-            )
-            part = part.set_column(at, part.field(at), column)
-    return part
-
-
 def _is_compressed(route: Route) -> bool:
     return route.levels > 1 or storage.is_remote(route.scratch)
-
-
-def _packed(table: pa.Table, route: Route) -> bytes | pa.Buffer:
-    plain = to_buffer(table)
-    if not _is_compressed(route):
-        return plain
-    return len(plain).to_bytes(_SIZE_BYTES, "little") + _CODEC.compress(plain, asbytes=True)
-
-
-def _unpacked(content: bytes | pa.Buffer, route: Route) -> pa.Buffer:
-    if not _is_compressed(route):
-        return pa.py_buffer(content)
-    view = memoryview(content)
-    return _CODEC.decompress(view[_SIZE_BYTES:], int.from_bytes(view[:_SIZE_BYTES], "little"))
