@@ -3,6 +3,7 @@
 A TensorFlow graph can't catch an error, so one broken file fails all the rows that run with it.
 """
 
+import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -72,11 +73,11 @@ def applied_in_parts(
         return int(result[0].nbytes) if rows else 0
 
     results: Iterator[Applied] = (result for _, result in in_slices(apply, table, rows, images))
-    if rows and rows <= _SAMPLE_ROWS:  # The first slice is the sample.
-        results = itertools.chain([first := next(results)], results)
-        if size_of(first) * len(table) > 2 * rows * sizes.WHOLE_PARTS * sizes.PART_BYTES:
-            first_parts = 1
-    yield joined(next(sizes.in_parts(results, size_of, first_parts)))
+    first = collections.deque(next(sizes.in_parts(results, size_of, first_parts)))
+    if sum(len(result[0]) for result in first) < len(table) and rows:  # It is not whole after all.
+        results = itertools.chain((first.popleft() for _ in range(len(first))), results)
+    else:
+        yield joined(first)
     yield from map(joined, sizes.in_parts(results, size_of))
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.rows.operations.tracked_rows import group_numbers
+from shardmill.schemas.columns.parts import contiguous
 from shardmill.schemas.errors import DataError
-from shardmill.schemas.hashing import shuffle_keys
+from shardmill.schemas.hashing import hash_text, shuffle_keys
 from shardmill.schemas.spec.model import TRAIN
 
 # Rows are drawn by their number with this seed, which never changes.
@@ -20,6 +21,7 @@ BUCKET_ROWS = 2_000_000
 # Of n draws, no quantile is off by over sqrt(this / n), but with a chance of 2 exp(-2 this).
 # That is the Dvoretzky-Kiefer-Wolfowitz inequality.
 _CERTAINTY = 40
+_SORTED_ROWS = 1 << 17
 
 
 def likely_splits(orders: np.ndarray, ratios: dict[str, float]) -> np.ndarray:
@@ -32,13 +34,17 @@ def thinned(table: pa.Table, ratios: dict[str, float]) -> pa.Table:
 
     That is the one with the least draw. Its weight is the number of rows that it stands for.
     """
-    groups, weights = group_numbers(table["key"]), table["weight"].to_numpy()
+    groups, weights = _class_numbers(table["key"]), table["weight"].to_numpy()
+    if not (is_large := np.bincount(groups, weights) > _CERTAINTY).any():
+        return table
+    # No row of a small class is ever settled, so they can all share one number.
+    groups = (np.cumsum(is_large) * is_large)[groups]
     draws, bounds = shuffle_keys(table["order"].to_numpy(), _SEED), _bounds(ratios)
     shares = draws / 2.0**64
     likely = np.searchsorted(bounds, shares)
     cells, count = groups * len(ratios) + likely, (groups.max() + 1) * len(ratios)
     totals = np.bincount(cells, weights, count).reshape(-1, len(ratios)).cumsum(axis=1)
-    seen = totals[:, -1]
+    seen = np.append(1, totals[1:, -1])
     margins = np.sqrt(_CERTAINTY / seen) + (len(ratios) + 1) / seen
     # A class that was itself chosen by these draws isn't random in them, and stays whole.
     margins[(np.abs(totals[:, :-1] / seen[:, None] - bounds) > margins[:, None]).any(axis=1)] = 1
@@ -72,7 +78,7 @@ def stratified(
 
     A class's splits get their exact shares, rounded to whole rows.
     """
-    groups = group_numbers(classes)
+    groups = _class_numbers(classes)
     order, present = np.lexsort((draws, groups)), np.bincount(groups)
     turns = np.argsort(draws[order[np.cumsum(present) - present]], kind="stable")
     sizes = np.bincount(groups, weights).astype(np.int64)
@@ -82,6 +88,18 @@ def stratified(
     stops[order] = weights[order].cumsum()
     first, last = (np.searchsorted(ends, at, side="right") for at in (stops - weights, stops - 1))
     return first % len(ratios), last % len(ratios)
+
+
+def _class_numbers(keys: pa.ChunkedArray) -> np.ndarray:
+    """Numbers equal keys alike, from 0. For a full bucket, Arrow's hash table would take 300 MB."""
+    if len(keys) < _SORTED_ROWS:
+        return group_numbers(keys)
+    whole = contiguous(keys)
+    parts = [np.s_[start : start + _SORTED_ROWS] for start in range(0, len(keys), _SORTED_ROWS)]
+    hashes = np.concatenate([hash_text(whole[some]) for some in parts])
+    _, firsts, numbers = np.unique(hashes, return_index=True, return_inverse=True)
+    is_exact = all(whole[some].equals(whole.take(firsts[numbers[some]])) for some in parts)
+    return numbers if is_exact else group_numbers(keys)
 
 
 def _bounds(ratios: dict[str, float]) -> np.ndarray:
