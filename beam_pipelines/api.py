@@ -130,6 +130,11 @@ def _build(
     if not force and (current := up_to_date(context)):
         if context.inputs.intake and (late := context.inputs.intake.passed_over):
             reporter.note(Note(f"passed over {late[0].name}, which is too old for `retain`"))
+        for note in (
+            context.inputs.notes if context.previous.is_append and not context.inputs.intake else ()
+        ):
+            if not note.warning:
+                reporter.note(note)
         return current, False
     with lean(() if engine else BESIDE_BEAM):
         from shardmill.beam_pipelines.build import run_build

@@ -67,6 +67,8 @@ def run_build(
         if data:
             context = _with_data(context, data, draft.scratch, reporter)
         started = start_build(context, draft)
+        if context.inputs.versions or context.inputs.side_versions:  # Now their sizes are known.
+            context, needs = started.context, _needs(started.context)
         engine = held.enter_context(engine.prepared(draft.scratch))
         driver = held.enter_context(
             Driver(
@@ -94,13 +96,17 @@ def _levels(context: BuildContext) -> int:
     """Enough levels for the exchanges. Each idle one still costs a runner two stages."""
     files = [*context.inputs.files, *(file for side in context.inputs.sides for file in side)]
     units = sum(map(context.inputs.likely_bytes, files)) / context.request.piece_bytes
-    may_grow = _loads_files(context) or context.spec.explode or context.spec.windows
+    spec = context.spec
+    may_grow = _loads_files(context) or spec.explode or spec.windows or spec.history
+    if spec.history and context.previous.is_append:  # The earlier rows travel too.
+        units += sum(own.bytes for own in context.previous.events) / context.request.piece_bytes
     return levels_for(units * (_GREAT_GROWTH if may_grow or _runs_python(context) else _GROWTH))
 
 
 def _needs(context: BuildContext) -> Needs:
     request, inputs, fitted = context.request, context.inputs, context.previous.fitted
     size = sum(map(inputs.likely_bytes, inputs.listed))
+    size += sum(inputs.likely_bytes(f) for f in inputs.files if not f.path and inputs.versions)
     is_large, python = size >= FORK_BYTES or len(inputs.stamps) > _FORK_FILES, _runs_python(context)
     return Needs(
         processes=is_large or _loads_files(context),

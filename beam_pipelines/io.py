@@ -116,6 +116,12 @@ def _build(
             raise UsageError(f"{name} takes a PCollection, or a dict of them by split.")
         if not source[split].is_bounded:
             raise UsageError(f"{name} needs a bounded PCollection, since a dataset has an end.")
+    if spec_file.has_password:
+        raise spec_file.error(
+            (),
+            "a `connection` has a password, which the pipeline's graph would store. Take it out, "
+            "and give it to the workers in the driver's own way, such as PGPASSWORD.",
+        )
     request, previous = make_request(
         spec_file, output, mode, splits, portable=True, replaces=replaces
     )

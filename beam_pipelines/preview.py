@@ -99,7 +99,7 @@ def _preview_of(sample: Surveyed, prepared: Prepared) -> Preview:
         after=plan.schema,
         label=plan.label,
         rows=rows,
-        ledger=Ledger(prepared.rows_read, written, tally.rejected, tally.filtered, tally.added),
+        ledger=tally.ledger(prepared.rows_read, written),
         rejects=tally.first_rejects,
         is_fitted=bool(Outline.of(request).fit_levels or request.function),
     )
@@ -125,7 +125,7 @@ def _transformed_units(
             )
         batch, splits = plan.reader.read_coded(unit, is_last=True)
         names = plan.reader.rule.targets(unit.split)
-        for part in transformed(batch, splits, plan):
+        for part in transformed(unit, batch, splits, plan):
             if len(part.rows):
                 same = before.table.filter(np.isin(before.rows, part.rows))
                 yield SampleRows([names[at] for at in part.splits], same, plain(part.table))

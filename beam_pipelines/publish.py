@@ -25,9 +25,11 @@ from shardmill.beam_pipelines.runtime.stage import DriverStage, Skip
 from shardmill.beam_pipelines.runtime.tasks import ForEach
 from shardmill.beam_pipelines.stages.write import Written
 from shardmill.records import revisions
+from shardmill.records.events import EventFile, without_partitions, write_events
 from shardmill.records.files import storage
 from shardmill.records.manifest import Ledger, Manifest, Split, Stored, read_current
 from shardmill.records.names import REJECTS_FILE, SPEC_FILE
+from shardmill.records.partitions import texts_of
 from shardmill.records.publish import publish, published
 from shardmill.rows.batches import cell_rules
 from shardmill.schemas.convert.casts import CellRules
@@ -88,6 +90,8 @@ def publish_build(written: Written, tell: Tell) -> Stored:
         made = {at: (own, of_partitions.get(at)) for at, own in _by_partition(written).items()}
         manifest, more = write_partitions(manifest, made, written.rows.change.value, context, draft)
         notes += more
+    events = [file for entry in written.rows.events for file in entry.value]
+    manifest = _with_events(manifest, events, written.rows.started)
     revisions.write_schema(manifest, folder)
     _save_for_later_builds(written, folder)
     draft.install(folder)
@@ -117,10 +121,21 @@ def _without_new_rows(outcome: NoNewRows, tell: Tell) -> Stored:
     manifest = revisions.revised(current, draft, "append", Ledger(0, 0))
     origin = origin_of(context, context.request.code, ()) | _inheritance(current.manifest)
     manifest, notes = write_partitions(replace(manifest, origin=origin), {}, change, context, draft)
+    events = without_partitions(context.previous.events, change.replaced.__contains__)
+    manifest = _with_events(manifest, events, started)
     revisions.copy_files(current, manifest, draft, (SPEC_FILE,))
     save_spec(context.spec_file, folder := storage.unique(draft.scratch, "files"))
     draft.install(folder)
     return _commit(started, manifest, notes, tell)
+
+
+def _with_events(manifest: Manifest, files: list[EventFile], started: Started) -> Manifest:
+    if manifest.partitioning:
+        files = without_partitions(files, manifest.partitioning.has_expired)
+    previous = started.context.previous
+    return write_events(
+        manifest, files, previous.current if previous.events else None, started.draft
+    )
 
 
 def _commit(started: Started, manifest: Manifest, notes: list[Note], tell: Tell) -> Stored:
@@ -144,7 +159,12 @@ def _manifest_of_new_rows(written: Written) -> Manifest:
     )
     transform = None
     if graph:
-        transform = replace(graph.description, rules=_unusual_rules(written)).to_json()
+        described = replace(graph.description, rules=_unusual_rules(written))
+        if rows.change and rows.program.sees_targets:
+            change, trained = rows.change.value, sorted({u.partition for u in rows.train_units})
+            values = (change.values[at] for at in trained)
+            described = replace(described, taught_by=texts_of(values, change.feature))
+        transform = described.to_json()
     elif fitted and fitted.passes_on_graph:
         transform, origin = (
             fitted.stored.manifest.transform,

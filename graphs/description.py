@@ -70,6 +70,7 @@ class GraphDescription:
       images: The raw features that the graph decodes. One broken image fails the whole call.
       slice_rows: The most rows to run at once, if outputs can be far larger than inputs.
       growing: By a key that their entries in `vocabularies` have as `grows`.
+      taught_by: The partitions whose targets the graph has learned. Their rows can't be replaced.
     """
 
     raw: RowSchema
@@ -82,6 +83,7 @@ class GraphDescription:
     images: list[str] = field(default_factory=list)
     slice_rows: int | None = None
     growing: dict[str, Growing] = field(default_factory=dict)
+    taught_by: list[str] = field(default_factory=list)
 
     def passing(self, features: Sequence[Feature]) -> "GraphDescription":
         """With further features that bypass the graph. They go last, so no position changes."""
@@ -122,6 +124,7 @@ class GraphDescription:
             data.get("images", []),
             data.get("slice_rows"),
             {key: Growing(**growing) for key, growing in data.get("growing", {}).items()},
+            data.get("taught_by", []),
         )
 
 

@@ -133,6 +133,7 @@ class Dataset:
             features: The features to read; by default all.
             label: A name, names or True (the spec's), for `(features, label)` elements. False
               leaves the spec's label out.
+            weight: A feature's name, for `(features, label, weight)` elements.
             masks: Adds `<name>$mask` for each optional or padded feature.
             shard: `(index, count)` or a `tf.distribute.InputContext`.
             start_step, start_epoch: Where to resume.

@@ -29,6 +29,7 @@ class ReadOptions(TypedDict, total=False):
     epochs: int | None
     features: Names | None
     label: Names | bool | None
+    weight: str | None
     masks: bool
     shard: Any
     start_step: int
@@ -50,6 +51,7 @@ class CheckedOptions:
     epochs: int | None = 1
     features: Names | None = None
     label: Names | bool | None = None
+    weight: str | None = None
     masks: bool = False
     shard: tuple[int, int] = (0, 1)
     start_step: int = 0
@@ -86,6 +88,8 @@ class CheckedOptions:
             self.map = getattr(self.map, "_seeded", self.map)
         if not isinstance(self.bucket_by, str | None):
             raise wrong("bucket_by", "the name of a feature whose length varies", self.bucket_by)
+        if not isinstance(self.weight, str | None):
+            raise wrong("weight", "the name of a feature", self.weight)
         if self.batch_size is None and (self.bucket_by or self.pad == "longest"):
             option = "bucket_by" if self.bucket_by else 'pad="longest"'
             raise UsageError(f"{option} works on batches. Give a batch_size too.")
@@ -96,6 +100,7 @@ _ELSEWHERE = {
     "drop_remainder": 'Use remainder="drop".',
     "drop_last": 'Use remainder="drop".',
     "as_supervised": "Use label=True.",
+    "sample_weight": "Use weight=NAME.",
     "columns": "Use features=[...].",
     "repeat": "Use epochs=N, or epochs=None to repeat for ever.",
 }

@@ -6,8 +6,8 @@ from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
 from shardmill.records.partitions import column_of, narrowed
 from shardmill.schemas.errors import UsageError, quoted
-from shardmill.schemas.expressions import Expression
 from shardmill.schemas.features import RowSchema
+from shardmill.schemas.language.expression import Expression
 
 
 def where(stored: Stored, text: str) -> Stored:

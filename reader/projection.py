@@ -7,6 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.reader import forms
 from shardmill.reader.forms import BatchForm
 from shardmill.reader.options import CheckedOptions, whole, wrong
@@ -25,13 +28,17 @@ class Projection:
     Attributes:
       forms: Every feature to decode, by name.
       nest: An element, with features' names, masks' keys and WEIGHT as its leaves.
+      weight: The feature that WEIGHT, which is 0 in rows of padding and else 1, is multiplied by.
     """
 
     forms: dict[str, BatchForm]
     nest: nests.Node
     labels: tuple[str, ...] = ()
+    weight: str | None = None
 
     def pack(self, values: Mapping[str, Any]) -> Any:
+        if self.weight and WEIGHT in values:
+            values = {**values, WEIGHT: values[WEIGHT] * _as_float32(values[self.weight])}
         return nests.pack(self.nest, values)
 
 
@@ -44,13 +51,15 @@ def project(manifest: Manifest, splits: Mapping[str, Split], options: CheckedOpt
     names = chosen(schema, splits, options.features)
     left_out = schema.resolve(manifest.label, "label") if options.label is False else labels
     asked = [] if options.features is None else _names("features", options.features)
-    names = [name for name in names if name in asked or name not in left_out]
+    weight = _weight(schema, splits, options) if options.weight is not None else []
+    names = [name for name in names if name in asked or name not in (*left_out, *weight)]
     if not names and not labels:
         raise UsageError(f"No feature is left to read. Choose from {listed(schema.names)}.")
 
     found = _forms(schema, list(dict.fromkeys([*names, *labels])), options)
     added = [key for form in found.values() for key in form.masks]
-    weights = [WEIGHT] if options.remainder == "pad" else []
+    found = {name: forms.form_of(schema[name]) for name in weight} | found
+    weights = [WEIGHT] if options.remainder == "pad" or weight else []
     for key in [*added, *weights]:
         if key in found:
             raise UsageError(
@@ -62,7 +71,7 @@ def project(manifest: Manifest, splits: Mapping[str, Split], options: CheckedOpt
         return Projection(found, nests.extend(inputs, added + weights))
     members = (nests.extend(inputs, added), label, *weights)
     nest = nests.Group("tuple", tuple(range(len(members))), members)
-    return Projection(found, nest, tuple(labels))
+    return Projection(found, nest, tuple(labels), options.weight)
 
 
 def chosen(schema: RowSchema, splits: Mapping[str, Split], features: Any) -> list[str]:
@@ -96,9 +105,10 @@ def check_missing(projection: Projection, splits: Mapping[str, Split]) -> None:
         }
         if not any(counts.values()) or form.feature.fill is not None:
             continue
-        if name in projection.labels:
+        if name in projection.labels or name == projection.weight:
+            role = "weight" if name == projection.weight else "label"
             raise DataError(
-                f"The label {quoted(name)} is missing in {sum(counts.values()):,} of the rows of "
+                f"The {role} {quoted(name)} is missing in {sum(counts.values()):,} of the rows of "
                 f"{listed(counts)}.\nBuild the dataset without those rows, or declare a `fill` "
                 "for it under `features`; or read it as a feature, with masks=True."
             )
@@ -145,6 +155,25 @@ def _label(manifest: Manifest, label: Any) -> nests.Node:
         raise wrong("label", "at least one feature's name", label)
     nodes = tuple(nests.find(manifest.schema.structure, name) or name for name in names)
     return nodes[0] if isinstance(label, str) else nests.Group("dict", names, nodes)
+
+
+def _weight(schema: RowSchema, splits: Mapping[str, Split], options: CheckedOptions) -> list[str]:
+    names = schema.resolve([str(options.weight)], "weight")
+    require_present(names, splits, "weight")
+    if names != [options.weight] or not (
+        schema[names[0]].is_scalar and schema[names[0]].dtype.is_number
+    ):
+        raise wrong("weight", "the name of a feature with one number a row", options.weight)
+    if options.label is None or options.label is False:
+        raise UsageError("weight gives (features, label, weight). Give a label too.")
+    return names
+
+
+def _as_float32(values: Any) -> Any:
+    """Of a tensor, or of NumPy's values."""
+    if isinstance(values, np.ndarray | np.generic):
+        return values.astype(np.float32)
+    return tensorflow().cast(values, "float32")
 
 
 def _forms(schema: RowSchema, names: list[str], options: CheckedOptions) -> dict[str, BatchForm]:

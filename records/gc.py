@@ -109,7 +109,7 @@ def _collect(root: str, cutoff: float) -> Collected:
             result.spared += 1
             continue
         finished.append(name)
-        ours = TEMPORARY if manifest and not manifest.partitioning else WRITTEN
+        ours = TEMPORARY if manifest and not (manifest.partitioning or manifest.events) else WRITTEN
         unneeded |= {f"{name}/{path}" for path in files[name] if ours.fullmatch(path)}
         if manifest:
             retired.append(storage.join(folders[name], BUILD_MANIFEST))

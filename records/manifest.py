@@ -4,7 +4,7 @@ import hashlib
 import json
 import posixpath
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from shardmill.records.files import storage
@@ -150,13 +150,20 @@ def absent_from(splits: Iterable[Split]) -> set[str]:
 
 @dataclass(frozen=True)
 class Ledger:
-    """Where every row went: read + added = written + rejected + filtered. Only `explode` adds."""
+    """Where every row went: read + added = written + rejected + filtered. Only `explode` adds.
+
+    `filtered_by` has the filtered rows by the stage that left them out, or merged them into others.
+    """
 
     read: int
     written: int
     rejected: int = 0
     filtered: int = 0
     added: int = 0
+    filtered_by: dict[str, int] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value != {}}
 
 
 @dataclass(frozen=True)
@@ -171,6 +178,7 @@ class Manifest:
       origin: What the build was made from, and by which versions.
       previous: The build that was current before this one.
       partitioning: If set, the splits have no shards until `partitions.with_shards` reads them.
+      events: The links to the pages that list what `history` keeps for appends.
     """
 
     build: str
@@ -185,6 +193,7 @@ class Manifest:
     origin: dict[str, Any] = field(default_factory=dict)
     previous: str | None = None
     partitioning: Partitioning | None = None
+    events: tuple[dict[str, Any], ...] = ()
 
     @property
     def counts(self) -> dict[str, int]:
@@ -201,7 +210,8 @@ class Manifest:
 
     @property
     def format_version(self) -> int:
-        return 2 if self.partitioning or any(f.is_late for f in self.schema.features) else 1
+        has_late_features = any(feature.is_late for feature in self.schema.features)
+        return 2 if self.partitioning or self.events or has_late_features else 1
 
     @property
     def number(self) -> int:
@@ -228,8 +238,12 @@ class Manifest:
             **vars(self),
             "schema": self.schema.to_json(),
             "splits": {name: split.to_json() for name, split in self.splits.items()},
-            "ledger": asdict(self.ledger),
+            "ledger": self.ledger.to_json(),
         }
+        if stages := data["ledger"].pop("filtered_by", None):  # Version 1 allows no such key there.
+            data["origin"] = self.origin | {"filtered_by": stages}
+        if not self.events:
+            del data["events"]
         data.pop("partitioning", None)
         if self.partitioning:
             data["partitioning"] = self.partitioning.to_json()
@@ -258,7 +272,9 @@ class Manifest:
                     k: s | {"rows": 0, "shards": []} for k, s in data["splits"].items()
                 }
             data["splits"] = {key: _split(item) for key, item in data["splits"].items()}
-            data["ledger"] = Ledger(**data["ledger"])
+            stages = data["origin"].pop("filtered_by", {})
+            data["ledger"] = Ledger(**data["ledger"], filtered_by=stages)
+            data["events"] = tuple(data.get("events", ()))
             data["label"] = tuple(data["label"])
             manifest = Manifest(**data)
             manifest.check()

@@ -18,11 +18,13 @@ def check_types(manifest: "Manifest") -> None:
     _require(dict, manifest.origin, manifest.files)
     _require(dict | None, manifest.transform, manifest.adopted)
     _require(str, manifest.created, *manifest.label)
-    _require(int, *vars(manifest.ledger).values())
+    counts = vars(manifest.ledger).copy()
+    _require(int, *counts.pop("filtered_by").values(), *counts.values())
     if manifest.adopted is not None:
         _require(list, manifest.adopted["feature_lists"])
     partitioning = manifest.partitioning
     links = [*partitioning.segments, *partitioning.inputs] if partitioning else []
+    links += manifest.events
     _require(int, *manifest.counts.values(), *(link["level"] for link in links))
     _require(str, *(link["path"] for link in links))
     for entry in [*manifest.files.values(), *links]:

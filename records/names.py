@@ -13,6 +13,7 @@ SPLIT_PREFIX = "Split-"
 INDEX_FOLDER = "index"
 STATISTICS_FOLDER = "statistics"
 PARTITIONS_FOLDER = "partitions"
+EVENTS_FOLDER = "events"
 SCHEMA_FILE = "schema.pbtxt"
 SPEC_FILE = "spec.yaml"
 INPUTS_FILE = "inputs.json"
@@ -43,6 +44,7 @@ WRITTEN = re.compile(
             rf"{SPLIT_PREFIX}([^/]+)/\1-\d{{5,}}-of-\d{{5,}}\.tfrecord(\.gz)?",
             rf"{INDEX_FOLDER}/[^/]+\.index|{STATISTICS_FOLDER}/.+",
             rf"{PARTITIONS_FOLDER}/[a-z]+-\d+\.(jsonl|arrow)",
+            rf"{EVENTS_FOLDER}/[a-z]+(-\d+)+\.(jsonl|arrow)",
             rf"{TRANSFORM_FN}/((saved_model|fingerprint)\.pb|(assets|variables)/.+)",
             *map(re.escape, _FILES),
             TEMPORARY.pattern,

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.records import pages
+from shardmill.records.events import event_files
 from shardmill.records.files import storage
 from shardmill.records.manifest import ListedFile, Manifest, Segment, Split, Stored, Value
 from shardmill.records.names import PARTITIONS_FOLDER
@@ -109,6 +110,7 @@ def other_files(stored: Stored, known: dict[str, pages.Page] | None = None) -> I
     """All that a build lists, but for its shards and their indexes."""
     manifest = stored.manifest
     yield from (ListedFile.of(entry | {"path": path}) for path, entry in manifest.files.items())
+    yield from event_files(stored, known)
     if partitioning := manifest.partitioning:
         links = [*partitioning.segments, *partitioning.inputs]
         yield from pages.files_of(pages.read_pages(stored, links, known))

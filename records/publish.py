@@ -14,7 +14,13 @@ from typing import Any
 from shardmill.records.files import storage
 from shardmill.records.files.store import FAILURES, StoreError
 from shardmill.records.manifest import ListedFile, Manifest, Stored, read_build, read_current
-from shardmill.records.names import BUILD_MANIFEST, MANIFEST, PARTITIONS_FOLDER, SCRATCH
+from shardmill.records.names import (
+    BUILD_MANIFEST,
+    EVENTS_FOLDER,
+    MANIFEST,
+    PARTITIONS_FOLDER,
+    SCRATCH,
+)
 from shardmill.schemas.errors import ShardmillError, UsageError
 
 
@@ -242,8 +248,9 @@ def _other_files(stored: Stored) -> dict[str, dict[str, Any]]:
         return name, {"bytes": own[path], "sha256": storage.sha256(path)}
 
     listed = {stored.path(path) for path in manifest.own_paths() if path.startswith(manifest.build)}
+    paged = tuple(f"{stored.directory}/{name}/" for name in (PARTITIONS_FOLDER, EVENTS_FOLDER))
     for path in own:
-        if path.startswith(f"{stored.directory}/{PARTITIONS_FOLDER}/"):  # Pages list these.
+        if path.startswith(paged):  # Pages list these.
             store.flush(path)
             listed.add(path)
     return dict(storage.for_each(described, (path for path in own if path not in listed)))

@@ -15,7 +15,10 @@ _NOT_COPIED = (
     f"{names.STATISTICS_FOLDER}/added.arrow", f"{names.STATISTICS_FOLDER}/before.arrow",
 )  # fmt: skip
 # What is kept of a manifest's `origin`. With it, a rerun of the same build still does nothing.
-_ORIGIN = ("spec", "sources", "source_files", "source_bytes", "fingerprint", "code", "inherits")
+_ORIGIN = (
+    "spec", "sources", "source_files", "source_bytes", "fingerprint", "code", "inherits", "tables",
+    "side_tables",
+)  # fmt: skip
 
 
 def revised(earlier: Stored, draft: Draft, action: str, ledger: Ledger) -> Manifest:

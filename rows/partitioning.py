@@ -46,7 +46,7 @@ class Partitioner:
         places = pc.index_in(column, column_of(self.values, self.feature))
         rows.put(PARTITION, places)
         if places.null_count:
-            rows.keep(np.asarray(places.is_valid()))
+            rows.keep(np.asarray(places.is_valid()), "partition")
 
     def for_units(self, units: Sequence[Unit], bucket_bytes: int) -> "Partitioner":
         """Plans to regroup the rows if cutting each unit up would give many small tables."""

@@ -95,6 +95,12 @@ def prune(node: Node, keep: Collection[str]) -> Node:
     return Group("dict", tuple(map(str, kept)), tuple(kept.values()))
 
 
+def without_markers(node: Node) -> Node:
+    if not isinstance(node, Group):
+        return node
+    return replace(node, children=tuple(map(without_markers, node.children)), marker=None)
+
+
 def extend(node: Node, names: Sequence[str]) -> Node:
     """The nest with more features at its top, which makes the top a dict."""
     if not names:

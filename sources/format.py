@@ -169,6 +169,8 @@ class Format:
     may_be_empty: ClassVar[bool] = False
     # Whether what a path holds never changes, so that a later version has another path.
     is_immutable: ClassVar[bool] = False
+    # Whether a source is a table that changes, which `take_snapshot` turns into files to read.
+    is_live: ClassVar[bool] = False
     # Whether its features know more than a spec can declare, such as how many ids they have.
     stores_features: ClassVar[bool] = False
     # Whether reading runs a user's code, which may be slow however small the file is.
@@ -209,6 +211,16 @@ class Format:
     def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
         """A listed file as one for each of its splits. `split` is what the spec names it."""
         return [replace(file, split=split or file.split)]
+
+    def take_snapshot(
+        self, tables: Sequence[SourceFile], workspace: Workspace, rows: int | None
+    ) -> list[list[SourceFile]]:
+        """For each of a build's live tables, the files that hold at least its first `rows`.
+
+        It runs once, in the process that starts the build. A table's `detail` has the `name` and
+        the `version` that `divide` gave it, and in an append the version to read the rows `since`.
+        """
+        raise NotImplementedError
 
     def companions(self, file: SourceFile) -> list[str]:
         """Patterns for the other files that decide what this one gives."""

@@ -11,9 +11,11 @@ from shardmill.records.names import BUILD_ID, BUILD_MANIFEST, MANIFEST, SPLIT_PR
 from shardmill.schemas.errors import DataError, listed, suggestion
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import TRAIN, FormatOptions, check_split_name
+from shardmill.schemas.spec.source import QUERY
 from shardmill.sources import path_patterns, registry
 from shardmill.sources.format import Note, SourceFile
 from shardmill.sources.options import Resolved, check_useful
+from shardmill.sources.tables.lakes import TABLE_FOLDERS
 from shardmill.sources.unpacking import COMPANIONS, is_hidden
 
 
@@ -38,13 +40,11 @@ def single_files(
     passed_over: list[str] = []
     for split, entry in source.path.items():
         options = entry.over(source).with_values(format=resolved[split].format)
-        found = [
-            file
-            for pattern in entry.path
-            for file in find(
-                storage.locate(pattern, spec_file.folder), options, output, passed_over
-            )
-        ]
+        if entry.path == [QUERY]:
+            found = [SourceFile((), TRAIN, QUERY, "", options, str(options.format))]
+        else:
+            patterns = (storage.locate(pattern, spec_file.folder) for pattern in entry.path)
+            found = [f for pattern in patterns for f in find(pattern, options, output, passed_over)]
         named = None if list(source.path) == [TRAIN] else split
         found = [
             each
@@ -127,13 +127,19 @@ def _paths(
             passed_over += [storage.shown(match)] if _may_be_data(match) else []
         elif not matches[match]:
             paths[match] = None
-        elif format_ := registry.by_folder(match):
+        elif format_ := registry.by_folder(match) or _live_format(options):
             paths[match] = format_
         else:
             paths |= dict.fromkeys(_in_folder(match, options, output, passed_over))
     if not paths:
         raise _nothing_at(pattern)
     return root, paths
+
+
+def _live_format(options: FormatOptions) -> str | None:
+    """The format that was asked for, if it takes a folder as a whole."""
+    asked = registry.FORMATS.get(str(options.format))
+    return asked.name if asked and asked.is_live else None
 
 
 def _in_folder(path: str, options: FormatOptions, output: str, passed_over: list[str]) -> list[str]:
@@ -146,6 +152,11 @@ def _in_folder(path: str, options: FormatOptions, output: str, passed_over: list
         if folder != path and (folder == output or (marked and registry.by_folder(folder))):
             children.clear()
             continue
+        if TABLE_FOLDERS.intersection(children) and (table := registry.by_folder(folder)):
+            raise DataError(
+                f"{storage.shown(folder)} is a table in the format {table}, so some of its files "
+                "may hold old rows. Name that folder itself in the path."
+            )
         children[:] = [n for n in children if not (is_hidden(n) or BUILD_ID.fullmatch(n))]
         own = MANIFEST if folder == output else None
         found += [storage.join(folder, n) for n in names if not is_hidden(n) and n != own]

@@ -34,6 +34,9 @@ _CLASSES = (
     "formats.class_folders:Images",
     "formats.class_folders:Audio",
     "formats.dataset_files:StoredDataset",
+    "tables.delta:Delta",
+    "tables.iceberg:Iceberg",
+    "tables.sql:Query",
     "formats.user_function:UserFunction",
     "memory.in_memory:InMemory",
 )

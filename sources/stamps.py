@@ -19,7 +19,7 @@ def stamps_of(files: Sequence[SourceFile]) -> dict[str, Stamp]:
     paths, patterns = [], set()
     for file in files:
         format_ = format_of(file)
-        paths += [] if format_.is_immutable else file.paths
+        paths += [] if format_.is_immutable or format_.is_live else file.paths
         patterns.update(format_.companions(file))
     paths += [
         p for pattern in sorted(patterns) for p in storage.store_of(pattern).matching(pattern)
@@ -32,6 +32,8 @@ def likely_bytes(file: SourceFile, stamps: Mapping[str, Stamp]) -> float:
     if not file.path:  # A program handed it over.
         return sum(size for _, size, _ in file.detail.get("spooled", ()))
     expansion = format_of(file).expansion
+    if "bytes" in file.detail:
+        return float(file.detail["bytes"] * expansion)
     if math.isinf(expansion) or not stamps.keys() >= set(file.paths):
         return math.inf
     return sum(

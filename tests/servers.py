@@ -10,8 +10,10 @@ import select
 import shutil
 import socket
 import subprocess
+import tempfile
 import threading
 import time
+from pathlib import Path
 
 import pytest
 
@@ -155,6 +157,31 @@ def gcs_server(folder):
 
         Client(project="test").create_bucket("test-bucket")
         yield relay, "gs://test-bucket"
+
+
+@contextlib.contextmanager
+def postgres_server(password):
+    """Debian's PostgreSQL, with the user "shop". Yields its port."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    programs, (port,) = Path(found[-1] if found else program("initdb")).parent, free_ports(1)
+    with tempfile.TemporaryDirectory() as folder:
+        # It refuses to run as root.
+        user = {"user": "nobody"} if os.getuid() == 0 else {}
+        Path(folder, "password").write_text(password)
+        if user:
+            shutil.chown(folder, **user)
+
+        def run(name, *args):
+            command = [programs / name, f"--pgdata={folder}/data", *args]
+            subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL, **user)
+
+        run("initdb", "-Ushop", "-Ascram-sha-256", "--pwfile=password", "-EUTF8", "--locale=C", "-N")
+        options = f"-p {port} -h 127.0.0.1 -k {folder} -F"
+        run("pg_ctl", "start", "--wait", "--log=log", f"--options={options}")
+        try:
+            yield port
+        finally:
+            run("pg_ctl", "stop", "--mode=immediate")
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from shardmill.schemas.columns.coded import Codes
 from shardmill.schemas.columns.parts import Parts, contiguous
 from shardmill.schemas.dtypes import DType, Values
+from shardmill.schemas.hashing import mix
 from shardmill.stats.moments import mean_and_squares
 
 MOMENT_COLUMNS = ("count", "mean", "squares", "min", "max")
@@ -186,3 +187,37 @@ class Counts(Accumulator):
         if self.top_k and 8 * self.top_k < len(keys):
             return summary.take(pc.select_k_unstable(keys, self.top_k, order))
         return summary.take(pc.sort_indices(keys, order)[: self.top_k])
+
+
+@dataclass(frozen=True)
+class TargetSums(Accumulator):
+    """The `count` and `sum` of the targets, for each `value` and `fold`. A value may be null."""
+
+    target: DType
+    folds: int
+
+    def folds_of(self, train_rows: np.ndarray) -> np.ndarray:
+        """They go by a row's place alone, so that no target decides what its row sees."""
+        return (mix(train_rows.astype(np.uint64)) % np.uint64(self.folds)).astype(np.int64)
+
+    def of_targets(self, values: Parts, targets: Parts, train_rows: np.ndarray) -> pa.Table:
+        """Leaves out the rows whose number is -1, and those that have no finite target."""
+        good = (train_rows >= 0) & targets.is_valid(0) & np.isfinite(targets.values.astype(float))
+        rows = {
+            "value": self.dtype.to_array(values.values, values.valid.get(0)).filter(good),
+            "fold": self.folds_of(train_rows[good]),
+            "count": np.ones(good.sum()),
+            "sum": as_floats(targets.values[good], self.target),
+        }
+        return self.combine(pa.table(rows))
+
+    def combine(self, summaries: pa.Table) -> pa.Table:
+        coded = pc.dictionary_encode(contiguous(summaries["value"]), null_encoding="encode")
+        cells = (
+            coded.indices.to_numpy().astype(np.int64) * self.folds + summaries["fold"].to_numpy()
+        )
+        cells, which = np.unique(cells, return_inverse=True)
+        columns = {"value": coded.dictionary.take(cells // self.folds), "fold": cells % self.folds}
+        for name in ("count", "sum"):
+            columns[name] = np.bincount(which, summaries[name].to_numpy()).astype(np.float64)
+        return pa.table(columns)

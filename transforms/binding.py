@@ -57,8 +57,8 @@ def bind(
     by_name, keys = {chain.name: chain for chain in chains}, summary_keys(chains)
     found: StepInputs = {}
 
-    def given(chain: Chain, name: str) -> StepInput:
-        if name in chain.upstream:
+    def given(chain: Chain, name: str, made: Collection[str]) -> StepInput:
+        if name in made:
             return follow(by_name[name])[-1]
         if name not in raw:
             raise no_column(name, chain, by_name, raw.names)
@@ -67,7 +67,7 @@ def bind(
     def follow(chain: Chain) -> list[StepInput]:
         if chain.name in found:
             return found[chain.name]
-        inputs = [given(chain, name) for name in chain.inputs]
+        inputs = [given(chain, name, chain.upstream) for name in chain.inputs]
         feature, facts, step_inputs = inputs[0].feature, inputs[0].facts, []
         others = tuple(step_input.feature for step_input in inputs[1:])
         is_known = all(step_input.is_known for step_input in inputs)
@@ -75,6 +75,10 @@ def bind(
             fitted = summary(key := keys[chain.name, position])
             asset = assets and f"{assets}/{growing_file(key)}"
             step_input = StepInput(feature, chain.is_label, fitted, others, facts, is_known, asset)
+            if step.taught_by:
+                target = given(chain, step.taught_by, chain.teachers)
+                is_known = is_known and target.is_known
+                step_input = replace(step_input, target=target.feature, is_known=is_known)
             step_inputs.append(step_input)
             if not (is_known := is_known and step.knows_output(step_input)):
                 continue
@@ -111,7 +115,8 @@ def next_requests(chains: Sequence[Chain], step_inputs: StepInputs) -> list[FitR
     by_name = {chain.name: chain for chain in chains}
 
     def is_fed(chain: Chain) -> bool:
-        return all(name not in first and is_fed(by_name[name]) for name in chain.upstream)
+        before = (*chain.upstream, *chain.teachers)
+        return all(name not in first and is_fed(by_name[name]) for name in before)
 
     ready = [
         FitRequest(key, tuple(sites), accumulators[key])
@@ -133,7 +138,7 @@ def fitting_levels(chains: Sequence[Chain]) -> int:
     waits_for: dict[str, set[str]] = {}
 
     def fitted_in(chain: Chain) -> set[str]:
-        before = set().union(*(fitted_in(by_name[name]) for name in chain.upstream))
+        before = set().union(*(fitted_in(by_name[n]) for n in (*chain.upstream, *chain.teachers)))
         for position, step in enumerate(chain.steps):
             if step.may_be_fitted:
                 waits_for.setdefault(keys[chain.name, position], set()).update(before)

@@ -22,11 +22,12 @@ class _Transform(Section):
 
     source: Annotated[_Inputs | None, Field(alias="from")] = None
     from_transformed: _Inputs | None = None
+    compute: Any = None
     steps: Annotated[list[Any], BeforeValidator(as_list)] = Field(default_factory=list)
 
     @classmethod
     def expand(cls, data: Any) -> Any:
-        long_form = isinstance(data, dict) and data.keys() & {"from", "from_transformed", "steps"}
+        long_form = isinstance(data, dict) and data.keys() & cls.spec_keys()
         return data if long_form else {"steps": data}
 
     @model_validator(mode="after")
@@ -46,6 +47,8 @@ class Chain:
     Attributes:
       upstream: Those of the inputs that are other chains' results, and not raw features.
       sources: Every raw feature that the chain reads, itself or through other chains.
+      teachers: The entries whose results its steps are `taught_by`.
+      fitted_on: The raw features that fitting it needs besides its `sources`.
       where: Its place in the spec, for error messages.
     """
 
@@ -56,6 +59,8 @@ class Chain:
     steps: tuple[Step, ...]
     is_label: bool
     where: str
+    teachers: tuple[str, ...] = ()
+    fitted_on: tuple[str, ...] = ()
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -66,7 +71,12 @@ class Chain:
 def read_chains(finder: CodeFinder) -> tuple[Chain, ...]:
     """The spec's chains, in its order. Raises UsageError if one depends on its own result."""
     chains = {name: _chain(name, finder) for name in finder.spec_file.spec.transforms}
-    return tuple(replace(chain, sources=_sources(chain, chains, ())) for chain in chains.values())
+    found = []
+    for chain in chains.values():
+        sources = _sources(chain, chains, (), is_fitting=False)
+        more = (n for n in _sources(chain, chains, (), is_fitting=True) if n not in sources)
+        found.append(replace(chain, sources=sources, fitted_on=tuple(more)))
+    return tuple(found)
 
 
 def _chain(name: str, finder: CodeFinder) -> Chain:
@@ -75,28 +85,52 @@ def _chain(name: str, finder: CodeFinder) -> Chain:
         transform = _Transform.model_validate(spec.transforms[name])
     except ValidationError as error:
         raise UsageError(f"{where}: {explain(error)[1]}") from None
-    steps = tuple(_step(entry, where, finder) for entry in transform.steps or ())
-    inputs = tuple(transform.source or transform.from_transformed or [name])
+    first = [] if transform.compute is None else [{"compute": transform.compute}]
+    steps = tuple(_step(entry, where, finder) for entry in [*first, *(transform.steps or ())])
+    given = transform.source or transform.from_transformed
+    for step in steps if given else steps[1:]:
+        if step.inputs:
+            raise UsageError(
+                f"{where}: `{step.name}` names its own raw features. Put it first, with no `from` "
+                "or `from_transformed`."
+            )
+    for step in steps if spec.preprocessing_fn else ():
+        if step.taught_by:
+            raise UsageError(
+                f"{where}: a `preprocessing_fn` would let rows see their own target through "
+                f"`{step.name}`. Use the two in separate builds, the second with the first as its "
+                "source."
+            )
+    inputs = tuple(given or (steps and steps[0].inputs) or [name])
     if len(inputs) > 1 and not (steps and steps[0].combines):
-        combining = " or ".join(f"`{name}`" for name, kind in STEPS.items() if kind.combines)
+        combining = " or ".join(f"`{n}`" for n, s in STEPS.items() if s.combines and n != "compute")
         raise UsageError(
             f"{where}: it reads {len(inputs)} features, so its first step must be {combining}. "
             "To transform them first, give each an entry and use `from_transformed`."
         )
     upstream = tuple(n for n in transform.from_transformed or () if n in spec.transforms)
-    return Chain(name, inputs, upstream, (), steps, name in spec.label, where)
+    teachers = tuple(s.taught_by for s in steps if s.taught_by and s.taught_by in spec.transforms)
+    return Chain(name, inputs, upstream, (), steps, name in spec.label, where, teachers)
 
 
-def _sources(chain: Chain, chains: Mapping[str, Chain], path: tuple[str, ...]) -> tuple[str, ...]:
+def _sources(
+    chain: Chain, chains: Mapping[str, Chain], path: tuple[str, ...], *, is_fitting: bool
+) -> tuple[str, ...]:
     if chain.name in path:
         raise UsageError(
-            f"{chain.where}: `from_transformed` goes in a circle: {listed([*path, chain.name])}. "
+            f"{chain.where}: `{'target' if is_fitting else 'from_transformed'}` goes in a circle: "
+            f"{listed([*path, chain.name])}. "
             "Give the result a new name, or read raw values with `from`."
         )
     found: list[str] = []
-    for name in chain.inputs:
-        is_made = name in chain.upstream
-        found += _sources(chains[name], chains, (*path, chain.name)) if is_made else [name]
+    named = [(name, name in chain.upstream) for name in chain.inputs]
+    if is_fitting:
+        named += [(s.taught_by, s.taught_by in chain.teachers) for s in chain.steps if s.taught_by]
+    for name, is_made in named:
+        if is_made:
+            found += _sources(chains[name], chains, (*path, chain.name), is_fitting=is_fitting)
+        else:
+            found.append(name)
     return tuple(dict.fromkeys(found))
 
 

@@ -17,8 +17,8 @@ from shardmill.records.files.tables import load_table
 from shardmill.schemas.columns.coded import codes_of
 from shardmill.schemas.columns.parts import Parts, put_together, take_apart
 from shardmill.schemas.faults import Fault
-from shardmill.schemas.features import RowSchema
-from shardmill.transforms.accumulators import Counts
+from shardmill.schemas.features import Feature, RowSchema
+from shardmill.transforms.accumulators import Counts, TargetSums
 from shardmill.transforms.binding import FitRequest, Site, StepInputs, bind, next_requests
 from shardmill.transforms.chains import Chain
 from shardmill.transforms.step import Kernel
@@ -27,6 +27,8 @@ from shardmill.transforms.step import Kernel
 _SLICE_VALUES = 1 << 22
 # Text is counted this much at a time, as its tokens take some twenty times the room on their way.
 _COUNTED_BYTES = 2 << 20
+# The column that `Program.numbered` adds.
+_TRAIN_ROW = "\0train row"
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,14 @@ class Program:
         )
         return max(1, _SLICE_VALUES // widest) if widest else None
 
+    @functools.cached_property
+    def sees_targets(self) -> bool:
+        return any(step.taught_by for chain in self.chains for step in chain.steps)
+
+    def numbered(self, table: pa.Table, train_rows: np.ndarray) -> pa.Table:
+        """Adds what a kernel's `held_out` needs: each row's number if it is in `train`, else -1."""
+        return table.append_column(_TRAIN_ROW, pa.array(train_rows)) if self.sees_targets else table
+
     def requests(self) -> list[FitRequest]:
         """The unfitted steps that depend on no other. One pass over `train` fits them all."""
         return next_requests(self.chains, self.step_inputs)
@@ -91,6 +101,8 @@ class Program:
     def summarize(self, request: FitRequest, table: pa.Table) -> pa.Table:
         """Summarizes the values that reach a request's steps, less rows that have a fault."""
         accumulator = request.accumulator
+        if isinstance(accumulator, TargetSums):
+            return accumulator.of_targets(*self._with_targets(request.sites[0], table))
         summaries: list[pa.Table] = []
         for site in request.sites:
             reaching = functools.partial(self._reaching, site)
@@ -127,6 +139,7 @@ class Program:
         raw: Callable[[str], Tensors],
         done: dict[str, Tensors],
         stop: int | None = None,
+        train_rows: np.ndarray | None = None,
     ) -> Tensors:
         """Runs a chain's steps, up to `stop`. The result has only this chain's own faults.
 
@@ -134,13 +147,16 @@ class Program:
         """
         for name in chain.upstream:
             if name not in done:
-                done[name] = self.run(self.by_name[name], raw, done)
+                done[name] = self.run(self.by_name[name], raw, done, None, train_rows)
         batches = [
             replace(done[name], faults={}) if name in chain.upstream else raw(name)
             for name in chain.inputs
         ]
         for kernel in self.kernels(chain, stop):
-            batches = [kernel.apply(*batches)]
+            if kernel.held_out and train_rows is not None:
+                batches = [kernel.held_out(batches[0], train_rows)]
+            else:
+                batches = [kernel.apply(*batches)]
         return batches[0]
 
     def kernels(self, chain: Chain, stop: int | None = None) -> Iterator[Kernel]:
@@ -167,6 +183,12 @@ class Program:
     def _tensors(self, table: pa.Table, name: str) -> Tensors:
         return to_tensors(self.raw[name], take_apart(self.raw[name], table[name]))
 
+    def _run_on(
+        self, table: pa.Table, chain: Chain, done: dict[str, Tensors], stop: int | None = None
+    ) -> Tensors:
+        rows = table[_TRAIN_ROW].to_numpy() if _TRAIN_ROW in table.schema.names else None
+        return self.run(chain, functools.partial(self._tensors, table), done, stop, rows)
+
     def _apply(self, table: pa.Table) -> tuple[pa.Table, list[Fault]]:
         columns = dict(zip(table.column_names, table.columns, strict=True))
         given = dict(columns)
@@ -184,9 +206,7 @@ class Program:
             if chain.name not in reused and (column := self._by_word(chain, table)) is not None:
                 columns[chain.name] = column
                 continue
-            batch = done.get(chain.name) or self.run(
-                chain, functools.partial(self._tensors, table), done
-            )
+            batch = done.get(chain.name) or self._run_on(table, chain, done)
             if chain.name in reused:
                 done[chain.name] = batch
             columns[chain.name] = put_together(result, to_parts(result, batch))
@@ -200,7 +220,7 @@ class Program:
 
         Returns None if that doesn't apply or wouldn't save work, or if a value has a fault.
         """
-        if chain.upstream or len(chain.inputs) > 1:
+        if chain.upstream or len(chain.inputs) > 1 or any(s.taught_by for s in chain.steps):
             return None
         source, result = self.raw[chain.inputs[0]], self.schema[chain.name]
         words = codes_of(table[source.name])
@@ -212,17 +232,35 @@ class Program:
         return put_together(result, to_parts(result, batch)).take(words.codes)
 
     def _reaching(self, site: Site, table: pa.Table) -> Parts:
+        feature, parts, faulty = self._values_at(site, table)
+        if faulty is None:
+            return parts
+        return take_apart(feature, put_together(feature, parts).filter(~faulty))
+
+    def _with_targets(self, site: Site, table: pa.Table) -> tuple[Parts, Parts, np.ndarray]:
+        """The values and targets that reach a step; and the rows' numbers, or -1 for a fault."""
+        name = str(site[0].steps[site[1]].taught_by)
+        _, values, faulty = self._values_at(site, table)
+        if teacher := self.by_name.get(name):
+            _, targets, untaught = self._values_at((teacher, len(teacher.steps)), table)
+        else:
+            targets, untaught = take_apart(self.raw[name], table[name]), None
+        rows = table[_TRAIN_ROW].to_numpy()
+        for wrong in (faulty, untaught):
+            rows = rows if wrong is None else np.where(wrong, -1, rows)
+        return values, targets, rows
+
+    def _values_at(self, site: Site, table: pa.Table) -> tuple[Feature, Parts, np.ndarray | None]:
+        """What reaches a step, and which rows have had a fault by then, if any have."""
         chain, position = site
         feature = self.step_inputs[chain.name][position].feature
         if not position and not chain.upstream:
-            return take_apart(feature, table[chain.inputs[0]])
+            return feature, take_apart(feature, table[chain.inputs[0]]), None
         done: dict[str, Tensors] = {}
-        batch = self.run(chain, functools.partial(self._tensors, table), done, position)
-        parts = to_parts(feature, batch)
+        batch = self._run_on(table, chain, done, position)
         marks = [rows.numpy() for made in (batch, *done.values()) for rows in made.faults.values()]
-        if not any(rows.any() for rows in marks):
-            return parts
-        return take_apart(feature, put_together(feature, parts).filter(~np.any(marks, axis=0)))
+        faulty = np.any(marks, axis=0) if any(rows.any() for rows in marks) else None
+        return feature, to_parts(feature, batch), faulty
 
 
 def counted_rows(table: pa.Table, sources: Iterable[str], most: int | None) -> int:

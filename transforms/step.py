@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pyarrow as pa
 
 from shardmill.graphs.tensorflow_import import tensorflow
@@ -73,6 +74,7 @@ class StepInput:
       facts: What earlier steps say of the feature's tokens or ids.
       is_known: False if `feature` only holds the place of one that an unfitted step will decide.
       asset: While the graph is saved, a path for a file that the step's table is filled from.
+      target: The feature that the step's `taught_by` names.
     """
 
     feature: Feature
@@ -82,6 +84,7 @@ class StepInput:
     facts: TokenFacts = TokenFacts()
     is_known: bool = True
     asset: str | None = None
+    target: Feature | None = None
 
     @property
     def fitted(self) -> pa.Table:
@@ -91,10 +94,15 @@ class StepInput:
 
 @dataclass(frozen=True)
 class Kernel:
-    """A step as TensorFlow operations, and the tables that a saved graph must keep for them."""
+    """A step as TensorFlow operations, and the tables that a saved graph must keep for them.
+
+    `held_out` takes the place of `apply` in the build that fits the step. It also gets each row's
+    number in `train`, which is -1 for the rows of other splits.
+    """
 
     apply: Callable[..., Tensors]
     resources: tuple[Any, ...] = ()
+    held_out: Callable[[Tensors, np.ndarray], Tensors] | None = None
 
 
 class Step(Section):
@@ -128,6 +136,16 @@ class Step(Section):
     @property
     def group(self) -> str | None:
         """Steps that give the same name here are fitted together, as one."""
+        return None
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The raw features that it names as its chain's inputs, in place of `from`."""
+        return ()
+
+    @property
+    def taught_by(self) -> str | None:
+        """A further feature that it is fitted on, and that serving doesn't need."""
         return None
 
     @property

@@ -15,6 +15,7 @@ from shardmill.beam_pipelines.runtime.progress import Reporter
 from shardmill.beam_pipelines.stages.measure import split_summary
 from shardmill.graphs.description import description_of
 from shardmill.records import revisions, tags
+from shardmill.records.events import read_events, without_partitions, write_events
 from shardmill.records.files import storage
 from shardmill.records.files.sharing import Shared
 from shardmill.records.manifest import Ledger, Manifest, Segment, Split, Stored, Value
@@ -174,6 +175,8 @@ def _what_is_left(deletion: Deletion, dropped: list[Segment], rows: int) -> Mani
             if (segment.value, segment.number) not in gone
         ]
         manifest = write_segments(manifest, _not_empty(left), stored, draft)
+        events = without_partitions(read_events(stored), {s.value for s in dropped}.__contains__)
+        manifest = write_events(manifest, events, stored, draft)
         revisions.copy_files(stored, manifest, draft)
     else:
         manifest = replace(manifest, splits=_splits_left(deletion, manifest.splits, 0))

@@ -17,8 +17,8 @@ from shardmill.records.partitions import column_of
 from shardmill.rows.operations.tracked_rows import exact_keys
 from shardmill.schemas.columns.parts import contiguous
 from shardmill.schemas.dtypes import parse_dtype
-from shardmill.schemas.expressions import Expression
 from shardmill.schemas.features import Feature, RowSchema
+from shardmill.schemas.language.expression import Expression
 from shardmill.schemas.spec.sections import as_list
 from shardmill.stats import files as statistics_files
 

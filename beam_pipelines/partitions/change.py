@@ -80,6 +80,8 @@ def change_of(
             f"values, and one build takes {MOST_PARTITIONS:,} partitions. Choose a coarser column, "
             "such as a day."
         )
+    if context.request.replaces:
+        _check_untaught([v for v in values if not intake or v in intake.replaced], feature, context)
     if intake is None:  # A program hands over the rows.
         return PartitionChange(
             feature, values, frozenset(values if context.request.replaces else ())
@@ -92,6 +94,15 @@ def change_of(
         check_none_took_a_place(of_files, before.held, old)
     passed_over = in_order(folder_values(intake.passed_over, context.spec, types).values())
     return PartitionChange(feature, values, intake.replaced, passed_over, of_files)
+
+
+def _check_untaught(values: Sequence[Value], feature: Feature, context: BuildContext) -> None:
+    fitted = context.previous.fitted if context.previous.is_append else None
+    if fitted and (seen := set(fitted.description.taught_by) & {*texts_of(values, feature)}):
+        raise DataError(
+            f"`target_encode` was fitted on the partition {quoted(min(seen))}, so its restated "
+            "rows would see their own targets.\nBuild again without --append."
+        )
 
 
 def _values_of_files(

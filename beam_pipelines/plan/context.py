@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from shardmill.beam_pipelines.plan.inputs import Inputs, list_inputs
+from shardmill.beam_pipelines.plan.live_tables import notes_on_versions, snapshots
 from shardmill.beam_pipelines.plan.request import BuildRequest
 from shardmill.beam_pipelines.plan.type_checks import check_declared_types
 from shardmill.beam_pipelines.previous.kept_types import kept_hints
@@ -12,7 +13,7 @@ from shardmill.rows.operations.plan import names_used
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Spec
-from shardmill.sources.format import SourceFile
+from shardmill.sources.format import SourceFile, Workspace
 from shardmill.sources.inference.evidence import Hints
 
 
@@ -47,6 +48,7 @@ class BuildContext:
         unused: frozenset[str] = frozenset()
         if used is not None and not request.function:
             used |= {source for chain in request.chains for source in chain.sources}
+            used |= {source for chain in request.chains for source in chain.fitted_on}
             unused = frozenset(spec.drop) - used - {name.split("/")[0] for name in used}
         hints = Hints(
             spec.features, unused, partition=spec.partition.by if spec.partition else None
@@ -82,6 +84,20 @@ class BuildContext:
         files = self.inputs.files
         rates = ((f.detail.get("rate") or f.options.sample_rate, f.split) for f in files)
         return {rate: split for rate, split in rates if rate}
+
+    def with_snapshots(self, scratch: str) -> "BuildContext":
+        """Runs the queries, and lists the data files of the lake tables."""
+        inputs, request = self.inputs, self.request
+        if not inputs.versions and not inputs.side_versions:
+            return self
+        files, *sides = snapshots(
+            [inputs.files, *inputs.sides],
+            Workspace(scratch, request.piece_bytes),
+            request.sample_rows,
+            may_be_empty=self.previous.is_append,
+        )
+        notes = [*inputs.notes, *notes_on_versions(inputs.files, *inputs.sides)]
+        return replace(self, inputs=replace(inputs, files=files, sides=sides, notes=notes))
 
     def with_files(self, files: list[SourceFile]) -> "BuildContext":
         return replace(self, inputs=replace(self.inputs, files=files))

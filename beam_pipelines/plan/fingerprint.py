@@ -17,7 +17,7 @@ from shardmill.sources.stamps import stamps_at
 def fingerprinted(context: BuildContext) -> BuildContext:
     """Adds the stamps of the request's own files, and the fingerprint where there can be one.
 
-    There is none for what a program hands over, nor for files whose paths stand in a table.
+    There is none for what a program hands over, for a query, or for files that a column names.
     """
     request, fitted = context.request, context.previous.fitted
     stamps = context.inputs.stamps | stamps_at(request.own_files)
@@ -25,7 +25,15 @@ def fingerprinted(context: BuildContext) -> BuildContext:
     loads_files = any(declared.file for declared in context.spec.features.values())
     if context.previous.is_append or request.data_splits or request.has_callables or loads_files:
         return context
+    if context.inputs.has_queries:
+        return context
     files = [(file.split, file.path, file.partition, file.detail) for file in context.inputs.files]
+    files += [
+        (file.split, file.path, {}, file.detail)
+        for side in context.inputs.sides
+        for file in side
+        if context.inputs.side_versions
+    ]
     earlier = fitted and fitted.stored.manifest.build
     facts = json.dumps([VERSION, context.spec_file.text, request.code, earlier, files, stamps])
     return replace(context, fingerprint=hashlib.sha256(facts.encode()).hexdigest())

@@ -3,9 +3,10 @@
 import itertools
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from shardmill.beam_pipelines.partitions.intake import Intake, notes_on_copies, take_in
+from shardmill.beam_pipelines.plan import live_tables
 from shardmill.beam_pipelines.plan.request import BuildRequest
 from shardmill.beam_pipelines.previous import append
 from shardmill.beam_pipelines.previous.previous_build import PreviousBuild
@@ -31,6 +32,7 @@ class Inputs:
       stamps: The size and version of each file, by path.
       folder: What the files' names are relative to.
       intake: With a `partition`, why these are the files to read.
+      versions, side_versions: Those of the queries and lake tables among them.
     """
 
     files: list[SourceFile]
@@ -39,6 +41,8 @@ class Inputs:
     notes: list[Note]
     folder: str
     intake: Intake | None = None
+    versions: live_tables.Versions = field(default_factory=dict)
+    side_versions: live_tables.Versions = field(default_factory=dict)
 
     def taking(self, intake: Intake, request: BuildRequest, previous: PreviousBuild) -> "Inputs":
         """With the files of `intake`. Those that were here before keep their stamps."""
@@ -50,6 +54,10 @@ class Inputs:
         """All files that workers must reach. Data from a program is not among them."""
         every = itertools.chain(self.files, *self.sides)
         return [file for file in every if file.path]
+
+    @property
+    def has_queries(self) -> bool:
+        return not all((self.versions | self.side_versions).values())
 
     def likely_bytes(self, file: SourceFile) -> float:
         return likely_bytes(file, self.stamps)
@@ -70,7 +78,9 @@ def list_inputs(request: BuildRequest, previous: PreviousBuild) -> Inputs:
         files, folder = memory_files(request.data_splits), request.folder
     else:
         files, more = listing.single_files(spec_file, request.sources, request.output)
-        if spec_file.spec.partition:
+        if live_tables.are_live(files, request):
+            files, more = live_tables.unread(files, request, previous)
+        elif spec_file.spec.partition:
             files = (intake := take_in(files, request, previous)).files
             more += notes_on_copies(intake, previous)
         elif previous.seen:
@@ -82,7 +92,8 @@ def list_inputs(request: BuildRequest, previous: PreviousBuild) -> Inputs:
         listing.list_files(side_spec(spec_file, join, {}), {TRAIN: resolved}, request.output)[0]
         for join, resolved in zip(spec_file.spec.join, request.sides, strict=True)
     ]
-    inputs = Inputs(files, sides, {}, notes, folder, intake)
+    versions = map(live_tables.versions_of, (files, list(itertools.chain(*sides))))
+    inputs = Inputs(files, sides, {}, notes, folder, intake, *versions)
     return replace(inputs, stamps=stamps_of(inputs.listed))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from shardmill.beam_pipelines.plan.tally import Tally
-from shardmill.records.manifest import Ledger, Manifest
+from shardmill.records.manifest import Manifest
 from shardmill.records.publish import Draft
 from shardmill.schemas.errors import DataError, quoted
 from shardmill.schemas.features import RowSchema
@@ -25,13 +25,7 @@ def manifest_of(
             raise empty_split(name, rows_read, tally)
         absent = tuple(f for f in schema.by_name if f not in tallies[name].features)
         written[name] = tallies[name].as_split(name in shuffled, absent)
-    ledger = Ledger(
-        rows_read,
-        sum(s.rows for s in written.values()),
-        tally.rejected,
-        tally.filtered,
-        tally.added,
-    )
+    ledger = tally.ledger(rows_read, sum(split.rows for split in written.values()))
     encoded = sum(split.rows for split in tally.splits.values())
     if (
         not ledger.read + ledger.added - ledger.rejected - ledger.filtered
@@ -56,8 +50,8 @@ def manifest_of(
 
 def empty_split(name: str, rows_read: int, tally: Tally) -> DataError:
     lost = (
-        f" ({tally.rejected:,} rejected, {tally.filtered:,} filtered)"
-        if tally.rejected or tally.filtered
+        f" ({tally.rejected:,} rejected, {tally.filtered.total():,} filtered)"
+        if tally.rejected or tally.filtered.total()
         else ""
     )
     return DataError(

@@ -10,7 +10,7 @@ from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.splits import named_splits
 from shardmill.rows.operations.plan import names_read
 from shardmill.schemas.errors import UsageError, quoted, suggestion
-from shardmill.schemas.expressions import Expression
+from shardmill.schemas.language.expression import Expression
 from shardmill.schemas.nests import MARKER
 from shardmill.schemas.spec.file import Location
 from shardmill.sources import registry
@@ -71,21 +71,29 @@ def _check(context: BuildContext, tables: list[list[SourceFile]]) -> None:
         )
         raise spec_file.error(("features", wrong[0]), message)
     for at, join in enumerate(spec.join):
-        require(join.key, ("join", at))
+        require([*join.key, *([join.as_of.time] if join.as_of else [])], ("join", at))
         if (side := _columns(tables[1 + at])) is None:
             return
-        if wrong := [name for name in join.side_keys if name not in side]:
+        matched = [*join.side_keys, *([join.as_of.side_name] if join.as_of else [])]
+        if wrong := [name for name in matched if name not in side]:
             raise UsageError(
                 f"{spec_file.where('join', at)}, in the side table: there is no feature "
                 f"{quoted(wrong[0])}. {suggestion(wrong[0], side.features)}"
             )
-        known.add(join.prefix + name for name in side.features if name not in join.side_keys)
+        known.add(join.added(side.features).values())
     if spec.map:  # Nothing tells which columns it adds.
         require(spec.map[0].features or (), ("map", 0, "features"))
         return
+    for at, history in enumerate(spec.history):
+        require(history.names_read, ("history", at))
+        known.add(history.features)
     for filter_ in context.request.filters:
         if isinstance(filter_, Expression):
             filter_.check_names(known, known.features)
+    if spec.sample and spec.sample.where:
+        Expression(spec.sample.where, spec_file.where("sample")).check_names(known, known.features)
+    if spec.sample and spec.sample.weight:
+        known.add([spec.sample.weight])
     for location, names in names_read(spec):
         require(names, location)
     if spec.windows:
@@ -95,8 +103,9 @@ def _check(context: BuildContext, tables: list[list[SourceFile]]) -> None:
     if spec.explode and spec.explode.index:
         known.add([spec.explode.index])
     for chain in context.request.chains:
-        for name in chain.inputs:
-            if name not in chain.upstream and name not in known:
+        made = {*chain.upstream, *chain.teachers}
+        for name in (*chain.inputs, *(step.taught_by for step in chain.steps if step.taught_by)):
+            if name not in made and name not in known:
                 raise no_column(name, chain, spec.transforms, known.features)
     if context.request.function:  # Nor which features this makes.
         return

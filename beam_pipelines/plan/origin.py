@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from shardmill.beam_pipelines.plan.context import BuildContext
+from shardmill.beam_pipelines.plan.live_tables import recorded
 from shardmill.beam_pipelines.previous.previous_build import Mode
 from shardmill.beam_pipelines.previous.saved_files import save_spec
 from shardmill.beam_pipelines.previous.seen_files import SeenFiles
@@ -23,7 +24,9 @@ def save_spec_and_inputs(context: BuildContext, directory: str) -> None:
     """
     save_spec(context.spec_file, directory)
     if context.previous.mode is not Mode.KEEP_SPLITS and not context.spec.partition:
-        files = () if context.request.data_splits else context.inputs.files
+        files = (
+            () if context.request.data_splits or context.inputs.versions else context.inputs.files
+        )
         added = {p: context.inputs.stamps.get(p, (0, "")) for f in files for p in f.paths}
         seen = context.previous.seen or SeenFiles({})
         seen.save(directory, added, checksums=context.runner == "local")
@@ -33,7 +36,9 @@ def origin_of(context: BuildContext, code: dict[str, str], notes: Sequence[Note]
     """The manifest's `origin`."""
     files, spec_file, previous = context.inputs.files, context.spec_file, context.previous
     appended_to = previous.current if previous.is_append else None
-    return {
+    tables = recorded(previous) | context.inputs.versions
+    versions = {"tables": tables, "side_tables": context.inputs.side_versions}
+    return {key: own for key, own in versions.items() if own} | {
         "shardmill": VERSION,
         "libraries": {name: installed_version(name) for name in DECISIVE},
         "runner": context.runner,

@@ -12,16 +12,18 @@ class Outline:
     """Which parts the graph needs. Two outlines are equal if one graph can append for both.
 
     Attributes:
-      joins, maps: How many side tables and maps there are.
+      joins, maps, histories: How many of each there are.
       fit_levels: The most passes over `train` that the built-in steps can need.
     """
 
     has_operations: bool
     joins: int
     maps: int
+    histories: int
     deduplicates: bool
     stratifies: bool
     has_windows: bool
+    has_groups: bool
     shuffles: bool
     is_partitioned: bool
     replaces: bool
@@ -34,9 +36,11 @@ class Outline:
             has_operations=has_operations(spec),
             joins=len(spec.join),
             maps=len(spec.map),
+            histories=len(spec.history),
             deduplicates=bool(spec.deduplicate),
             stratifies=bool(spec.splits and spec.splits.stratify),
             has_windows=bool(spec.windows),
+            has_groups=bool(spec.group),
             shuffles=bool(spec.splits if spec.output.shuffle is None else spec.output.shuffle),
             is_partitioned=bool(spec.partition),
             replaces=request.replaces,

@@ -124,7 +124,7 @@ def make_request(
         assert spec.source is not None
         sources[split] = options.resolve(entry.over(spec.source), finder, ("source",))
     request = BuildRequest(
-        spec_file=spec_file.without_code(),
+        spec_file=spec_file.for_workers(),
         output=root,
         mode=mode,
         data_splits=splits,

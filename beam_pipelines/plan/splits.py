@@ -9,7 +9,7 @@ from shardmill.schemas import nests
 from shardmill.schemas.errors import listed, quoted, suggestion
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.file import SpecFile
-from shardmill.schemas.spec.model import TRAIN
+from shardmill.schemas.spec.model import TRAIN, Spec
 
 
 def named_splits(context: BuildContext) -> list[str]:
@@ -31,6 +31,12 @@ def named_splits(context: BuildContext) -> list[str]:
                 "this would scatter neighbouring rows over the splits, and leave no windows. "
                 "Split by `time`, or by `ratios` of the series that `windows.entity` names.",
             )
+    if spec.group and spec.splits and spec.splits.stratify:
+        raise spec_file.error(
+            ("splits", "stratify"),
+            "this would scatter each group's rows over the splits. Leave it out, and `ratios` "
+            "divides whole groups.",
+        )
     if both := [name for name in made if name in sources and name != TRAIN]:
         message = f"{quoted(both[0])} already has files of its own. Leave it out here."
         raise spec_file.error(("splits",), message)
@@ -51,7 +57,16 @@ def named_splits(context: BuildContext) -> list[str]:
                 ("output", "shuffle"),
                 f"there is no split {quoted(name)}. {suggestion(name, names)}",
             )
+    if not context.previous.is_append:
+        check_sampled_splits(spec_file, names)
     return names
+
+
+def check_sampled_splits(spec_file: SpecFile, names: Sequence[str]) -> None:
+    sample = spec_file.spec.sample
+    if wrong := [name for name in (sample and sample.splits) or () if name not in names]:
+        message = f"there is no split {quoted(wrong[0])}. {suggestion(wrong[0], names)}"
+        raise spec_file.error(("sample", "splits"), message)
 
 
 def splits_after_operations(named: list[str], units: Sequence[Unit]) -> list[str]:
@@ -61,27 +76,37 @@ def splits_after_operations(named: list[str], units: Sequence[Unit]) -> list[str
 
 
 def split_rule(schema: RowSchema, source: RowSchema, spec_file: SpecFile) -> SplitRule:
-    """`schema` has the rows' features. The default key is the `source`'s that aren't dropped.
-
-    A dropped column may be all that tells rows apart, if a map makes something of it. So it counts
-    if the map names it, and if a map names no features, its results count in its place.
-    """
+    """`schema` has the rows' features, and `source` those that they began with."""
     spec = spec_file.spec
     if spec.splits is None:
         return SplitRule({})
+    if spec.splits.key:
+        key = schema.resolve(spec.splits.key, spec_file.where("splits", "key"))
+    elif spec.windows and spec.windows.entity:
+        key = schema.resolve(spec.windows.entity, spec_file.where("windows", "entity"))
+    elif spec.group:
+        key = schema.resolve(spec.group.by, spec_file.where("group", "by"))
+    else:
+        key = row_key(schema, source, spec, spec.drop)
+    return SplitRule(spec.splits.ratios, tuple(key))
+
+
+def row_key(schema: RowSchema, source: RowSchema, spec: Spec, drop: Sequence[str]) -> list[str]:
+    """The features that tell rows apart: the `source`'s that aren't in `drop`.
+
+    A dropped column may be all that does so, if a map makes something of it. So it counts if the
+    map names it, and if a map names no features, its results count in its place.
+    """
 
     def under(names: Iterable[str], within: RowSchema) -> list[str]:
         return [leaf for name in names for leaf in nests.leaves(nests.find(within.structure, name))]
 
     read = under((name for entry in spec.map for name in entry.features or ()), source)
-    dropped = set(under(spec.drop, source)) - set(read)
+    dropped = set(under(drop, source)) - set(read)
     key = [name for name in source.names if name not in dropped] or source.names
+    own = [n for n in schema.names if not any(n in each.features for each in spec.history)]
     if spec.map:  # It may have replaced a feature by a group, or a group by a feature.
-        key = under(key, schema) or schema.names
+        key = under(key, schema) or own
     if dropped and not all(entry.features for entry in spec.map):
-        key = [name for name in schema.names if name not in under(spec.drop, schema)] or key
-    if spec.splits.key:
-        key = schema.resolve(spec.splits.key, spec_file.where("splits", "key"))
-    elif spec.windows and spec.windows.entity:
-        key = schema.resolve(spec.windows.entity, spec_file.where("windows", "entity"))
-    return SplitRule(spec.splits.ratios, tuple(key))
+        key = [name for name in own if name not in under(drop, schema)] or key
+    return key

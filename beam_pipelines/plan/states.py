@@ -10,6 +10,7 @@ from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.expectations import Expectations
 from shardmill.beam_pipelines.plan.tally import SavedGraph, Tally
 from shardmill.beam_pipelines.previous.kept_types import SourceTypes
+from shardmill.records.events import EventFile
 from shardmill.records.files.sharing import Shared
 from shardmill.records.manifest import Stored
 from shardmill.records.publish import Draft
@@ -69,6 +70,7 @@ class Surveyed:
       contents: The `file` features that a map has replaced, so that they no longer hold paths.
       tally: What joins, maps and the other row operations have rejected, filtered and added.
       change: With a `partition`, the ones that get rows and that lose them.
+      events: What the entries of `history` that have run so far keep for the next append.
     """
 
     started: Started
@@ -82,6 +84,7 @@ class Surveyed:
     contents: frozenset[str] = frozenset()
     tally: Tally = field(default_factory=Tally)
     change: Shared[PartitionChange] | None = None
+    events: tuple[Shared[list[EventFile]], ...] = ()
 
     @property
     def scratch(self) -> str:

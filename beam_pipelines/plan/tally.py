@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardmill.graphs.description import GraphDescription
 from shardmill.records.files import storage
 from shardmill.records.files.payloads import Spilled
-from shardmill.records.manifest import Shard, Split
+from shardmill.records.manifest import Ledger, Shard, Split
 from shardmill.records.shards.runs import Run
 from shardmill.rows import rejects
 from shardmill.rows.operations.tracked_rows import TrackedRows
@@ -72,6 +72,7 @@ class Tally:
 
     Attributes:
       reject_files: The files that hold the rejected rows, each after the order of its first row.
+      filtered: How many rows each stage has left out.
       matched: For each join, by its place in the spec, how many rows had a match.
       spooled: The tables in which the row operations left their rows.
       summaries: Where the statistics lie, for each split and numbered group of its features.
@@ -81,7 +82,7 @@ class Tally:
     rejected: int = 0
     first_rejects: list[Reject] = field(default_factory=list)
     reject_files: list[tuple[tuple[int, ...], str]] = field(default_factory=list)
-    filtered: int = 0
+    filtered: Counter[str] = field(default_factory=Counter)
     added: int = 0
     matched: dict[str, int] = field(default_factory=dict)
     spooled: list[SpooledRows] = field(default_factory=list)
@@ -94,7 +95,7 @@ class Tally:
         self.rejected += other.rejected
         self.first_rejects = rejects.earliest([*self.first_rejects, *other.first_rejects])
         self.reject_files += other.reject_files
-        self.filtered += other.filtered
+        self.filtered = self.filtered + other.filtered
         self.added += other.added
         self.matched = dict(Counter(self.matched) + Counter(other.matched))
         self.spooled += other.spooled
@@ -107,6 +108,10 @@ class Tally:
         for key, split in self.splits.items():
             found.setdefault(key.split, SplitTally()).absorb(split)
         return found
+
+    def ledger(self, read: int, written: int) -> Ledger:
+        filtered = dict(sorted((+self.filtered).items()))
+        return Ledger(read, written, self.rejected, self.filtered.total(), self.added, filtered)
 
     def check_rejects(self, budget: int) -> None:
         if self.rejected > budget:

@@ -24,7 +24,7 @@ _KINDS: tuple[Kind, ...] = ("dense", "ragged")
 def check_declared_types(spec: Spec, chains: Sequence[Chain], files: Sequence[SourceFile]) -> None:
     if spec.map:  # It may replace any feature.
         return
-    reshaped, format_ = bool(spec.windows or spec.explode), format_of(files[0])
+    reshaped, format_ = bool(spec.windows or spec.explode or spec.group), format_of(files[0])
     known = {} if reshaped else {f.name: [f] for f in format_.known_features(files[0])}
     for name, declared in spec.features.items():
         if declared.file and not reshaped:
@@ -40,7 +40,7 @@ def check_declared_types(spec: Spec, chains: Sequence[Chain], files: Sequence[So
             ]
     for chain in chains:
         # A user's step may work on shapes other than those that are tried here.
-        is_built_in = not any(isinstance(step, UserStep) for step in chain.steps)
+        is_built_in = not any(isinstance(step, UserStep) or step.taught_by for step in chain.steps)
         if (
             is_built_in
             and len(chain.inputs) == 1

@@ -20,8 +20,8 @@ from shardmill.sources.format import Note
 
 # Rows made under other values of these wouldn't belong with the old ones.
 _FIXED = (
-    "features", "map", "splits", "windows", "explode", "transforms", "preprocessing_fn",
-    "fitted_from", "drop", "label", "partition",
+    "features", "map", "history", "splits", "sample", "windows", "explode", "group", "transforms",
+    "preprocessing_fn", "fitted_from", "drop", "label", "partition",
 )  # fmt: skip
 
 
@@ -157,6 +157,7 @@ def cautions(spec_file: SpecFile, code: dict[str, str], stored: Stored) -> list[
     said: dict[str, object] = {
         "`deduplicate` compares the new rows with each other, not with the old": spec.deduplicate,
         "no window reaches from the old rows into the new": spec.windows and not spec.partition,
+        "a key that old rows have too makes a second group": spec.group and not spec.partition,
     }
     text = "the rows are stored as they come, since the dataset's transforms are its source's"
     said[f"{text}. Give rows that have been through them"] = "inherits" in stored.manifest.origin

@@ -9,6 +9,7 @@ from shardmill.beam_pipelines.previous import append
 from shardmill.beam_pipelines.previous.fitted_from import FittedBuild, open_fitted_from
 from shardmill.beam_pipelines.previous.kept_splits import KeptSplits
 from shardmill.beam_pipelines.previous.seen_files import SeenFiles
+from shardmill.records.events import EventFile, read_events
 from shardmill.records.files import storage
 from shardmill.records.manifest import Manifest, Partitioning, Stored, Value, read_current
 from shardmill.records.opening import open_stored
@@ -39,6 +40,7 @@ class PreviousBuild:
       seen: For APPEND, the input files that the dataset holds.
       is_first_append: An append was asked for and found no dataset, so there must still be none.
       held_files: For APPEND to a partitioned dataset, its input files by path.
+      events: For APPEND, what `history` has kept of the old rows.
     """
 
     mode: Mode
@@ -48,6 +50,7 @@ class PreviousBuild:
     seen: SeenFiles | None = None
     is_first_append: bool = False
     held_files: dict[str, HeldFile] = field(default_factory=dict)
+    events: tuple[EventFile, ...] = ()
 
     @property
     def grows(self) -> bool:
@@ -131,7 +134,8 @@ def find_previous(
             )
         kept = KeptSplits(current, current.manifest.splits)
         fitted, seen = FittedBuild.of(current, is_continued=True), seen or SeenFiles({})
-        return PreviousBuild(Mode.APPEND, current, fitted, kept, seen, held_files=held), spec_file
+        previous = PreviousBuild(Mode.APPEND, current, fitted, kept, seen, held_files=held)
+        return replace(previous, events=tuple(read_events(current))), spec_file
     first = PreviousBuild(Mode.REPLACE, is_first_append=asked is Mode.APPEND)
     if spec_file.spec.fitted_from is not None:
         first = replace(first, mode=Mode.FITTED_FROM, fitted=open_fitted_from(spec_file))

@@ -121,6 +121,8 @@ def _summarize_unit(unit: Unit, plan: _FitPlan) -> Iterator[Part | Sent | _Fitte
     if isinstance(plan.program, Growth):
         fit_to_graph(batch, plan.reader.schema, plan.program.description)
     table = batch.table
+    if isinstance(plan.program, Program):
+        table = plan.program.numbered(table, unit.first_row + batch.rows)
     found = {key: plan.program.summarize(request, table) for key, request in plan.requests.items()}
     if plan.counted:
         counts = counting.stacked([found[key] for key in plan.counted])

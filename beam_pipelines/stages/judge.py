@@ -156,7 +156,7 @@ def _apply_verdicts(
             chosen[places] = verdicts["verdict"].to_numpy()[own]
             rows.put(SPLIT, pa.array(list(ratios), pa.large_string()).take(chosen))
         else:
-            rows.keep(np.bincount(places, minlength=len(orders)) > 0)
+            rows.keep(np.bincount(places, minlength=len(orders)) > 0, what)
         yield tally(rows, plan)
         if len(rows.table):
             yield spool(rows.table, spooled.order, spooled.split, plan)

@@ -64,17 +64,23 @@ class _MergePlan:
     schema: RowSchema
 
 
+class JoinRows(Stage):
+    """Leaves the typed and joined rows in scratch files, for the maps and `history`."""
+
+    def expand(self, rows: beam.PCollection[Surveyed | Skip]) -> beam.PCollection[Surveyed | Skip]:
+        dealt = rows | Deal(self.job, _plan_joining)
+        joined = dealt.items | InParallel(self.job, _join_unit, plan=dealt.plan)
+        return (dealt.state, joined) | Conclude(self.job, use_spooled_rows, Tally)
+
+
 class MapRows(Stage):
-    """Joins the rows, and runs each map in turn. A map's types come from all of its results."""
+    """Runs each map in turn. A map's types come from all of its results."""
 
     def __init__(self, job: Job, maps: int) -> None:
         super().__init__(job)
         self._maps = maps
 
     def expand(self, rows: beam.PCollection[Surveyed | Skip]) -> beam.PCollection[Surveyed | Skip]:
-        dealt = rows | Deal(self.job, _plan_joining)
-        joined = dealt.items | InParallel(self.job, _join_unit, plan=dealt.plan)
-        rows = (dealt.state, joined) | Conclude(self.job, _use_spooled_rows, Tally)
         for at in range(self._maps):
             rows |= f"Map{at + 1}" >> _Map(self.job)
         return rows
@@ -88,7 +94,7 @@ class _Map(Stage):
         called = (dealt.state, found) | Conclude(job, _type_results, Findings)
         dealt = called | Deal(job, _plan_merges)
         added = dealt.items | InParallel(job, _add_results, plan=dealt.plan)
-        return (dealt.state, added) | Conclude(job, _use_spooled_rows, Tally)
+        return (dealt.state, added) | Conclude(job, use_spooled_rows, Tally)
 
 
 def _plan_joining(rows: Surveyed) -> Work:
@@ -154,7 +160,7 @@ def _add_results(merge: Merge, plan: _MergePlan) -> Iterator[Tally]:
     yield _spooled(rows, (unit.number, merge.rows.start), unit.split, merge.bytes, scratch)
 
 
-def _use_spooled_rows(rows: Surveyed, tally: Tally) -> Iterator[Surveyed]:
+def use_spooled_rows(rows: Surveyed, tally: Tally) -> Iterator[Surveyed]:
     tally.absorb(rows.tally)
     tally.check_rejects(rows.reader.budget)
     units, had = spooled_units(tally.spooled), {unit.split for unit in rows.units.value}

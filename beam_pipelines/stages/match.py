@@ -25,7 +25,7 @@ from shardmill.records.files.tables import to_buffer
 from shardmill.rows.exchange.parcels import Bucket, Sent, send
 from shardmill.rows.exchange.route import Route
 from shardmill.rows.operations.joining import KEY_BYTES, SideTable
-from shardmill.rows.operations.side_rows import KEY
+from shardmill.rows.operations.side_rows import KEY, SLICE, SideRows, latest_for
 from shardmill.rows.operations.tracking import Tracker
 from shardmill.rows.units import Unit
 from shardmill.schemas.columns import sizes
@@ -96,30 +96,42 @@ def _plan_matching(rows: Surveyed, at: int, levels: int) -> Work:
 
 def _send_keys(item: tuple[str, Unit], plan: _MatchPlan) -> Iterator[Sent | Count]:
     channel, unit = item
-    if channel == _OFFERED:
-        tables = iter([plan.side.indexed([plan.side.read(unit)]).table])
-    else:
-        tables = (
-            pa.table({KEY: (own := pc.unique(keys)), "slice": np.full(len(own), number)})
-            for number, keys in plan.tracker.keys(unit, plan.at)
-        )
+    if channel == _WANTED:
+        tables = (_asking(own, number) for number, own in plan.tracker.wanted(unit, plan.at))
+    elif plan.side.spec.as_of or plan.side.spec.many:
+        tables = (own for own in [plan.side.read(unit)])
+    else:  # A repeated key needn't travel to be found.
+        tables = (own for own in [plan.side.indexed([plan.side.read(unit)]).table])
     for at, table in enumerate(map(pa.concat_tables, sizes.in_parts(tables, sizes.data_bytes))):
         buckets = hash_text(contiguous(table[KEY])) % np.uint64(plan.there.buckets)
         yield from send(table, buckets, plan.there, channel, (unit.number, at))
     yield Count(_counter(plan.at), unit.rows)
 
 
+def _asking(wanted: pa.Table, number: int) -> pa.Table:
+    if wanted.column_names == [KEY]:
+        wanted = pa.table({KEY: pc.unique(wanted[KEY])})
+    return wanted.append_column(SLICE, pa.array(np.full(len(wanted), number, np.int64)))
+
+
 def _match(met: list[Bucket], plan: _MatchPlan) -> Iterator[Sent]:
     if met[0].channel != _OFFERED:
         return
-    rows, sent = plan.side.indexed(met[0].parts()), 0
-    for wanted in met[1].parts() if met[1:] else ():
+    offered, wanted = met[0].parts(), met[1].parts() if met[1:] else iter(())
+    if plan.side.spec.as_of:
+        found = latest_for(offered, wanted, plan.back.scratch)
+    else:
+        found = _with_keys(plan.side.indexed(offered), wanted)
+    for at, (table, slices) in enumerate(found):
+        yield from send(table, slices, plan.back, "", (met[0].number, at))
+
+
+def _with_keys(rows: SideRows, asked: Iterator[pa.Table]) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    for wanted in asked:
         found = rows.find(contiguous(wanted[KEY]))
-        slices, found = wanted["slice"].filter(found.is_valid()).to_numpy(), found.drop_null()
+        slices, found = wanted[SLICE].filter(found.is_valid()).to_numpy(), found.drop_null()
         for some in rows.parts_of(found) if len(found) else ():
-            order = met[0].number, sent
-            yield from send(rows.table.take(found[some]), slices[some], plan.back, "", order)
-            sent += 1
+            yield rows.table.take(found[some]), slices[some]
 
 
 def _save_matches(bucket: Bucket) -> Iterator[_Matches]:

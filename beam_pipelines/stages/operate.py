@@ -1,5 +1,6 @@
 """Runs the spec's row operations, and leaves the rows that remain in the scratch folder."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -9,7 +10,13 @@ from shardmill.beam_pipelines.plan.build_plan import bucket_bytes, output_schema
 from shardmill.beam_pipelines.plan.inputs import decoded_images
 from shardmill.beam_pipelines.plan.ledger import empty_split
 from shardmill.beam_pipelines.plan.outline import Outline
-from shardmill.beam_pipelines.plan.splits import named_splits, split_rule, splits_after_operations
+from shardmill.beam_pipelines.plan.splits import (
+    check_sampled_splits,
+    named_splits,
+    row_key,
+    split_rule,
+    splits_after_operations,
+)
 from shardmill.beam_pipelines.plan.states import Prepared, Surveyed
 from shardmill.beam_pipelines.plan.tally import Tally
 from shardmill.beam_pipelines.previous.kept_types import SourceTypes
@@ -19,8 +26,9 @@ from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Decide, Skip, Stage, Work
 from shardmill.beam_pipelines.runtime.tasks import ForEach, InParallel
 from shardmill.beam_pipelines.stages import operate_tasks as tasks
+from shardmill.beam_pipelines.stages.history import LookBack
 from shardmill.beam_pipelines.stages.judge import Judge
-from shardmill.beam_pipelines.stages.map_rows import MapRows
+from shardmill.beam_pipelines.stages.map_rows import JoinRows, MapRows
 from shardmill.beam_pipelines.stages.match import MatchSideTable
 from shardmill.beam_pipelines.stages.operate_tasks import ROWS_OPERATED, OperatePlan
 from shardmill.beam_pipelines.stages.spread_keys import FindPaddings
@@ -40,7 +48,7 @@ from shardmill.transforms.program import Program
 
 
 class ApplyOperations(Stage):
-    """Joins, maps, filters, deduplicates, splits and reshapes rows, as far as the spec asks.
+    """Runs the spec's stages from `join` up to the transforms.
 
     A spec that at most splits by a hash needs no pass here: later passes hash rows as they read.
     """
@@ -55,8 +63,12 @@ class ApplyOperations(Stage):
             rows |= SurveySideTable(job, at)
         for at in range(outline.joins):
             rows |= MatchSideTable(job, at)
+        if outline.maps or outline.histories:
+            rows |= JoinRows(job)
         if outline.maps:
             rows |= MapRows(job, outline.maps)
+        for at in range(outline.histories):
+            rows |= LookBack(job, at)
         if not outline.has_operations and not outline.is_partitioned:
             return rows | Decide(job, _keep_rows)
         dealt = rows | Deal(job, _plan_operations, job.levels)
@@ -66,11 +78,16 @@ class ApplyOperations(Stage):
             passes.append(passes[-1].SpooledRows | Judge(job, "deduplicate", plan))
         if outline.stratifies:
             passes.append(passes[-1].SpooledRows | Judge(job, "stratify", plan))
-        if outline.has_windows:
+        if outline.has_windows or outline.has_groups:
             spooled = passes[-1].SpooledRows
-            paddings = beam.pvalue.AsList(spooled | FindPaddings(job, "windows", plan))
-            passes.append(spooled | ForEach(job, tasks.send_entities, paddings, plan=plan))
-            last = [passes[-1].Sent | Exchange(job) | InParallel(job, tasks.cut_windows, plan=plan)]
+            if outline.has_windows:
+                paddings = beam.pvalue.AsList(spooled | FindPaddings(job, "windows", plan))
+                passes.append(spooled | ForEach(job, tasks.send_entities, paddings, plan=plan))
+            else:
+                passes.append(spooled | ForEach(job, tasks.send_members, plan=plan))
+            last = [
+                passes[-1].Sent | Exchange(job) | InParallel(job, tasks.combine_rows, plan=plan)
+            ]
         else:
             passes.append(passes[-1].SpooledRows | ForEach(job, tasks.divide, plan=plan))
             last = [passes[-1].SpooledRows | InParallel(job, tasks.load_and_explode, plan=plan)]
@@ -90,11 +107,14 @@ def _keep_rows(rows: Surveyed) -> Iterator[Prepared]:
 
 def _operations(rows: Surveyed) -> Operations:
     context, reader = rows.context, rows.reader
-    joined = reader.schema if rows.map_types else joined_schema(reader.schema, rows.sides)
+    joined = reader.operated or joined_schema(reader.schema, rows.sides)
     rule = split_rule(joined, reader.source.schema, context.spec_file)
     decoded = decoded_images(context.request, context.previous)
     filters, folder = context.request.filters, context.inputs.folder
-    return plan_operations(context.spec_file, joined, filters, rule, decoded, rows.contents, folder)
+    key = row_key(joined, reader.source.schema, context.spec, ())
+    return plan_operations(
+        context.spec_file, joined, filters, rule, key, decoded, rows.contents, folder
+    )
 
 
 def _needs_no_pass(rows: Surveyed) -> bool:
@@ -118,6 +138,7 @@ def _plan_operations(rows: Surveyed, levels: int) -> Work:
         given_splits={unit.split for unit in units} - {TRAIN},
         route=Route.of(len(units), buckets, levels, rows.scratch),
         piece_bytes=rows.context.request.piece_bytes,
+        has_history=bool(rows.context.spec.history),
     )
     total = sum(unit.rows for unit in units)
     return Work(rows, plan, units, Began("Operating on rows", ROWS_OPERATED, total))
@@ -144,6 +165,8 @@ def _use_operated_rows(rows: Surveyed, tally: Tally) -> Iterator[Prepared | Even
     empty = [name for name in needed if name not in made]
     if empty and not context.previous.is_append:
         raise empty_split(empty[0], rows.rows_read, rows.tally)
+    if not (context.previous.is_append or context.request.sample_rows):
+        check_sampled_splits(context.spec_file, [*named, *made])
     reader = replace(rows.reader, operated=operations.result)
     yield _prepared(rows, reader, splits_after_operations(named, units))
 
@@ -160,7 +183,8 @@ def _retained(rows: Surveyed, units: list[Unit]) -> Surveyed:
     if rows.change:
         kept = rows.change.value.retained([u for u in units if u.partition >= 0], rows.context)
         left_out = sum(unit.rows for unit in units) - sum(unit.rows for unit in kept)
-        rows = replace(rows, tally=replace(rows.tally, filtered=rows.tally.filtered + left_out))
+        filtered = rows.tally.filtered + Counter(partition=left_out)
+        rows = replace(rows, tally=replace(rows.tally, filtered=filtered))
         units = renumbered(kept)
     return replace(rows, units=Shared(units, rows.scratch))
 
@@ -176,7 +200,7 @@ def _check_features(rows: Surveyed, schema: RowSchema) -> None:
 def _prepared(rows: Surveyed, reader: UnitReader, splits: list[str]) -> Prepared:
     request, inputs = rows.context.request, rows.context.inputs
     for name in reader.source.absent.get(TRAIN, ()):
-        if request.function or any(name in chain.sources for chain in request.chains):
+        if request.function or any(name in c.sources + c.fitted_on for c in request.chains):
             raise DataError(
                 f"Transforms are fitted on `train`, which lacks the column {quoted(name)}. "
                 "Add it there, or declare it as `optional: true`."

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,6 +27,7 @@ from shardmill.rows.operations.tracked_rows import (
 from shardmill.rows.operations.tracking import Tracker
 from shardmill.rows.units import SplitKey, SpooledRows, Unit
 from shardmill.schemas.errors import DataError, quoted
+from shardmill.schemas.hashing import hash_text
 from shardmill.schemas.spec.model import TRAIN
 from shardmill.sources.media import GROUP_FILES
 
@@ -39,6 +41,7 @@ class OperatePlan:
     Attributes:
       given_splits: The splits, besides `train`, that have files of their own.
       route: From the units to the buckets of their keys.
+      has_history: The units' files are as that stage leaves them, with no coded column.
     """
 
     tracker: Tracker
@@ -46,6 +49,7 @@ class OperatePlan:
     given_splits: set[str]
     route: Route
     piece_bytes: int
+    has_history: bool
 
     @property
     def scratch(self) -> str:
@@ -58,6 +62,10 @@ class OperatePlan:
 
 
 def join_and_filter(unit: Unit, plan: OperatePlan) -> Iterator[SpooledRows | Tally | Count]:
+    if unit.spooled and plan.has_history and not plan.operations.filters:
+        yield replace(unit.spooled, order=(unit.number, 0))
+        yield Count(ROWS_OPERATED, unit.rows)
+        return
     for at, rows in enumerate(plan.tracker.read(unit)):
         plan.operations.filter(rows)
         yield tally(rows, plan)
@@ -124,11 +132,22 @@ def send_entities(
         yield from send(rows.table, buckets, route, spooled.split, spooled.order)
 
 
-def cut_windows(bucket: Bucket, plan: OperatePlan) -> Iterator[Tally]:
-    windower, schema = plan.operations.windower, plan.operations.joined
-    assert windower is not None
+def send_members(spooled: SpooledRows, plan: OperatePlan) -> Iterator[Sent | Tally]:
+    assert plan.operations.grouper is not None
+    rows = _divided(spooled, plan)
+    yield tally(rows, plan)
+    if len(rows.table):
+        keys = plan.operations.grouper.keys(rows.table, plan.operations.loaded)
+        buckets = hash_text(keys) % np.uint64(plan.route.buckets)
+        yield from send(rows.table, buckets, plan.route, spooled.split, spooled.order)
+
+
+def combine_rows(bucket: Bucket, plan: OperatePlan) -> Iterator[Tally]:
+    """Into windows or groups."""
+    combiner, schema = plan.operations.windower or plan.operations.grouper, plan.operations.loaded
+    assert combiner is not None
     rows = TrackedRows(pa.table({}))
-    tables = windower.apply(bucket.parts(), rows, schema, plan.piece_bytes, plan.scratch)
+    tables = combiner.apply(bucket.parts(), rows, schema, plan.piece_bytes, plan.scratch)
     made = [
         replace(spool(part, (bucket.number, n), key.split, plan), partition=key.partition)
         for n, table in enumerate(tables)
@@ -158,6 +177,8 @@ def _divided(spooled: SpooledRows, plan: OperatePlan) -> TrackedRows:
             f"{divider.where}: {quoted(both[0])} already has files of its own. "
             "Give these rows another split under `values`."
         )
+    if plan.operations.sampler:
+        plan.operations.sampler.apply(rows, plan.operations.joined)
     return rows
 
 

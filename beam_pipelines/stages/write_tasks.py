@@ -33,6 +33,7 @@ from shardmill.schemas.columns.coded import plain
 from shardmill.schemas.columns.parts import contiguous, text_buffers
 from shardmill.schemas.errors import DataError
 from shardmill.schemas.hashing import shuffle_keys
+from shardmill.schemas.spec.model import TRAIN
 from shardmill.stats.summary import SplitSummary
 from shardmill.transforms.saved_model import TransformGraph
 
@@ -65,7 +66,7 @@ def encode_unit(unit: Unit | SaveGraph, plan: WritePlan) -> Iterator[Tally | Sen
     batch, splits = plan.reader.read_coded(unit, is_last=True)
     tally, held = Tally(), dict[SplitKey, HeldRecords]()
     summaries: dict[SplitKey, list[SplitSummary]] = {}
-    for number, part in enumerate(transformed(batch, splits, plan)):
+    for number, part in enumerate(transformed(unit, batch, splits, plan)):
         for at, split in enumerate(plan.reader.rule.targets(unit.split)):
             if not (chosen := part.splits == at).any():
                 continue
@@ -95,14 +96,19 @@ def encode_unit(unit: Unit | SaveGraph, plan: WritePlan) -> Iterator[Tally | Sen
     yield tally
 
 
-def transformed(batch: Batch, splits: np.ndarray, plan: WritePlan) -> Iterator[Transformed]:
+def transformed(
+    unit: Unit, batch: Batch, splits: np.ndarray, plan: WritePlan
+) -> Iterator[Transformed]:
     """Runs the transforms a part at a time. Rows that they refuse are added to `batch.faults`."""
     rows = batch.rows
     if plan.graph:
         fit_to_graph(batch, plan.reader.schema, plan.graph)
         splits = splits if len(rows) == len(batch.rows) else splits[np.isin(rows, batch.rows)]
-    start = 0
-    for table, faults in plan.transformer.apply_in_parts(batch.table) if len(splits) else ():
+    start, given = 0, batch.table
+    if plan.program.sees_targets:
+        is_train = np.equal(plan.reader.rule.targets(unit.split), TRAIN)[splits]
+        given = plan.program.numbered(given, np.where(is_train, unit.first_row + batch.rows, -1))
+    for table, faults in plan.transformer.apply_in_parts(given) if len(splits) else ():
         # A table without columns has forgotten its length.
         some = slice(start, start + len(table) if table.num_columns else len(splits))
         start, kept = some.stop, sorted(plan.schema.by_name.keys() & table.column_names)

@@ -92,7 +92,7 @@ def _decoded(
     batched = step_reader.options.batch_size is not None
     bounds = fetched.bounds.tolist()
     columns: dict[str, Any] = {}
-    if step_reader.options.remainder == "pad":
+    if step_reader.options.remainder == "pad" or step_reader.projection.weight:
         columns[WEIGHT] = np.split(fetched.weights, bounds[1:-1]) if batched else fetched.weights
     for name, form in step_reader.projection.forms.items():
         column = ArrayColumn(form, parts[name])

@@ -25,6 +25,7 @@ from shardmill.reader.tf.parsing import number_columns, parse_adopted, parse_col
 from shardmill.reader.token_lanes import TokenLanes
 from shardmill.records.example.layout import layout_of
 from shardmill.records.manifest import Manifest
+from shardmill.schemas import nests
 from shardmill.schemas.errors import UsageError
 
 tf = tensorflow()
@@ -225,7 +226,8 @@ def _rows(fetches: Any, step_reader: StepReader) -> Any:
     specs |= {name: tensors.row_spec(form) for name, form in projection.forms.items()}
     rows = rows.map(finish) if finishing else rows
     # What tracing infers may say more or less than the spec that was saved, so that is declared.
-    declared = tensors.with_none_specs(arranged(specs, tf.TensorSpec([2], tf.int32)))
+    spec = nests.pack(projection.nest, specs)
+    declared = tensors.with_none_specs((spec, tf.TensorSpec([2], tf.int32)) if seeded else spec)
     exact = tf.data.experimental.from_variant(tf.data.experimental.to_variant(rows), declared)
     exact.undeclared = rows  # Keeps the caches alive for as long as the result.
     return exact

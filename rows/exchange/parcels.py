@@ -23,8 +23,8 @@ from shardmill.records.files.payloads import (
     save_payloads,
 )
 from shardmill.rows.exchange.route import GATHER, Route
-from shardmill.schemas.columns import sizes
 from shardmill.rows.exchange.wrapping import compressed, decompressed, unwrapped, wrapped
+from shardmill.schemas.columns import sizes
 
 # Makes fewer rows of a table, with the same meaning. It keeps columns that it doesn't know.
 Combine = Callable[[pa.Table], pa.Table]
@@ -147,7 +147,9 @@ def relay(rows: Underway, combine: Combine | None) -> Iterator[Sent]:
 def by_group(table: pa.Table, groups: np.ndarray) -> Iterator[tuple[int, pa.Table]]:
     """Cuts a table by a number for each row. Yields each number and its rows, in their order."""
     table, numbers, starts = _grouped(table, groups)
-    for number, (start, stop) in zip(numbers, itertools.pairwise([*starts, len(table)]), strict=True):
+    for number, (start, stop) in zip(
+        numbers, itertools.pairwise([*starts, len(table)]), strict=True
+    ):
         yield number, table.slice(start, stop - start)
 
 

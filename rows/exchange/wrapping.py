@@ -78,5 +78,7 @@ def _without_unused_words(part: pa.Table, coded: Sequence[int]) -> pa.Table:
     for at in coded:
         used = (column := contiguous(part.column(at))).indices.dictionary_encode()
         words = column.dictionary.take(used.dictionary)
-        part = part.set_column(at, part.field(at), pa.DictionaryArray.from_arrays(used.indices, words))
+        part = part.set_column(
+            at, part.field(at), pa.DictionaryArray.from_arrays(used.indices, words)
+        )
     return part

@@ -58,7 +58,7 @@ class Divider:
             ends, times = map(feature.dtype.to_values, (marks, column))
             chosen = np.searchsorted(ends, times, side="right")
             rows.put(SPLIT, pa.array([*spec.names, None], pa.large_string()).take(chosen))
-            rows.keep(chosen < len(spec.names))
+            rows.keep(chosen < len(spec.names), "splits")
         elif spec.values:
             rest = next((name for name, values in spec.values.items() if values is None), None)
             names = pa.array([*owners, rest], pa.large_string()).take(

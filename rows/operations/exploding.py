@@ -79,7 +79,7 @@ class Exploder:
         strides = np.broadcast_to(self.spec.stride or self._sizes, self._sizes.shape)
         grid = self._grid(extent, strides)
         counts = grid.prod(axis=1)
-        rows.filtered += int((counts == 0).sum())
+        rows.filtered["explode"] += int((counts == 0).sum())
         rows.added += int(np.maximum(counts - 1, 0).sum())
         parents, numbers = (
             np.repeat(np.arange(len(table)), counts),

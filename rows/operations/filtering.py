@@ -14,9 +14,9 @@ from shardmill.rows.operations.tracked_rows import TrackedRows, features_of
 from shardmill.schemas import nests
 from shardmill.schemas.columns.parts import take_apart
 from shardmill.schemas.errors import UsageError
-from shardmill.schemas.expressions import Expression
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import RowSchema
+from shardmill.schemas.language.expression import Expression
 from shardmill.user_code.code import UserCode
 from shardmill.user_code.references import CodeFinder
 
@@ -51,7 +51,7 @@ class RowFunction:
                 reason = f"the filter function raised {type(error).__name__}: {error}"
                 faults.append(Fault(at, None, reason, "make the function handle such rows"))
         rows.reject(faults)
-        rows.keep(np.array(kept, bool))
+        rows.keep(np.array(kept, bool), "filter")
 
 
 Filter = Expression | RowFunction
@@ -75,7 +75,7 @@ def filters_of(finder: CodeFinder) -> tuple[Filter, ...]:
 
 def apply_filter(filter_: Filter, rows: TrackedRows, schema: RowSchema) -> None:
     if isinstance(filter_, Expression):
-        rows.keep(filter_.evaluate(rows.table, schema))
+        rows.keep(filter_.evaluate(rows.table, schema), "filter")
     else:
         with filter_.code.value.importable():
             filter_.apply(rows, schema)

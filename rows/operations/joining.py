@@ -11,19 +11,27 @@ import pyarrow.compute as pc
 
 from shardmill.records.files.sharing import Shared
 from shardmill.records.files.tables import load_table
-from shardmill.rows.operations.side_rows import KEY, SideRows
+from shardmill.rows.operations.side_rows import KEY, SideRows, TimedRows
+from shardmill.rows.operations.times import TIME, are_known, in_unit_of, times_of
 from shardmill.rows.operations.tracked_rows import (
     TrackedRows,
     exact_keys,
+    first_of_each,
+    group_numbers,
     one_value,
     require,
+    time_feature,
 )
 from shardmill.rows.unit_reader import UnitReader
 from shardmill.rows.units import Unit
+from shardmill.schemas import nests
 from shardmill.schemas.columns import sizes
-from shardmill.schemas.errors import DataError, UsageError, listed
+from shardmill.schemas.columns.listing import list_feature, lists_of
+from shardmill.schemas.columns.parts import contiguous, offsets_of
+from shardmill.schemas.dtypes import DType
+from shardmill.schemas.errors import DataError, UsageError, listed, quoted
 from shardmill.schemas.features import RowSchema
-from shardmill.schemas.spec.operations import Join
+from shardmill.schemas.spec.operations import AsOf, Join
 
 # About what a row's key and its place in an index take.
 KEY_BYTES = 48
@@ -64,8 +72,7 @@ class SideTable:
 
     @property
     def _added(self) -> dict[str, str]:
-        names = self.reader.source.schema.names
-        return {name: self.spec.prefix + name for name in names if name not in self.spec.side_keys}
+        return self.spec.added(self.reader.source.schema.names)
 
     def schema(self, schema: RowSchema) -> RowSchema:
         side = self.reader.source.schema
@@ -75,16 +82,52 @@ class SideTable:
             raise UsageError(
                 f'{self.where}: both tables have {listed(both)}. Give a `prefix`, such as "side_".'
             )
+        if self.spec.many:
+            return self._with_lists(schema, self.spec.many)
+        if self.spec.as_of:
+            self._check_times(schema, self.spec.as_of)
         levels = {0} if self.spec.how == "left" else set()
         return schema.updated(
             replace(side[own].with_nullable_levels(levels), name=name)
             for own, name in self._added.items()
         )
 
-    def keys(self, table: pa.Table, schema: RowSchema) -> pa.Array:
-        """Of the source's rows."""
-        require(table, self.spec.key, self.where)
-        return exact_keys(table, schema, self.spec.key)
+    def _with_lists(self, schema: RowSchema, group: str) -> RowSchema:
+        if nests.find(schema.structure, group):
+            raise UsageError(
+                f"{self.where}: the rows already have {quoted(group)}. Give `many` a new name."
+            )
+        if not (added := self._added):
+            raise UsageError(f"{self.where}: the side table has only its key, so nothing to list.")
+        side, names = self.reader.source.schema, tuple(added.values())
+        lists = [replace(list_feature(side[own], self.where), name=added[own]) for own in added]
+        members = nests.Group("dict", tuple(n.removeprefix(f"{group}/") for n in names), names)
+        structure = nests.overlaid(schema.structure, nests.Group("dict", (group,), (members,)))
+        return RowSchema((*schema.features, *lists), structure)
+
+    def _check_times(self, schema: RowSchema, as_of: AsOf) -> None:
+        ours = time_feature(schema, as_of.time, self.where)
+        side_where = f"{self.where}, in the side table"
+        theirs = time_feature(self.reader.source.schema, as_of.side_name, side_where)
+        if _clock(ours.dtype) != _clock(theirs.dtype):
+            raise UsageError(
+                f"{self.where}: {quoted(ours.name)} is {ours.dtype}, and the side table's "
+                f"{quoted(theirs.name)} is {theirs.dtype}, so it is unclear which is earlier. "
+                "Declare the side table's dtype under this join's `features`."
+            )
+
+    def wanted(self, table: pa.Table, schema: RowSchema) -> pa.Table:
+        """The KEY of each of the source's rows; and for `as_of`, its TIME in the side's unit."""
+        as_of = self.spec.as_of
+        require(table, [*self.spec.key, *([as_of.time] if as_of else [])], self.where)
+        keys = exact_keys(table, schema, self.spec.key)
+        if as_of is None:
+            return pa.table({KEY: keys})
+        ours, theirs = schema[as_of.time].dtype, self.reader.source.schema[as_of.side_name].dtype
+        known = are_known(table[as_of.time], ours)
+        times = in_unit_of(np.where(known, times_of(table[as_of.time], ours), 0), ours, theirs)
+        # No side row has the empty key.
+        return pa.table({KEY: pc.if_else(known, keys, pa.scalar(b"", keys.type)), TIME: times})
 
     def joined(
         self, rows: TrackedRows, schema: RowSchema, matches: str | None
@@ -96,17 +139,26 @@ class SideTable:
         if not self.is_large:
             side = self._whole
         else:
-            side = SideRows(load_table(matches) if matches else self._no_rows())
-        every = side.find(self.keys(rows.table, schema))
+            side = (TimedRows if self.spec.as_of else SideRows)(
+                load_table(matches) if matches else self.indexed([self._no_rows()]).table
+            )
+        wanted = self.wanted(rows.table, schema)
+        if isinstance(side, TimedRows):
+            every = side.latest(contiguous(wanted[KEY]), wanted[TIME].to_numpy())
+        else:
+            every = side.find(contiguous(wanted[KEY]))
         for some in side.parts_of(every, JOINED_PARTS):
             table, found = rows.table[some], every[some]
             # The first part carries the account so far.
             part = TrackedRows(table) if some.start else replace(rows, table=table)
             part.matched[self.where] = len(found) - found.null_count
             for own, name in self._added.items():
-                part.put(name, side.table[own].take(found))
+                column = contiguous(side.table[own].take(found))
+                part.put(
+                    name, column.fill_null(pa.scalar([], column.type)) if self.spec.many else column
+                )
             if self.spec.how == "inner":
-                part.keep(np.asarray(found.is_valid()))
+                part.keep(np.asarray(found.is_valid()), "join")
             yield part
 
     def read(self, unit: Unit) -> pa.Table:
@@ -114,12 +166,22 @@ class SideTable:
         table = self.reader.read(unit)[0].table
         for name in self.spec.side_keys:
             table = table.filter(pc.invert(table[name].is_null(nan_is_null=True)))
-        keys = exact_keys(table, self.reader.source.schema, self.spec.side_keys)
-        return table.append_column(KEY, keys)
+        return self._keyed(table)
+
+    def _keyed(self, table: pa.Table) -> pa.Table:
+        schema = self.reader.source.schema
+        if as_of := self.spec.as_of:
+            name, dtype = as_of.side_name, schema[as_of.side_name].dtype
+            table = table.filter(are_known(table[name], dtype))
+            table = table.append_column(TIME, pa.array(times_of(table[name], dtype)))
+        return table.append_column(KEY, exact_keys(table, schema, self.spec.side_keys))
 
     def indexed(self, tables: Iterable[pa.Table]) -> SideRows:
-        """Of tables that `read` gave. It raises if two rows have one key."""
-        rows, schema = SideRows(pa.concat_tables(tables)), self.reader.source.schema
+        """Of tables that `read` gave. A plain join raises if two rows have one key."""
+        table, schema = pa.concat_tables(tables), self.reader.source.schema
+        if self.spec.as_of:
+            return TimedRows(table)
+        rows = SideRows(self._listed(table) if self.spec.many else table)
         if (repeated := rows.repeated()) is not None:
             row = rows.table.take([repeated])
             key = [
@@ -127,9 +189,17 @@ class SideTable:
             ]
             raise DataError(
                 f"{self.units.value[0].pieces[0].piece.file.name}: the key {listed(key)} is in "
-                "more than one row, so it is unclear which to join. Keep one row for each key."
+                "more than one row, so it is unclear which to join. Keep one row for each key, or "
+                "give `as_of` or `many`."
             )
         return rows
+
+    def _listed(self, table: pa.Table) -> pa.Table:
+        """One row for each key."""
+        groups, schema = group_numbers(table[KEY]), self.reader.source.schema
+        order, offsets = np.argsort(groups, kind="stable"), offsets_of(np.bincount(groups))
+        lists = {n: lists_of(schema[n], table[n].take(order), offsets) for n in self._added}
+        return pa.table(lists | {KEY: table[KEY].take(first_of_each(groups))})
 
     @functools.cached_property
     def _whole(self) -> SideRows:
@@ -137,7 +207,14 @@ class SideTable:
 
     def _no_rows(self) -> pa.Table:
         columns = [(f.name, f.column_type) for f in self.reader.source.schema.features]
-        return pa.schema([*columns, (KEY, pa.large_binary())]).empty_table()
+        return self._keyed(pa.schema(columns).empty_table())
+
+
+def _clock(dtype: DType) -> str:
+    """Times on one clock can be compared."""
+    if dtype.family in ("date", "timestamp"):
+        return "zoned" if getattr(dtype.logical, "tz", None) else "local"
+    return dtype.family if dtype.is_temporal else "number"
 
 
 def joined_schema(schema: RowSchema, sides: Iterable[SideTable]) -> RowSchema:

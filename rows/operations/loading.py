@@ -22,8 +22,16 @@ def loaders_of(
     rate, channels = (spec.source.sample_rate, spec.source.channels) if spec.source else (None, 1)
     for name, declared in spec.features.items():
         if declared.file and name in names:
-            if schema[name].dtype != STRING or not schema[name].is_scalar or spec.windows:
-                message = f"{quoted(name)} must hold one path a row, in a build without `windows`."
+            if (
+                schema[name].dtype != STRING
+                or not schema[name].is_scalar
+                or spec.windows
+                or spec.group
+            ):
+                without = "group" if spec.group else "windows"
+                message = (
+                    f"{quoted(name)} must hold one path a row, in a build without `{without}`."
+                )
                 raise spec_file.error(("features", name, "file"), message)
             if declared.file == "audio" and rate is None:
                 raise spec_file.error(("features", name, "file"), "set `source.sample_rate` too.")

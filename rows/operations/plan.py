@@ -1,6 +1,6 @@
 """The row operations of one build, checked against the source's features."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,12 +9,14 @@ import pyarrow as pa
 from shardmill.rows.operations.dividing import Divider
 from shardmill.rows.operations.exploding import Exploder
 from shardmill.rows.operations.filtering import Filter, apply_filter
+from shardmill.rows.operations.grouping import Grouper
 from shardmill.rows.operations.loading import load_files, loaders_of
+from shardmill.rows.operations.sampling import Sampler
 from shardmill.rows.operations.tracked_rows import LOADED_FROM, TrackedRows
 from shardmill.rows.operations.windowing import Windower
 from shardmill.rows.splitting import SplitRule
-from shardmill.schemas.expressions import Expression
 from shardmill.schemas.features import RowSchema
+from shardmill.schemas.language.expression import Expression
 from shardmill.schemas.spec.file import Location, SpecFile
 from shardmill.schemas.spec.model import Spec
 from shardmill.sources.media import Loader
@@ -25,7 +27,7 @@ class Operations:
     """What happens to whole rows between their typing and the transforms.
 
     Attributes:
-      joined, loaded, result: The features after joins and maps, once files are loaded, and last.
+      joined, loaded, result: The features before `filter`, once files are loaded, and last.
       unique: The features by which rows are deduplicated, if they are.
       strata: The features whose values are each divided by the exact ratios, if any.
       loaders: The features that hold the paths of files, to be replaced by their contents.
@@ -39,7 +41,9 @@ class Operations:
     divider: Divider
     strata: tuple[str, ...]
     loaders: dict[str, Loader]
+    sampler: Sampler | None
     windower: Windower | None
+    grouper: Grouper | None
     exploder: Exploder | None
     joined: RowSchema
     loaded: RowSchema
@@ -72,7 +76,10 @@ def has_operations(spec: Spec) -> bool:
     loads = any(declared.file for declared in spec.features.values())
     return bool(
         spec.join
+        or spec.history
         or spec.filter
+        or spec.sample
+        or spec.group
         or spec.deduplicate
         or spec.windows
         or spec.explode
@@ -87,12 +94,17 @@ def names_used(spec: Spec, filters: tuple[Filter, ...]) -> set[str] | None:
         not all(isinstance(filter_, Expression) for filter_ in filters)
         or not all(entry.features for entry in spec.map)
         or (spec.deduplicate and not spec.deduplicate.key)
+        or (spec.sample and not spec.sample.key)
     ):
         return None
     used = {
         name for filter_ in filters if isinstance(filter_, Expression) for name in filter_.names()
     }
     used.update(*(join.key for join in spec.join), *(entry.features or () for entry in spec.map))
+    if spec.sample and spec.sample.where:
+        used |= Expression(spec.sample.where, "sample").names()
+    used.update(join.as_of.time for join in spec.join if join.as_of)
+    used.update(*(history.names_read for history in spec.history))
     return used.union(*(names for _, names in names_read(spec)))
 
 
@@ -106,11 +118,15 @@ def names_read(spec: Spec) -> Iterator[tuple[Location, list[str]]]:
         yield ("splits", "key"), splits.key or []
         yield ("splits", "stratify"), splits.stratify or []
         yield ("splits",), [name for name in (splits.time, splits.by) if name]
+    if sample := spec.sample:
+        yield ("sample", "key"), sample.key or []
     if windows := spec.windows:
         times = [windows.time] if windows.time else []
         yield ("windows",), [*windows.entity, *times, *windows.targets, *windows.static]
     if spec.explode:
         yield ("explode",), spec.explode.features
+    if spec.group:
+        yield ("group",), [*spec.group.by, *spec.group.order]
 
 
 def plan_operations(
@@ -118,14 +134,15 @@ def plan_operations(
     joined: RowSchema,
     filters: tuple[Filter, ...],
     rule: SplitRule,
+    row_key: Sequence[str],
     decoded: set[str],
     contents: frozenset[str],
     folder: str,
 ) -> Operations:
     """Checks the spec's operations.
 
-    `decoded` names the images that a step will check anyway, and `contents` the `file` features
-    that a map has loaded and replaced.
+    `row_key` is what a sample goes by if it names no key. `decoded` names the images that a step
+    will check anyway, and `contents` the `file` features that a map has loaded and replaced.
     """
     spec, where = spec_file.spec, spec_file.where
     for filter_ in filters:
@@ -140,12 +157,17 @@ def plan_operations(
         (spec.splits and spec.splits.stratify) or (), where("splits", "stratify")
     )
     loaders = loaders_of(spec_file, joined, joined.by_name.keys() - contents, decoded)
-    loaded = joined.updated(
+    sampler = None
+    if spec.sample:
+        key = joined.resolve(spec.sample.key or row_key, where("sample", "key"))
+        sampler = Sampler(spec.sample, tuple(key), where("sample"))
+    loaded = (sampler.schema(joined) if sampler else joined).updated(
         replace(loader.feature(n), nullable=joined[n].nullable) for n, loader in loaders.items()
     )
     windower = Windower(spec.windows, where("windows")) if spec.windows else None
     exploder = Exploder(spec.explode, where("explode")) if spec.explode else None
-    last = windower or exploder
+    grouper = Grouper(spec.group, where("group")) if spec.group else None
+    last = windower or exploder or grouper
     result = last.schema(loaded) if last else loaded
     keyed = {
         "deduplicate": (
@@ -164,7 +186,9 @@ def plan_operations(
         divider,
         tuple(strata),
         loaders,
+        sampler,
         windower,
+        grouper,
         exploder,
         joined,
         loaded,

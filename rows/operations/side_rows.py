@@ -1,18 +1,24 @@
 """Rows of a side table, indexed by their keys."""
 
 import functools
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.rows.operations.tracked_rows import group_numbers
+from shardmill.rows.exchange.sorting import SortedRows
+from shardmill.rows.operations.times import TIME, places_among
+from shardmill.rows.operations.tracked_rows import first_of_each, group_numbers
 from shardmill.schemas.columns import sizes
 from shardmill.schemas.columns.parts import contiguous
 from shardmill.schemas.hashing import hash_text
 
 # The column with each row's `exact_keys`.
 KEY = "\0key"
+# The column that says which slice of the source asks for a key.
+SLICE = "\0slice"
 
 
 class SideRows:
@@ -50,3 +56,52 @@ class SideRows:
         near = self._order[np.minimum(places, len(self._order) - 1)]
         near = np.concatenate([near, self._alike])
         return pa.array(near).take(pc.index_in(keys, contiguous(self.table[KEY].take(near))))
+
+
+class TimedRows(SideRows):
+    """Rows that may share a key, for `as_of`. Of those with one key and time, the last counts."""
+
+    def __init__(self, table: pa.Table) -> None:
+        groups = group_numbers(table[KEY])
+        self._keys = SideRows(table.select([KEY]).take(first_of_each(groups)))
+        order = np.lexsort((times := table[TIME].to_numpy(), groups))
+        self.table = table.take(order).combine_chunks()
+        self._groups, self._times = groups[order], times[order]
+
+    def latest(self, keys: pa.Array, times: np.ndarray) -> pa.Array:
+        """The last row with each key whose time is not after the one beside it, or null."""
+        if not len(self.table):
+            return pa.nulls(len(keys), pa.int64())
+        groups = self._keys.find(keys).fill_null(-1).to_numpy()
+        rows = places_among(self._groups, self._times, groups, times, "right") - 1
+        return pa.array(rows, mask=(rows < 0) | (self._groups[rows] != groups))
+
+
+def latest_for(
+    offered: Iterable[pa.Table], wanted: Iterable[pa.Table], scratch: str
+) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    """As `TimedRows.latest`, for any number of rows. Yields rows, and the SLICE that wants each."""
+    first = next(offered := iter(offered))
+    schema = first.schema.append(pa.field(SLICE, pa.int64()))
+
+    def padded(table: pa.Table) -> pa.Table:
+        given = dict(zip(table.column_names, table.columns, strict=True))
+        columns = [
+            given[f.name] if f.name in given else pa.nulls(len(table), f.type) for f in schema
+        ]
+        return pa.Table.from_arrays(columns, schema=schema)
+
+    last = schema.empty_table()
+    for part in SortedRows(
+        map(padded, itertools.chain([first], offered, wanted)), [KEY, TIME], scratch
+    ):
+        table = pa.concat_tables([last, part]).combine_chunks()
+        is_offer, groups = np.asarray(table[SLICE].is_null()), group_numbers(table[KEY])
+        rows = np.maximum.accumulate(np.where(is_offer, np.arange(len(table)), -1))
+        last = table.take(rows[-1:][rows[-1:] >= 0])
+        asks = np.flatnonzero(~is_offer & (rows >= 0) & (groups[rows] == groups))
+        slices = contiguous(table[SLICE]).take(asks).to_numpy()
+        slices, rows = np.divmod(np.unique(slices * len(table) + rows[asks]), len(table))
+        table = table.drop_columns(SLICE)
+        for some in sizes.part_slices(sizes.row_bytes(table)[rows]) if len(rows) else ():
+            yield table.take(rows[some]), slices[some]

@@ -1,5 +1,6 @@
 """A batch of typed rows on its way through the row operations."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -22,6 +23,8 @@ FILE, UNIT, LINE, ORDER, SPLIT = BOOKKEEPING = tuple(
 )
 # In a partitioned build, the number of each row's partition travels too.
 PARTITION = "\0partition"
+# The column with the `KeyNumbers` of rows that are sorted by their keys.
+ENTITY = "\0entity"
 # Begins the name of the column that keeps the paths which a feature's values were loaded from.
 LOADED_FROM = "\0from "
 
@@ -32,13 +35,14 @@ class TrackedRows:
 
     table: pa.Table
     rejects: list[Reject] = field(default_factory=list)
-    filtered: int = 0
+    # By the stage that left them out.
+    filtered: Counter[str] = field(default_factory=Counter)
     added: int = 0
     # For each join, by its place in the spec, how many rows it found a match for.
     matched: dict[str, int] = field(default_factory=dict)
 
-    def keep(self, wanted: np.ndarray) -> None:
-        self.filtered += len(wanted) - int(wanted.sum())
+    def keep(self, wanted: np.ndarray, stage: str) -> None:
+        self.filtered[stage] += len(wanted) - int(wanted.sum())
         self.table = self.table.filter(pa.array(wanted, pa.bool_()))
 
     def reject(self, faults: Sequence[Fault]) -> None:
@@ -154,6 +158,18 @@ def group_numbers(keys: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """Numbers equal keys alike, from 0, in the order in which they first occur."""
     keys = keys.combine_chunks() if isinstance(keys, pa.ChunkedArray) else keys
     return np.asarray(keys.dictionary_encode().indices, np.int64)
+
+
+class KeyNumbers:
+    """As `group_numbers`, for keys that come in several arrays."""
+
+    def __init__(self) -> None:
+        self._known = pa.array([], pa.large_binary())
+
+    def of(self, keys: pa.Array) -> pa.Array:
+        coded, before = pa.concat_arrays([self._known, keys]).dictionary_encode(), len(self._known)
+        self._known = coded.dictionary
+        return coded.indices[before:]
 
 
 def first_of_each(groups: np.ndarray) -> np.ndarray:

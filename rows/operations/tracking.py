@@ -51,11 +51,11 @@ class Tracker:
         else:
             yield from (rows for _, rows in self._joined(unit, len(self.sides)))
 
-    def keys(self, unit: Unit, at: int) -> Iterator[tuple[int, pa.Array]]:
-        """The number of each slice, and all or some of its keys for the join at this position."""
+    def wanted(self, unit: Unit, at: int) -> Iterator[tuple[int, pa.Table]]:
+        """The number of each slice, and what all or some of its rows ask of the join at `at`."""
         schema = joined_schema(self.reader.source.schema, self.sides)
         for number, rows in self._joined(unit, at):
-            yield number, self.sides[at].keys(rows.table, schema)
+            yield number, self.sides[at].wanted(rows.table, schema)
 
     def _joined(self, unit: Unit, joins: int) -> Iterator[tuple[int, TrackedRows]]:
         batch, first = self._batch(unit), int(self.first_rows[unit.number])

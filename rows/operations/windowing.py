@@ -10,9 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.rows.exchange.sorting import SortedRows
+from shardmill.rows.operations.times import TIME, ticks_in, times_of
 from shardmill.rows.operations.tracked_rows import (
+    ENTITY,
     ORDER,
     SPLIT,
+    KeyNumbers,
     TrackedRows,
     describe,
     exact_keys,
@@ -22,18 +25,15 @@ from shardmill.rows.operations.tracked_rows import (
     time_feature,
 )
 from shardmill.schemas.columns.parts import contiguous, nest, unnest
-from shardmill.schemas.convert.date_cells import TICKS_PER_SECOND
 from shardmill.schemas.dtypes import INT64
 from shardmill.schemas.errors import DataError, UsageError, quoted
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature, RowSchema
-from shardmill.schemas.spec.operations import STEP, Windows
+from shardmill.schemas.spec.operations import Windows
 
 TARGET = "_target"
-_ENTITY, _TIME = "\0entity", "\0time"
 # A bucket of up to this many parts is sorted in memory. Where blocks end depends on it.
 _WHOLE_PARTS = 16
-_MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Windower:
         numbered = self._numbered(tables, account, schema)
         # The last rows of each part come again with the next. `before` is the first one's position.
         carried, before = None, 0
-        for part in SortedRows(numbered, [_ENTITY, _TIME], scratch, _WHOLE_PARTS):
+        for part in SortedRows(numbered, [ENTITY, TIME], scratch, _WHOLE_PARTS):
             table = part if carried is None else pa.concat_tables([carried, part]).combine_chunks()
             old, same = len(table) - len(part), self._follows(table, schema)
             # A run is a stretch of one entity's rows, in one split, with no gap in it.
@@ -90,10 +90,10 @@ class Windower:
                 (position >= span - 1) & ((position - span + 1) % spec.stride == 0)
             )
             firsts = lasts[lasts >= old] - span + 1
-            account.filtered += len(part) - len(firsts)
+            account.filtered["windows"] += len(part) - len(firsts)
             kept = max(0, len(table) - span)
             carried, before = table.take(np.arange(kept, len(table))), int(position[kept])
-            table = table.drop_columns([_ENTITY, _TIME])
+            table = table.drop_columns([ENTITY, TIME])
             count = max(1, piece_bytes * len(table) // max(features_of(table).nbytes * span, 1))
             for start in range(0, len(firsts), count):
                 yield self._windows(table, firsts[start : start + count], schema)
@@ -102,7 +102,7 @@ class Windower:
         self, tables: Iterable[pa.Table], account: TrackedRows, schema: RowSchema
     ) -> Iterator[pa.Table]:
         """Adds what the rows are sorted by. Entities are numbered as they first occur."""
-        time, known = self.spec.time, pa.array([], pa.large_binary())
+        time, numbers = self.spec.time, KeyNumbers()
         dtype = schema[time].dtype if time else INT64
         for table in tables:
             rows = TrackedRows(table, account.rejects)
@@ -110,18 +110,14 @@ class Windower:
                 rows.reject_missing(time, "the time is missing")
             table = rows.table.combine_chunks()
             keys = exact_keys(table, schema, schema.resolve(self.spec.entity, self.where))
-            entities = pa.concat_arrays([known, keys]).dictionary_encode()
-            times = dtype.to_values(contiguous(table[time or ORDER]))
-            times = times.astype(np.float64 if dtype.family == "float" else np.int64)
-            table = table.append_column(_ENTITY, entities.indices[len(known) :])
-            known = entities.dictionary
-            yield table.append_column(_TIME, pa.array(times))
+            table = table.append_column(ENTITY, numbers.of(keys))
+            yield table.append_column(TIME, pa.array(times_of(table[time or ORDER], dtype)))
 
     def _follows(self, table: pa.Table, schema: RowSchema) -> np.ndarray:
         """For each of the sorted rows but the first, whether it goes on from the one before."""
-        spec, times = self.spec, table[_TIME].to_numpy()
+        spec, times = self.spec, table[TIME].to_numpy()
         dtype = schema[spec.time].dtype if spec.time else INT64
-        same, steps = np.diff(table[_ENTITY].to_numpy()) == 0, np.diff(times)
+        same, steps = np.diff(table[ENTITY].to_numpy()) == 0, np.diff(times)
         for at in np.flatnonzero(same & (steps == 0))[:1].tolist():
             first, second = describe(table, [Fault(row, spec.time, "") for row in (at, at + 1)])
             raise DataError(
@@ -180,15 +176,7 @@ class Windower:
 
     def _step(self, time: Feature) -> Any:
         """The spec's step in the time feature's own unit."""
-        step = self.spec.step
-        if step is not None and isinstance(step, str) != time.dtype.is_temporal:
-            wanted = "a time such as 15m or 1d" if time.dtype.is_temporal else "a number"
-            raise UsageError(
-                f"{self.where}: {quoted(time.name)} is {time.dtype}, so `step` must be {wanted}."
-            )
-        if not isinstance(step, str) or not (match := STEP.fullmatch(step)):
-            return step
-        milliseconds = int(match[1]) * _MILLISECONDS[match[2]]
-        if time.dtype.family == "date":
-            return milliseconds // _MILLISECONDS["d"]
-        return milliseconds * TICKS_PER_SECOND[time.dtype.logical.unit] // 1000
+        if (step := self.spec.step) is None:
+            return None
+        ticks = ticks_in(step, time, "step", self.where)
+        return int(ticks) if isinstance(step, str) else step

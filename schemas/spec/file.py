@@ -15,6 +15,7 @@ from shardmill.schemas.errors import UsageError, printable, quoted
 from shardmill.schemas.spec.escaping import escaped
 from shardmill.schemas.spec.model import Spec, UnknownKeyError
 from shardmill.schemas.spec.objects import has_code, with_code_named
+from shardmill.schemas.spec.passwords import without_passwords
 from shardmill.schemas.spec.yaml_internals import UntypedLoader
 
 MAX_SPEC_BYTES = 4 << 20
@@ -45,17 +46,23 @@ class SpecFile:
 
     @property
     def text(self) -> str:
-        """`data` as JSON, in which a function is its name."""
-        return json.dumps(with_code_named(self.data), default=str)
+        """`data` as JSON, in which a function is its name, and no connection has a password."""
+        return json.dumps(with_code_named(without_passwords(self.data)), default=str)
+
+    @property
+    def has_password(self) -> bool:
+        return without_passwords(self.data) != self.data
 
     @property
     def saved(self) -> dict[str, Any]:
         """`data` as a build saves it, and a later one reads it back."""
         return dict(json.loads(self.text))
 
-    def without_code(self) -> "SpecFile":
-        """A copy that workers can unpickle without the user's modules. Its `text` is the same."""
-        return self.with_data(with_code_named(self.data)) if has_code(self.data) else self
+    def for_workers(self) -> "SpecFile":
+        """A copy with the same `text`, and with no password and none of the user's objects."""
+        if not has_code(self.data) and not self.has_password:
+            return self
+        return self.with_data(with_code_named(without_passwords(self.data)))
 
     def with_data(self, data: dict[str, Any]) -> "SpecFile":
         """Variables have been filled in once, so what still looks like one in `data` is text."""
@@ -172,6 +179,11 @@ def _substitute(
     def replacement(match: re.Match[str]) -> str:
         if match[1]:
             return match[0][1:]
+        if at[-1] == "sql" and at[0] in ("source", "join") and "options" not in at:
+            raise UsageError(
+                f"{_where(name, lines, at)}: a variable in a query could change what it does. Put "
+                f'the database\'s placeholder there, and add `parameters: ["{match[0]}"]`.'
+            )
         if match[2] not in variables:
             raise UsageError(
                 f"{_where(name, lines, at)}: the variable {quoted(match[2])} has no value. "

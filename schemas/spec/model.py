@@ -13,7 +13,17 @@ from pydantic import (
 
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.spec.expect import Expect
-from shardmill.schemas.spec.operations import Deduplicate, Explode, Join, Map, Splits, Windows
+from shardmill.schemas.spec.history import History
+from shardmill.schemas.spec.operations import (
+    Deduplicate,
+    Explode,
+    Group,
+    Join,
+    Map,
+    Sample,
+    Splits,
+    Windows,
+)
 from shardmill.schemas.spec.sections import (
     TRAIN,
     Name,
@@ -79,11 +89,14 @@ class Spec(Section):
     features: dict[Name, Declared] = {}
     join: Annotated[list[Join], BeforeValidator(as_list)] = []
     map: Annotated[list[Map], BeforeValidator(as_list)] = []
+    history: Annotated[list[History], BeforeValidator(as_list)] = []
     filter: Annotated[list[str | Callable[..., Any]], BeforeValidator(as_list)] = []
     deduplicate: Deduplicate | None = None
     splits: Splits | None = None
+    sample: Sample | None = None
     windows: Windows | None = None
     explode: Explode | None = None
+    group: Group | None = None
     # `transforms.chains` reads the entries.
     transforms: dict[Name, Any] = {}
     fitted_from: PathName | None = None
@@ -103,6 +116,6 @@ class Spec(Section):
     def _agrees_with_itself(self) -> Self:
         if both := [name for name in self.label if name in self.drop]:
             raise ValueError(f"{quoted(both[0])} is both the label and in `drop`. Keep one.")
-        if self.windows and self.explode:
-            raise ValueError("give `windows` or `explode`, not both.")
+        if (given := [key for key in ("windows", "explode", "group") if getattr(self, key)])[1:]:
+            raise ValueError(f"give `{given[0]}` or `{given[1]}`, not both.")
         return self

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -21,11 +21,26 @@ Count = Annotated[int, Field(ge=1, lt=1 << 31)]
 SomeNames = Annotated[Names, Field(min_length=1)]
 
 
+class AsOf(Section):
+    time: Name
+    side_time: Name | None = None
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return data if isinstance(data, dict) else {"time": data}
+
+    @property
+    def side_name(self) -> str:
+        return self.side_time or self.time
+
+
 class Join(Files):
     key: SomeNames
     side_key: SomeNames | None = None
     how: Literal["left", "inner"] = "left"
     prefix: str = ""
+    as_of: AsOf | None = None
+    many: Annotated[Name, Field(min_length=1)] | None = None
     features: dict[Name, Declared] = Field(default_factory=dict)
 
     @classmethod
@@ -38,6 +53,8 @@ class Join(Files):
     def _can_be_done(self) -> Self:
         if len(self.side_keys) != len(self.key):
             raise ValueError("give as many names in `side_key` as in `key`.")
+        if self.as_of and self.many:
+            raise ValueError("give `as_of` or `many`, not both. `history` lists earlier rows.")
         if any(declared.file for declared in self.features.values()):
             raise ValueError("only the source's columns can name files. Make this the source.")
         return self
@@ -45,6 +62,14 @@ class Join(Files):
     @property
     def side_keys(self) -> list[str]:
         return self.side_key or self.key
+
+    def added(self, side_names: Iterable[str]) -> dict[str, str]:
+        """The name that each of the side table's features gets, if it is added."""
+        matched = [*self.side_keys]
+        if self.as_of and self.prefix + self.as_of.side_name == self.as_of.time:
+            matched.append(self.as_of.side_name)
+        before = f"{self.many}/{self.prefix}" if self.many else self.prefix
+        return {name: before + name for name in side_names if name not in matched}
 
 
 class Map(Section):
@@ -108,6 +133,28 @@ class Splits(Section):
     def names(self) -> list[str]:
         """The names of the splits, or an empty list if a column's values name them."""
         return list(self.ratios or self.until or self.values)
+
+
+class Sample(Section):
+    fraction: Annotated[float, Field(gt=0, le=1)]
+    where: str | None = None
+    key: SomeNames | None = None
+    weight: Name | None = None
+    splits: SomeNames | None = None
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return data if isinstance(data, dict) else {"fraction": data}
+
+
+class Group(Section):
+    by: SomeNames
+    order: Names = Field(default_factory=list)
+    max: Count | None = None
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return data if isinstance(data, dict) else {"by": data}
 
 
 class Windows(Section):

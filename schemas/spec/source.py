@@ -23,6 +23,8 @@ from shardmill.schemas.spec.sections import (
 )
 
 Options = TypeVar("Options", bound=Section)
+# What stands for the path of a table that is a query's result.
+QUERY = "the query"
 
 
 class SoundOptions(Section):
@@ -79,6 +81,13 @@ class Files(FormatOptions):
                     "`columns`. For splits, write `path: {train: {aligned: ...}, test: ...}`."
                 )
             return {**data, "path": list(data["aligned"].values())}
+        if "sql" in data:  # So does this.
+            if data.get("path", [QUERY]) != [QUERY]:
+                raise ValueError(
+                    "give `sql` or `path`, not both. For splits, write "
+                    "`path: {train: {sql: ...}, test: {sql: ...}}`."
+                )
+            return {**data, "path": [QUERY]}
         return data
 
 

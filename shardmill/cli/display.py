@@ -1,7 +1,6 @@
 """What the commands print about a dataset."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from rich.cells import cell_len
@@ -39,7 +38,7 @@ def facts(stored: Stored) -> dict[str, Any]:
         "partitions": counts_of(stored),
         "features": feature_facts(manifest.schema),
         "label": manifest.label,
-        "rows": asdict(manifest.ledger),
+        "rows": manifest.ledger.to_json(),
         "rejects": _rejects(stored),
         "origin": manifest.origin,
     }
@@ -65,9 +64,10 @@ def remarks(feature: Feature, label: Collection[str]) -> list[str]:
 
 def ledger_line(ledger: Ledger, outcome: str = "written") -> str:
     added = f" + {ledger.added:,} added by explode" if ledger.added else ""
+    stages = ", ".join(f"{rows:,} by {stage}" for stage, rows in ledger.filtered_by.items())
     return (
         f"{ledger.read:,} rows read{added} = {ledger.written:,} {outcome} + "
-        f"{ledger.rejected:,} rejected + {ledger.filtered:,} filtered"
+        f"{ledger.rejected:,} rejected + {ledger.filtered:,} filtered{stages and f' ({stages})'}"
     )
 
 

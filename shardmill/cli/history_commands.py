@@ -134,7 +134,7 @@ def _holders(done: "Deleted") -> dict[str, Any]:
         "tags": done.tags,
         "vocabularies": vocabularies,
         "sources": manifest.origin.get("sources", []),
-    }
+    } | ({"history": True} if manifest.events else {})
 
 
 def _lines(done: "Deleted", holders: dict[str, Any], folder: str) -> list[str]:
@@ -157,6 +157,10 @@ def _lines(done: "Deleted", holders: dict[str, Any], folder: str) -> list[str]:
     if holders["vocabularies"]:
         names = listed(holders["vocabularies"], 5)
         places.append(f"the vocabularies of {names}, which keep their tokens until you build anew")
+    if "history" in holders:
+        places.append(
+            "later rows' `history`, and the events kept for appends, until you build anew"
+        )
     places.append("the source, from which a new build or --replace would bring them back")
     return [
         title,

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
@@ -25,7 +24,7 @@ def facts(found: Preview) -> dict[str, Any]:
         "features": display.feature_facts(found.after),
         "features_before": display.feature_facts(found.before),
         "label": found.label,
-        "rows": asdict(found.ledger),
+        "rows": found.ledger.to_json(),
         "sample": [
             {"split": split, "before": json_value(before), "after": json_value(after)}
             for split, before, after in _rows(found, None)

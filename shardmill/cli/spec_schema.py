@@ -37,7 +37,8 @@ def spec_schema() -> dict[str, Any]:
     bare = {"enum": list(arguments)}, {"type": "string", "pattern": _REFERENCE}
     definitions = schema["$defs"] | {"Step": _either(*bare, one_step)}
     steps, names = _either(_some({"$ref": "#/$defs/Step"}), _NULL), _some(_NAME)
-    chain = _either(steps, _map({"from": names, "from_transformed": names, "steps": steps}))
+    long_form = {"from": names, "from_transformed": names, "compute": arguments["compute"]}
+    chain = _either(steps, _map(long_form | {"steps": steps}))
     spec = definitions.pop("Spec")
     spec["properties"]["transforms"] = {"type": "object", "additionalProperties": chain}
     # A section whose entries are all commented out is no section.

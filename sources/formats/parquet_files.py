@@ -62,6 +62,12 @@ class Parquet(SpooledFormat):
                 yield whole(table), []
 
 
+def rows_before(piece: Piece) -> int:
+    """How many of its file's rows come before a piece that `open` gave."""
+    footer = _footer(piece.file.path)
+    return sum(footer.row_group(group).num_rows for group in range(piece.start))
+
+
 def _slices(parquet: pq.ParquetFile, groups: range, size: int) -> Iterator[pa.RecordBatch]:
     for group in groups:
         metadata = parquet.metadata.row_group(group)

@@ -9,8 +9,8 @@ import pytest
 
 from shardmill.schemas.dtypes import parse_dtype
 from shardmill.schemas.errors import ShardmillError, UsageError
-from shardmill.schemas.expressions import Expression
 from shardmill.schemas.features import Feature, RowSchema
+from shardmill.schemas.language.expression import Expression
 
 
 def table_of(columns):

@@ -84,5 +84,9 @@ TRANSFORMS = {
     "unit": _after("pixels", {"rescale": 1 / 255}),
     "mels": _from("sound", {"log_mel": {"bands": 12, "sample_rate": 8000}}),
     "cepstra": _from("sound", {"mfcc": {"sample_rate": 8000}}, {"truncate": 4}, {"pad": 4}),
+    "ratio": {"compute": "`Count (n)` / 3 + x / 7 + 0.1 + 0.2", "steps": [{"cast": "float32"}]},
+    "chosen": {"compute": "where(flag and len(tags) > 1, upper(city), coalesce(text, reply))"},
+    "age": {"compute": "floor(days_between(when, '2021-01-01')) + log(sqrt(x))"},
+    "often": _from("tags", "count_encode"),
     "y": ["vocabulary"],
 }

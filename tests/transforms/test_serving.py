@@ -250,7 +250,8 @@ def assert_same_bits(found, expected, names=None):
         ), key
 
 
-@pytest.mark.parametrize("step", [*STEPS, "no step"])
+# A stored training row of `target_encode` differs from a served one on purpose.
+@pytest.mark.parametrize("step", [*(name for name in STEPS if name != "target_encode"), "no step"])
 def test_stored_rows_transform_and_a_moved_export_agree_to_the_bit_in_any_batch(served, step):
     names = [chain.name for chain in CHAINS if step in (used.name for used in chain.steps)]
     names = RAW.column_names if step == "no step" else names

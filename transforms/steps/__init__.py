@@ -4,8 +4,10 @@ from shardmill.transforms.step import Step
 from shardmill.transforms.steps.bucketize import Bucketize
 from shardmill.transforms.steps.cast import Cast
 from shardmill.transforms.steps.clip import Clip
+from shardmill.transforms.steps.compute import Compute
 from shardmill.transforms.steps.concat import Concat
 from shardmill.transforms.steps.date_part import DatePart
+from shardmill.transforms.steps.encoding import CountEncode, TargetEncode
 from shardmill.transforms.steps.hashing import Cross, HashBucket
 from shardmill.transforms.steps.hot import MultiHot, OneHot
 from shardmill.transforms.steps.images import DecodeImage, Patches
@@ -26,7 +28,9 @@ _ALL: list[type[Step]] = [
     Bucketize,
     Cast,
     Clip,
+    Compute,
     Concat,
+    CountEncode,
     Cross,
     DatePart,
     DecodeImage,
@@ -45,6 +49,7 @@ _ALL: list[type[Step]] = [
     Patches,
     Rescale,
     Subwords,
+    TargetEncode,
     TfIdf,
     Tokenize,
     Truncate,

@@ -1,4 +1,4 @@
-"""Brings the values in a `filter` to types on which Arrow computes what Python would.
+"""Brings the values in an expression to types on which Arrow computes what Python would.
 
 A value is an Arrow array or scalar, or a literal that is typed by what stands beside it.
 """
@@ -21,9 +21,17 @@ ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: pc.add_checked,
     ast.Sub: pc.subtract_checked,
     ast.Mult: pc.multiply_checked,
-    ast.Div: lambda a, b: pc.divide(_as_float64(a), _as_float64(b)),
+    ast.Div: lambda a, b: pc.divide(as_float64(a), as_float64(b)),
     ast.Mod: lambda a, b: _remainder(a, b),
 }
+_COMPARISONS = {
+    ast.Eq: pc.equal, ast.NotEq: pc.not_equal, ast.Lt: pc.less, ast.LtE: pc.less_equal,
+    ast.Gt: pc.greater, ast.GtE: pc.greater_equal,
+}  # fmt: skip
+
+
+def compare(left: Any, operator: ast.cmpop, right: Any) -> Any:
+    return _COMPARISONS[type(operator)](*alike(left, right))
 
 
 def alike(left: Any, right: Any) -> tuple[Any, Any]:
@@ -38,11 +46,11 @@ def alike(left: Any, right: Any) -> tuple[Any, Any]:
 
 def calculate(left: Any, operator: ast.operator, right: Any) -> Any:
     """Applies an arithmetic operator. The result is unknown where it is not a number."""
-    left, right = _mixable(_widened(left), _widened(right))
+    left, right = calculable(left, right)
     number = ARITHMETIC[type(operator)](left, right)
     if pa.types.is_floating(number.type):
-        return pc.if_else(pc.is_nan(number), None, number)
-    if pa.types.is_decimal(number.type) and all(map(_is_whole, map(_type_of, (left, right)))):
+        return without_nan(number)
+    if pa.types.is_decimal(number.type) and all(map(_is_whole, map(type_of, (left, right)))):
         # Each operation adds digits to a decimal type, of which Arrow allows only so many.
         try:
             return number.cast(_ANY_WHOLE)
@@ -51,11 +59,36 @@ def calculate(left: Any, operator: ast.operator, right: Any) -> Any:
     return number
 
 
+def calculable(left: Any, right: Any) -> tuple[Any, Any]:
+    return _mixable(widened(left), widened(right))
+
+
+def unified(*values: Any) -> list[Any]:
+    """Brings values to one type that suits them all. A literal takes its neighbours' if it can."""
+    values = tuple(map(widened, values))
+    typed = [value for value in values if hasattr(value, "type")]
+    values = tuple(_literal(v, typed[0]) if typed and v is not None else v for v in values)
+    types = list(dict.fromkeys(type_of(value) for value in values if value is not None))
+    if not types:
+        raise ValueError("give a value that isn't missing")
+    if types[1:] and all(map(_is_number, types)):
+        type_ = _ANY_WHOLE if all(map(_is_whole, types)) else pa.float64()
+    else:
+        type_ = pc.coalesce(*(pa.nulls(1, own) for own in types)).type
+    type_ = pa.large_string() if type_ == pa.string() else type_
+    values = tuple(value if hasattr(value, "type") else pa.scalar(value) for value in values)
+    return [pc.cast(value, type_, safe=type_ != pa.float64()) for value in values]
+
+
+def without_nan(number: Any) -> Any:
+    return pc.if_else(pc.is_nan(number), None, number)
+
+
 def negated(value: Any) -> Any:
-    return -value if isinstance(value, int | float) else pc.negate_checked(_widened(value))
+    return -value if isinstance(value, int | float) else pc.negate_checked(widened(value))
 
 
-def _type_of(value: Any) -> pa.DataType:
+def type_of(value: Any) -> pa.DataType:
     return value.type if hasattr(value, "type") else pa.scalar(value).type
 
 
@@ -65,19 +98,22 @@ def _is_whole(type_: pa.DataType) -> bool:
 
 def _mixable(left: Any, right: Any) -> tuple[Any, Any]:
     """Casts whole numbers beside floats, which Arrow refuses to mix if digits would be lost."""
-    types = [_type_of(left), _type_of(right)]
+    types = [type_of(left), type_of(right)]
     if not (any(map(pa.types.is_floating, types)) and any(map(_is_whole, types))):
         return left, right
     if isinstance(left, int) or isinstance(right, int):
         to = next(filter(pa.types.is_floating, types))
         return pc.cast(left, to, safe=False), pc.cast(right, to, safe=False)
-    return _as_float64(left), _as_float64(right)
+    return as_float64(left), as_float64(right)
 
 
-def _as_float64(value: Any) -> Any:
-    type_ = _type_of(value)
-    if not (_is_whole(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_)):
-        raise ValueError(f"`/` can't take {type_}")
+def _is_number(type_: pa.DataType) -> bool:
+    return bool(_is_whole(type_) or pa.types.is_floating(type_) or pa.types.is_decimal(type_))
+
+
+def as_float64(value: Any, operation: str = "/") -> Any:
+    if not _is_number(type_ := type_of(value)):
+        raise ValueError(f"`{operation}` can't take {type_}")
     return pc.cast(value, pa.float64(), safe=False)
 
 
@@ -105,7 +141,7 @@ def _beyond_int64(value: Any) -> Any:
     return value.cast(_ANY_WHOLE) if getattr(value, "type", None) == pa.uint64() else value
 
 
-def _widened(value: Any) -> Any:
+def widened(value: Any) -> Any:
     """Small integers as int64, so that arithmetic on them doesn't overflow."""
     is_small = (
         hasattr(value, "type") and pa.types.is_integer(value.type) and value.type.bit_width < 64

@@ -1,0 +1,101 @@
+"""Sources that aren't files, but queries and lake tables: what an append reads of them.
+
+The manifest's `origin` has the version of each under `tables`. A query has none, and is known by a
+hash of its text, parameters and connection.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from shardmill.beam_pipelines.plan.request import BuildRequest
+from shardmill.beam_pipelines.previous.previous_build import PreviousBuild
+from shardmill.sources.format import Note, SourceFile, Workspace
+from shardmill.sources.registry import FORMATS, format_of
+
+# For each table by name, its `version` and its `id`.
+Versions = dict[str, dict[str, Any]]
+
+
+def are_live(files: Sequence[SourceFile], request: BuildRequest) -> bool:
+    """Whether an append goes by tables. It can't go by both those and files."""
+    kinds = {format_of(file).is_live for file in files}
+    if len(kinds) > 1:
+        raise request.spec_file.error(
+            ("source",), "this has both files and a query or a lake table. Give one kind."
+        )
+    return kinds == {True}
+
+
+def versions_of(tables: Sequence[SourceFile]) -> Versions:
+    live = (table.detail for table in tables if format_of(table).is_live)
+    return {
+        own["name"]: {key: own[key] for key in ("version", "id") if own.get(key) is not None}
+        for own in live
+    }
+
+
+def recorded(previous: PreviousBuild) -> Versions:
+    stored = previous.current if previous.is_append else None
+    return dict(stored.manifest.origin.get("tables", {})) if stored else {}
+
+
+def unread(
+    tables: Sequence[SourceFile], request: BuildRequest, previous: PreviousBuild
+) -> tuple[list[SourceFile], list[Note]]:
+    """The tables that may have rows which the dataset lacks."""
+    before, now, found, notes = recorded(previous), versions_of(tables), [], []
+    for table in tables:
+        old, new = before.get(table.detail["name"]), now[table.detail["name"]]
+        if old is None or (request.replaces and (old != new or not new)):
+            found.append(table)
+        elif not new:
+            text = f"{table.name} has been taken in with these parameters, so it isn't run again"
+            notes.append(Note(text))
+        elif old.get("id") != new["id"]:
+            raise table.error(
+                "this is another table than the one that the dataset took in from there.\n"
+                "Build again without --append."
+            )
+        elif old != new:
+            found.append(replace(table, detail=table.detail | {"since": old["version"]}))
+    if found and request.replaces:  # Each partition is rebuilt from all of them.
+        return list(tables), []
+    return found, notes
+
+
+def notes_on_versions(*files: Sequence[SourceFile]) -> Iterator[Note]:
+    for table in itertools.chain(*files):
+        if format_of(table).is_live and (version := table.detail["version"]) is not None:
+            since = table.detail.get("since")
+            added = "" if since is None else f", less what it had in version {since}"
+            yield Note(f"{table.name}: read version {version}{added}")
+
+
+def snapshots(
+    tables: Sequence[Sequence[SourceFile]],
+    workspace: Workspace,
+    rows: int | None,
+    *,
+    may_be_empty: bool,
+) -> list[list[SourceFile]]:
+    """The source's files and then each side table's, with each live table as its own files."""
+    taken: dict[tuple[int, int], list[SourceFile]] = {}
+    for format_ in (format_ for format_ in FORMATS.values() if format_.is_live):
+        own = {
+            (at, number): replace(file, detail=file.detail | {"is_source": not at})
+            for at, files in enumerate(tables)
+            for number, file in enumerate(files)
+            if format_of(file) is format_
+        }
+        if own:
+            taken |= zip(own, format_.take_snapshot([*own.values()], workspace, rows), strict=True)
+    for (at, number), files in taken.items():
+        if not files and (at or not may_be_empty):
+            raise tables[at][number].error("this table has no rows. Check its `version`.")
+    every = (
+        [each for number, file in enumerate(files) for each in taken.get((at, number), [file])]
+        for at, files in enumerate(tables)
+    )
+    return [[replace(f, order=(number, 0)) for number, f in enumerate(files)] for files in every]

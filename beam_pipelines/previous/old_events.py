@@ -1,0 +1,72 @@
+"""Which of a dataset's events an append reads for its `history`, and which it keeps.
+
+A window of a limited length needs only the recent files. For the other features, each append sums
+up all the old events that it reads, and the next reads that summary and this one's own events. So
+a row that is a day late, or a restated last day, still finds the summary fit for use.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from shardmill.beam_pipelines.plan.states import Surveyed
+from shardmill.records.events import EventFile, without_partitions
+from shardmill.records.manifest import Value
+from shardmill.rows.history.looking import Looker
+from shardmill.rows.partitioning import greatest
+
+
+@dataclass(frozen=True)
+class OldEvents:
+    """The files of one entry of `history`.
+
+    Attributes:
+      kept: Those that the dataset goes on to list, unless there is a new summary.
+      needed: Those to read, in order.
+      summary_time: If a summary is to be made of those, the time from which it serves.
+      are_overtaken: Some of them are later than a new row.
+    """
+
+    kept: list[EventFile]
+    needed: list[EventFile]
+    summary_time: float | None = None
+    are_overtaken: bool = False
+
+    def after(self, summary: Sequence[EventFile]) -> list[EventFile]:
+        if self.summary_time is None:
+            return self.kept
+        rows = (replace(own, is_summarized=True) for own in self.kept if not own.is_summary)
+        return [*rows, *sorted(summary, key=lambda own: own.order)]
+
+
+def counted_partitions(rows: Surveyed) -> set[Value]:
+    """The partitions whose rows are in any history: those that `retain` has room for."""
+    assert rows.change is not None and rows.context.spec.partition is not None
+    change, previous = rows.change.value, rows.context.previous
+    old = {value for own in previous.events for value in own.partitions or ()} - change.replaced
+    return greatest([*old, *change.values], rows.context.spec.partition.retain)
+
+
+def old_events(rows: Surveyed, looker: Looker) -> OldEvents:
+    """For the entry whose new events are the last in `rows.events`."""
+    entry, new = len(rows.events) - 1, rows.events[-1].value
+    kept = counting = [own for own in rows.context.previous.events if own.entry == entry]
+    if rows.change:
+        kept, counted = (
+            without_partitions(kept, rows.change.value.replaced.__contains__),
+            counted_partitions(rows),
+        )
+        counting = without_partitions(kept, lambda value: value not in counted)
+    files = [own for own in counting if not own.is_summary]
+    if not new or not files:
+        return OldEvents(kept, [])
+    first, last = min(own.first for own in new), max(own.last for own in files)
+    if looker.is_bounded:
+        oldest, newest = looker.oldest_seen(first), max(own.last for own in new)
+        needed = [own for own in files if own.last >= oldest and own.first < newest]
+        return OldEvents(kept, needed, are_overtaken=first < last)
+    summary = [own for own in counting if own.is_summary]
+    if summary and summary[0].last <= first:
+        files = [*summary, *(own for own in files if not own.is_summarized)]
+    # One that leaves out a partition which is about to expire would go with that.
+    is_lasting = counting == kept
+    return OldEvents(kept, files, min(first, last) if is_lasting else None, first < last)

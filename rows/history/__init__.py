@@ -1,0 +1,1 @@
+"""`history`: features of each entity's earlier rows."""

@@ -1,0 +1,1 @@
+"""Live tables: in databases, and in the Delta and Iceberg formats."""

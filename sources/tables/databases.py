@@ -1,0 +1,153 @@
+"""Connects to a database through its ADBC driver, and streams queries' results as Arrow.
+
+A value that can't be given exactly raises ValueError.
+"""
+
+import contextlib
+import importlib
+import os
+import re
+from collections.abc import Generator, Iterator, Sequence
+from typing import Any
+from urllib.parse import quote
+
+import pyarrow as pa
+
+from shardmill.schemas.errors import UsageError, quoted
+from shardmill.sources.tables import postgres
+from shardmill.sources.tables.extras import needed
+
+SQLITE = "sqlite:///"
+Batches = Generator[pa.RecordBatch]
+# A value of each of SQLite's types.
+_SAMPLES = {"integer": "0", "real": "0.0", "text": "''", "blob": "x''"}
+_EXACT_IN_FLOAT64 = 1 << 53
+
+
+class Database:
+    """A connection with one open transaction."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+
+    def batches(self, sql: str, parameters: Sequence[Any]) -> Batches:
+        with self._connection.cursor() as cursor:
+            cursor.execute(sql, tuple(parameters) or None)
+            yield from cursor.fetch_record_batch()
+
+    def decimals(self) -> dict[str, tuple[int, int]]:
+        """The precision and scale of the last result's columns that are decimals as text."""
+        return {}
+
+    def _table(self, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
+        with self._connection.cursor() as cursor:
+            cursor.execute(sql, tuple(parameters) or None)
+            return cursor.fetch_arrow_table()
+
+
+class _Sqlite(Database):
+    """In SQLite each value has its own type. The driver goes by the first rows, and converts or
+    refuses later ones. So a first pass finds the types, and a leading row shows them to the driver.
+    """
+
+    def batches(self, sql: str, parameters: Sequence[Any]) -> Batches:
+        rows = f"(select * from ({sql}\n) limit -1)"
+        names = self._table(f"select * from {rows} limit 0", parameters).column_names
+        columns = ['"{}"'.format(name.replace('"', '""')) for name in names]
+        limit = _EXACT_IN_FLOAT64
+        kinds = (
+            f"coalesce(group_concat(distinct typeof({own}) || iif(typeof({own}) = 'integer' and "
+            f"{own} not between -{limit} and {limit}, ',long', '')), '')"
+            for own in columns
+        )
+        found = self._table(f"select {', '.join(kinds)} from {rows}", parameters).columns
+        samples = (
+            f"{_sample(name, set(kind[0].as_py().split(',')))} as {own}"
+            for name, own, kind in zip(names, columns, found, strict=True)
+        )
+        led = super().batches(
+            f"select {', '.join(samples)} union all select * from {rows}", parameters
+        )
+        with contextlib.closing(led):
+            for number, batch in enumerate(led):
+                # A column with no value has no type, and mustn't pass for one of numbers.
+                arrays = [
+                    pa.nulls(len(batch)) if kind[0].as_py() == "null" else own
+                    for own, kind in zip(batch.columns, found, strict=True)
+                ]
+                yield pa.record_batch(arrays, names).slice(0 if number else 1)
+
+
+def _sample(name: str, kinds: set[str]) -> str:
+    kinds -= {"null", ""}
+    if kinds == {"integer", "real"} or not kinds:
+        return _SAMPLES["real"]
+    if len(types := sorted(kinds - {"long"})) > 1:
+        raise ValueError(
+            f"the column {quoted(name)} has values of the types {' and '.join(types)}, which no "
+            "dtype holds exactly. Cast it in the query, as in `cast(x as text)`, or make its "
+            "blanks missing with `nullif(x, '')`"
+        )
+    return _SAMPLES[types[0]]
+
+
+class _Postgres(Database):
+    """The driver holds all of a result that has parameters, so the rows come through a cursor."""
+
+    def __init__(self, connection: Any) -> None:
+        super().__init__(connection)
+        self._typer, self._cursors = postgres.Typer(), 0
+        self._run("set transaction isolation level repeatable read, read only")
+        self._run("set local cursor_tuple_fraction = 1")
+        # Or a scan would begin wherever another is, and the rows' order would differ by chance.
+        self._run("set local synchronize_seqscans = off")
+
+    def batches(self, sql: str, parameters: Sequence[Any]) -> Batches:
+        self._typer, self._cursors = postgres.Typer(), self._cursors + 1
+        self._run(f"declare rows_{self._cursors} no scroll cursor for {sql}", parameters)
+        count = 1
+        while len(table := self._table(f"fetch {count} from rows_{self._cursors}")):
+            yield from self._typer.typed(table).to_batches()
+            count = postgres.next_count(count, table)
+
+    def decimals(self) -> dict[str, tuple[int, int]]:
+        return self._typer.decimals()
+
+    def _table(self, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
+        with self._connection.cursor() as cursor:
+            cursor.adbc_statement.set_options(**{"adbc.postgresql.use_copy": "false"})
+            cursor.execute(sql, tuple(parameters) or None)
+            return cursor.fetch_arrow_table()
+
+    def _run(self, sql: str, parameters: Sequence[Any] = ()) -> None:
+        self._table(sql, parameters)
+
+
+@contextlib.contextmanager
+def connected(text: str) -> Iterator[Database]:
+    """Nothing that is done through it is ever committed."""
+    scheme = match[1].lower() if (match := re.match(r"(\w+)(\+\w+)?://", text)) else ""
+    kind, place = Database, text
+    if text.startswith(SQLITE):
+        if not os.path.isfile(path := text.removeprefix(SQLITE)):
+            raise ValueError("there is no such file. Its path is relative to the spec's file")
+        module = needed("adbc_driver_sqlite.dbapi", "sqlite", "A query on SQLite")
+        kind, place = _Sqlite, f"file:{quote(path)}?mode=ro"
+    elif scheme in ("postgres", "postgresql"):
+        module = needed("adbc_driver_postgresql.dbapi", "postgresql", "A query on PostgreSQL")
+        kind, place = _Postgres, f"postgresql://{text.partition('://')[2]}"
+    elif scheme in ("", "sqlite"):
+        raise ValueError(
+            'a `connection` is a URL, such as "sqlite:///shop.db" or "postgresql://user@host/shop"'
+        )
+    else:
+        try:
+            module = importlib.import_module(f"adbc_driver_{scheme}.dbapi")
+        except ImportError:
+            raise UsageError(
+                f"A connection to {scheme}:// needs that database's ADBC driver. If it has one for "
+                f"Python, install it with `pip install adbc-driver-{scheme}`. If not, read the "
+                "rows with a Beam connector, and give them to BuildDataset."
+            ) from None
+    with module.connect(place) as connection:
+        yield kind(connection)

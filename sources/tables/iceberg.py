@@ -1,0 +1,132 @@
+"""Iceberg tables, read by pyiceberg from their metadata files, with a worker for each data file."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from shardmill.records.files import storage
+from shardmill.sources.format import Piece, SourceFile, Workspace, whole
+from shardmill.sources.spooling import Batches, SpooledFormat, regrouped
+from shardmill.sources.tables import lakes, pyiceberg_internals
+from shardmill.sources.tables.extras import needed
+
+_METADATA_FILE = re.compile(r"v?(\d+)(-.*|\.gz)?\.metadata\.json")
+_HINT = "version-hint.text"
+
+
+class Iceberg(SpooledFormat):
+    name = "iceberg"
+    options = lakes.TableOptions
+    opens_itself = True
+    is_live = True
+    expansion = 10
+
+    def owns_folder(self, folder: str) -> bool:
+        return bool(_metadata_files(folder))
+
+    def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
+        path = _current_metadata(file)
+        table, version = _opened(file, path), file.options.own(lakes.TableOptions).version
+        snapshot = table.current_snapshot() if version is None else table.snapshot_by_id(version)
+        if snapshot is None:
+            ids = ", ".join(str(own.snapshot_id) for own in table.snapshots()[-3:])
+            raise file.error(
+                f"this table has no snapshot {version}. Give an id, such as one of {ids}."
+                if ids
+                else "this table has no rows yet."
+            )
+        name, uuid = os.path.dirname(os.path.dirname(path)), str(table.metadata.table_uuid)
+        return [lakes.pinned(file, name, snapshot.snapshot_id, split, id=uuid, metadata=path)]
+
+    def take_snapshot(
+        self, tables: Sequence[SourceFile], workspace: Workspace, rows: int | None
+    ) -> list[list[SourceFile]]:
+        return [_live_files(table, workspace.scratch) for table in tables]
+
+    def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
+        return [Piece(file, 0, 0, file.detail["bytes"])]
+
+    def decode(self, piece: Piece, workspace: Workspace) -> Batches:
+        file = piece.file
+        load_io = needed("pyiceberg.io", "iceberg", "Each worker").load_file_io
+        metadata, schema, tasks = lakes.loaded(file.detail["plan"])
+        with lakes.explained(file, "this file of an Iceberg table"):
+            io, task = load_io(_properties(), file.path), tasks[file.detail["number"]]
+            batches = pyiceberg_internals.batches_of(metadata, io, schema, task)
+            for table in regrouped(batches, workspace.piece_bytes):
+                yield whole(table), []
+
+
+def _metadata_files(folder: str) -> dict[str, int]:
+    """Each one's number, by its path."""
+    folder = storage.join(folder, lakes.ICEBERG_METADATA)
+    names = storage.store_of(folder).names_in(folder) if storage.is_folder(folder) else []
+    matches = filter(None, map(_METADATA_FILE.fullmatch, names))
+    return {storage.join(folder, match[0]): int(match[1]) for match in matches}
+
+
+def _current_metadata(file: SourceFile) -> str:
+    if storage.is_file(file.path):
+        return file.path
+    found, hint = _metadata_files(file.path), storage.join(file.path, lakes.ICEBERG_METADATA, _HINT)
+    newest = max(found.values(), default=0)
+    if storage.is_file(hint) and (number := re.search(rb"\d+", storage.read(hint))):
+        newest = int(number[0])
+    if len(paths := [path for path in found if found[path] == newest]) != 1:
+        raise file.error(
+            f"this folder has {len(paths)} files that may be an Iceberg table's current metadata. "
+            "Give the path of the .metadata.json file that your catalog names."
+        )
+    return paths[0]
+
+
+def _properties() -> dict[str, str]:
+    """So that pyiceberg finds the store that the rest of the build uses."""
+    names = {"s3.endpoint": "AWS_ENDPOINT_URL", "s3.region": "AWS_REGION"}
+    return {key: os.environ[name] for key, name in names.items() if name in os.environ}
+
+
+def _opened(file: SourceFile, metadata: str) -> Any:
+    module = needed("pyiceberg.table", "iceberg", f"{file.name} is an Iceberg table, and")
+    with lakes.explained(file, "this Iceberg table"):
+        return module.StaticTable.from_metadata(metadata, _properties())
+
+
+def _live_files(file: SourceFile, scratch: str) -> list[SourceFile]:
+    table, version = _opened(file, file.detail["metadata"]), file.detail["version"]
+    with lakes.explained(file, "this Iceberg table"):
+        # A column may have been renamed since the last snapshot.
+        is_current = file.options.own(lakes.TableOptions).version is None
+        scan, ages = table.scan(snapshot_id=None if is_current else version), {}
+        for manifest in table.snapshot_by_id(version).manifests(table.io):
+            entries = manifest.fetch_manifest_entry(table.io)
+            ages |= {entry.data_file.file_path: entry.sequence_number or 0 for entry in entries}
+            kinds = {entry.data_file.content.name for entry in entries}
+            lakes.check_supported(file, ["equality deletes"] * ("EQUALITY_DELETES" in kinds))
+        tasks = sorted(scan.plan_files(), key=lambda t: (ages[t.file.file_path], t.file.file_path))
+        if (since := file.detail.get("since")) is not None:
+            is_kept = table.snapshot_by_id(since) is not None
+            old = _deletes(table.scan(snapshot_id=since).plan_files()) if is_kept else {"": set()}
+            lakes.check_only_added(file, old, _deletes(tasks))
+            tasks = [task for task in tasks if task.file.file_path not in old]
+        plan = lakes.saved((table.metadata, scan.projection(), tasks), scratch)
+    files = [
+        lakes.data_file(
+            file,
+            _located(task.file.file_path),
+            task.file.file_size_in_bytes,
+            plan=plan,
+            number=number,
+        )
+        for number, task in enumerate(tasks)
+    ]
+    return files
+
+
+def _located(uri: str) -> str:
+    return storage.locate(re.sub(r"^file:(?=/[^/])", "", uri).replace("s3a://", "s3://", 1))
+
+
+def _deletes(tasks: Any) -> dict[str, set[str]]:
+    return {task.file.file_path: {own.file_path for own in task.delete_files} for task in tasks}

@@ -1,0 +1,77 @@
+"""What the formats of lake tables share."""
+
+import contextlib
+import functools
+import pickle
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from shardmill.records.files import storage
+from shardmill.records.files.store import StoreError
+from shardmill.schemas.errors import ShardmillError
+from shardmill.schemas.spec.model import Section
+from shardmill.sources.format import SourceFile
+
+DELTA_LOG, ICEBERG_METADATA = "_delta_log", "metadata"
+TABLE_FOLDERS = frozenset((DELTA_LOG, ICEBERG_METADATA))
+T = TypeVar("T")
+
+
+class TableOptions(Section):
+    version: int | None = None
+
+
+def pinned(
+    table: SourceFile, name: str, version: int, split: str | None, **more: Any
+) -> SourceFile:
+    detail = {"name": name, "version": version, **more}
+    return replace(table, split=split or table.split, detail=detail)
+
+
+def data_file(table: SourceFile, path: str, size: int, **detail: Any) -> SourceFile:
+    """One file of a table's live rows."""
+    return replace(table, name=storage.shown(path), path=path, detail={"bytes": size, **detail})
+
+
+def check_only_added(table: SourceFile, old: Mapping[str, T], new: Mapping[str, T]) -> None:
+    """The mappings have what is deleted from each data file, in an earlier version and now."""
+    if any(path not in new or new[path] != deleted for path, deleted in old.items()):
+        raise table.error(
+            f"rows have been deleted, changed or compacted since version {table.detail['since']}, "
+            "which the dataset took in, and --append can only add rows.\nBuild again without "
+            "--append. If that build has a `partition`, --replace can take in such changes."
+        )
+
+
+def check_supported(table: SourceFile, used: Collection[str]) -> None:
+    if used:
+        raise table.error(
+            f"this table uses {', '.join(sorted(used))}, which Shardmill can't read. "
+            "Export its rows to Parquet."
+        )
+
+
+@contextlib.contextmanager
+def explained(table: SourceFile, what: str) -> Iterator[None]:
+    """The libraries' errors share no base but Exception."""
+    try:
+        yield
+    except (ShardmillError, StoreError):
+        raise
+    except Exception as error:
+        reason = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        raise table.error(
+            f"{what} can't be read: {reason}.\nCheck the path, the `version` and the credentials."
+        ) from None
+
+
+def saved(value: Any, scratch: str) -> str:
+    """The path from which a worker gets it by `loaded`."""
+    storage.write(path := storage.unique(scratch, "table"), pickle.dumps(value))
+    return path
+
+
+@functools.lru_cache(2)
+def loaded(path: str) -> Any:
+    return pickle.loads(storage.read(path))

@@ -1,0 +1,133 @@
+"""A query's result. The process that starts the build streams it into scratch files."""
+
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+import pyarrow as pa
+from pydantic import BeforeValidator
+
+from shardmill.records.files import storage
+from shardmill.schemas.errors import UsageError, printable
+from shardmill.schemas.spec.model import FormatOptions, Scalar, Section, as_list
+from shardmill.schemas.spec.passwords import scrubbed, without_password
+from shardmill.sources.format import Chunk, Piece, SourceFile, Workspace
+from shardmill.sources.memory.in_memory import InMemory, spool_data
+from shardmill.sources.tables.databases import SQLITE, Database, connected
+from shardmill.sources.tables.postgres import with_decimals
+from shardmill.user_code.references import CodeFinder
+
+
+class QueryOptions(Section):
+    sql: str | None = None
+    parameters: Annotated[list[Scalar | None], BeforeValidator(as_list)] | None = None
+    connection: str | None = None
+
+
+class _Connection:
+    """Loses its password when it is pickled, so no scratch file or job's graph can hold that."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Connection, (without_password(self.text),)
+
+
+class Query(InMemory):
+    name = "sql"
+    options = QueryOptions
+    has_header = True
+    first_row = 1
+    is_live = True
+
+    def is_implied(self, options: FormatOptions) -> bool:
+        return "sql" in options.given
+
+    def resolve(self, options: FormatOptions, finder: CodeFinder, where: str) -> Any:
+        if not self.is_implied(options):
+            return None
+        own = options.own(QueryOptions)
+        if not own.sql or not own.connection:
+            raise UsageError(
+                f"{where.replace('.format`', '`')}: give the query in `sql`, and the database in "
+                '`connection`, as in "sqlite:///shop.db" or "postgresql://user@host/shop".'
+            )
+        if own.connection.startswith(SQLITE):
+            path = storage.locate(own.connection.removeprefix(SQLITE), finder.spec_file.folder)
+            return _Connection(SQLITE + path)
+        return _Connection(own.connection)
+
+    def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
+        """Nothing tells whether a result has changed, so it has no version."""
+        own, place = file.options.own(QueryOptions), without_password(file.resolved[self.name].text)
+        identity = json.dumps([place, own.sql, own.parameters, split]).encode()
+        detail = {"name": f"query {hashlib.sha256(identity).hexdigest()[:16]}", "version": None}
+        shown = storage.shown(place.removeprefix(SQLITE)) if place.startswith(SQLITE) else place
+        name = f"the query{f' for {split}' if split else ''} on {printable(shown)}"
+        return [replace(file, split=split or file.split, name=name, detail=detail)]
+
+    def take_snapshot(
+        self, tables: Sequence[SourceFile], workspace: Workspace, rows: int | None
+    ) -> list[list[SourceFile]]:
+        """All queries on one connection run in one transaction."""
+        found, databases = [], dict[str, Database]()
+        with contextlib.ExitStack() as held:
+            for file in tables:
+                own, connection = file.options.own(QueryOptions), file.resolved[self.name].text
+                with _explained(file, connection):
+                    if connection not in databases:
+                        databases[connection] = held.enter_context(connected(connection))
+                    database = databases[connection]
+                    batches = database.batches(
+                        str(own.sql).strip().rstrip(";"), own.parameters or []
+                    )
+                    with contextlib.closing(batches):
+                        limit = rows if file.detail.get("is_source") else None
+                        spooled = spool_data(
+                            _first(batches, limit), file, workspace, lambda _: None
+                        )
+                detail = spooled.detail | {"decimals": database.decimals()}
+                found.append([replace(spooled, detail=detail, resolved={})])
+        return found
+
+    def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
+        bare = replace(file, detail={key: file.detail[key] for key in ("structure", "decimals")})
+        return [replace(piece, file=bare) for piece in super().open(file, workspace)]
+
+    def read(self, piece: Piece) -> Chunk:
+        chunk = super().read(piece)
+        decimals = piece.file.detail["decimals"]
+        return replace(
+            chunk, tables=[(with_decimals(t, decimals), rows) for t, rows in chunk.tables]
+        )
+
+
+def _first(batches: Iterator[pa.RecordBatch], rows: int | None) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        yield batch
+        if rows is not None and (rows := rows - len(batch)) <= 0:
+            return
+
+
+@contextlib.contextmanager
+def _explained(file: SourceFile, connection: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        is_drivers = type(error).__module__.startswith("adbc") or type(error) in (
+            OSError,
+            ValueError,
+        )
+        if not (is_drivers or isinstance(error, pa.ArrowException)) or getattr(
+            error, "filename", None
+        ):
+            raise
+        reason = " ".join(scrubbed(str(error), connection).split()).rstrip(".")
+        advice = "\nCheck the query, its `parameters` and the `connection`." * (
+            type(error) is not ValueError
+        )
+        raise file.error(f"{printable(reason)}.{advice}") from None

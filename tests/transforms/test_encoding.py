@@ -1,0 +1,95 @@
+"""`target_encode` and `count_encode`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.preprocessing import TargetEncoder
+
+import shardmill
+from shardmill.schemas.errors import DataError, UsageError
+from shardmill.schemas.hashing import mix
+from tests.building import build_data, build_file, column
+
+_random = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "id": range(300),
+        "item": np.char.add("i", (_random.zipf(1.5, 300) % 40).astype(str)),
+        "y": _random.normal(size=300),
+    }
+)
+SPLITS = {"ratios": {"train": 0.7, "test": 0.3}, "key": "id"}
+RATE = {"from": "item", "steps": [{"target_encode": {"target": "y", "smoothing": 3, "folds": 4}}]}
+
+
+def rows_by_id(dataset):
+    return pd.concat({s: dataset.to_pandas(s) for s in dataset.splits}).reset_index(level=0, names="split").set_index("id").sort_index()
+
+
+def by_sklearn(fitted_on, rows):
+    encoder = TargetEncoder(smooth=3, target_type="continuous").fit(fitted_on[["item"]], fitted_on.y)
+    return pytest.approx(encoder.transform(rows[["item"]])[:, 0].tolist(), abs=1e-6)
+
+
+def test_training_rows_get_the_other_folds_and_the_rest_all_of_train(tmp_path, monkeypatch):
+    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 2000)
+    scaled = {"from_transformed": "rate", "steps": "z_score"}
+    built = build_data(tmp_path, FRAME, splits=SPLITS, transforms={"rate": RATE, "scaled": scaled})
+    rows = rows_by_id(built)
+    train, test = rows[rows.split == "train"], rows[rows.split == "test"]
+    folds = mix(train.index.to_numpy(np.uint64)) % 4
+    for fold in range(4):
+        assert train.rate[folds == fold].tolist() == by_sklearn(train[folds != fold], train[folds == fold])
+    assert test.rate.tolist() == by_sklearn(train, test)
+    assert (train.scaled.mean(), train.scaled.std(ddof=0)) == pytest.approx((0, 1), abs=1e-5)
+    served = built.transform({"item": [*test.item, "new"]})["rate"].numpy()
+    assert served.tolist() == [*test.rate, pytest.approx(train.y.mean())]
+
+
+def test_no_bit_of_a_training_row_depends_on_its_own_target(tmp_path):
+    changed = FRAME.assign(y=FRAME.y.where(FRAME.id != 17, 1e30))
+    before, after = (column(build_data(tmp_path, f, transforms={"rate": RATE}), "rate") for f in (FRAME, changed))
+    assert before[17] == after[17]
+    assert before != after
+
+
+def test_a_target_may_be_another_entry_or_dropped_and_may_be_missing(tmp_path):
+    (tmp_path / "test.csv").write_text("item,count\na,1\n,1\nz,1\n")
+    (tmp_path / "train.csv").write_text("item,count,answer,stars\na,1,yes,5\na,1,no,\nb,1,yes,2\n,1,yes,2\n")
+    transforms = {
+        "agreed": {"from": "item", "steps": {"target_encode": {"target": "answer", "smoothing": 0}}},
+        "rated": {"from": "item", "steps": {"target_encode": {"target": "stars", "smoothing": 0}}},
+        "answer": "vocabulary",
+        "count": {"from": "item", "steps": "count_encode"},
+    }
+    source = {"path": {name: str(tmp_path / f"{name}.csv") for name in ("train", "test")}}
+    spec = {"source": source, "transforms": transforms, "label": "answer", "drop": ["stars"]}
+    built = shardmill.build(spec, tmp_path / "out")
+    assert column(built, "agreed", "test") == [0.5, 0.75, 0.75]
+    assert column(built, "rated", "test") == [5, 3, 3]
+    assert column(built, "count", "test") == [2, 0, 0]
+
+
+def test_appends_use_all_of_the_first_train_whose_partitions_cannot_be_restated(tmp_path):
+    spec, output = {"transforms": {"rate": RATE}, "partition": "day"}, tmp_path / "out"
+    first, second = FRAME[:200].assign(day=1), FRAME[200:].assign(day=2)
+    for frame in (first, second, second):
+        built = shardmill.build(spec, output, data=frame, append=True, replace=True)
+    assert column(built.where("day == 2"), "rate") == by_sklearn(first, second)
+    with pytest.raises(DataError, match='fitted on the partition "1".*their own targets'):
+        shardmill.build(spec, output, data=first, append=True, replace=True)
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ({"transforms": {"x": {"target_encode": "word"}}}, '"word" is string. Name an entry'),
+        ({"transforms": {"x": {"target_encode": "wrd"}}}, 'no column "wrd"'),
+        ({"transforms": {"x": {"target_encode": "x"}}}, "`target` goes in a circle"),
+        ({"transforms": {"x": {"target_encode": "word"}, "word": "vocabulary"}, "label": "word"}, "is 3 classes"),
+        ({"transforms": {"x": {"target_encode": "y"}}, "preprocessing_fn": dict}, "their own target"),
+    ],
+)
+def test_a_target_that_does_not_suit_is_refused(tmp_path, spec, message):
+    with pytest.raises(UsageError, match=message):
+        build_file(tmp_path, "x,y,word\n1,1,a\n2,0,b\n3,0,c\n", **spec)

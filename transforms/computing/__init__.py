@@ -1,0 +1,1 @@
+"""Expressions as TensorFlow operations, which give what `filter` gives on Arrow."""

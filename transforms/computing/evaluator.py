@@ -1,0 +1,211 @@
+"""Works out an expression in a graph. Arrow still decides each type, from a row of nulls."""
+
+import ast
+import functools
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.values import Tensor, Tensors
+from shardmill.schemas.dtypes import from_arrow
+from shardmill.schemas.errors import quoted
+from shardmill.schemas.features import Feature, RowSchema
+from shardmill.schemas.language import functions, operands
+from shardmill.schemas.language.evaluator import Evaluator
+from shardmill.transforms.computing import text
+from shardmill.transforms.computing.arithmetic import (
+    LEAST,
+    Operand,
+    calculated,
+    converted,
+    held_as,
+    is_text,
+    joined,
+    made_from,
+    repeated,
+    unit_of,
+)
+
+_COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
+    ast.Gt: operator.gt, ast.GtE: operator.ge,
+}  # fmt: skip
+
+
+class GraphEvaluator(Evaluator):
+    """Gives `Operand`s. A part that has only literals is left to Arrow."""
+
+    def __init__(self, batches: Mapping[str, Tensors], schema: RowSchema) -> None:
+        super().__init__(pa.table({"": pa.nulls(1)}), schema)
+        self._batches, self._rows = batches, next(iter(batches.values())).is_valid(0)
+
+    def scalars(self, feature: Feature) -> Operand:
+        batch, type_ = self._batches[feature.name], super().scalars(feature).type
+        if type_ == pa.uint64() or (feature.dtype.family == "decimal" and feature.dtype.is_text):
+            raise ValueError(
+                f"{quoted(feature.name)} is {feature.dtype}, which only `filter` takes. "
+                "Declare it as int64 or float64 under `features`"
+            )
+        operand = Operand(tensorflow().cast(batch.values, held_as(type_)), type_, batch.present)
+        return operand.without_nan() if feature.dtype.family == "float" else operand
+
+    def is_missing(self, feature: Feature) -> Operand:
+        if feature.is_scalar and feature.dtype.family == "float":
+            return Operand(~self.scalars(feature).present, pa.bool_())
+        return Operand(~self._batches[feature.name].is_valid(0), pa.bool_())
+
+    def lengths(self, feature: Feature) -> Operand:
+        batch = self._batches[feature.name]
+        if feature.kind == "ragged":
+            lengths = batch.offsets[0][1:] - batch.offsets[0][:-1]
+        elif batch.shapes is None:
+            lengths = repeated(feature.shape[0], tensorflow().int64, self._rows)
+        else:
+            lengths = batch.shapes[:, 0]
+        return Operand(lengths, pa.int64(), batch.valid.get(0))
+
+    def apply(self, function: Callable[..., Any], *values: Any) -> Any:
+        result = function(*map(_stand_in, values))
+        if not any(isinstance(value, Operand) for value in values):
+            return result
+        if pa.types.is_decimal256(result.type):
+            raise ValueError("a number is beyond int64, which only `filter` takes. Use a float")
+        match function:
+            case operands.calculate:
+                left, right = self._through(operands.calculable, *values[::2])
+                return calculated(left, values[1], right, result.type)
+            case operands.compare:
+                left, right = self._through(operands.alike, *values[::2])
+                return _compared(left, values[1], right)
+            case pc.and_kleene | pc.or_kleene:
+                return _logical(*map(self._operand, values), settles=function is pc.or_kleene)
+            case functions.where:
+                condition = self._operand(values[0])
+                a, b = self._through(operands.unified, *values[1:])
+                return _chosen(condition.values & condition.present, a, b, condition)
+            case functions.coalesce | functions.least | functions.greatest:
+                return functools.reduce(_OF_TWO[function], self._through(operands.unified, *values))
+            case functions.days_between:
+                start, end = self._through(operands.alike, *values)
+                return _days_between(start, end, result.type)
+        return _of_one(function, result.type, *values)
+
+    def _through(self, coerce: Callable[..., Any], *values: Any) -> list[Operand]:
+        """The values in the types that `coerce` gives their stand-ins."""
+        coerced = zip(values, coerce(*map(_stand_in, values)), strict=True)
+        return [
+            converted(value, own.type) if isinstance(value, Operand) else self._operand(own)
+            for value, own in coerced
+        ]
+
+    def _operand(self, value: Any) -> Operand:
+        if isinstance(value, Operand):
+            return value
+        scalar = value if isinstance(value, pa.Scalar) else pa.scalar(value)
+        dtype, held = from_arrow(scalar.type), held_as(scalar.type)
+        if dtype is None or (dtype.family == "decimal" and dtype.is_text):
+            count = int((scalar.as_py() or 0) * unit_of(scalar.type))
+        else:
+            (count,) = dtype.to_values(dtype.to_physical(pa.array([scalar], scalar.type))).tolist()
+        if isinstance(count, int) and not LEAST <= count < -LEAST:
+            raise ValueError(f"{scalar} is beyond int64, which only `filter` takes. Use a float")
+        valid = None if scalar.is_valid else repeated(False, tensorflow().bool, self._rows)
+        return Operand(repeated(count, held, self._rows), scalar.type, valid)
+
+
+def _stand_in(value: Any) -> Any:
+    return pa.nulls(1, value.type) if isinstance(value, Operand) else value
+
+
+def _compared(left: Operand, test: ast.cmpop, right: Operand) -> Operand:
+    types = left.type, right.type
+    if is_text(left.type) and not isinstance(test, ast.Eq | ast.NotEq):
+        raise ValueError("only `filter` can put text in order. Declare dates as dates")
+    if any(map(pa.types.is_floating, types)):
+        common = left.type if left.type == right.type else pa.float64()
+    else:
+        common = max(types, key=unit_of)
+    left, right = converted(left, common), converted(right, common)
+    a, b = left.values, right.values
+    if common == pa.bool_():
+        a, b = (tensorflow().cast(truth, tensorflow().int32) for truth in (a, b))
+    return made_from(_COMPARISONS[type(test)](a, b), pa.bool_(), left, right)
+
+
+def _logical(left: Operand, right: Operand, *, settles: bool) -> Operand:
+    """One side that is `settles` decides, even if the other is unknown."""
+    settled = (left.present & (left.values == settles)) | (
+        right.present & (right.values == settles)
+    )
+    result = made_from(settled if settles else ~settled, pa.bool_(), left, right)
+    return result if result.valid is None else replace(result, valid=result.valid | settled)
+
+
+def _chosen(rows: Tensor, a: Operand, b: Operand, *others: Operand) -> Operand:
+    tf = tensorflow()
+    result = made_from(tf.where(rows, a.values, b.values), a.type, a, b, *others)
+    is_required = a.valid is None and b.valid is None
+    return replace(result, valid=None if is_required else tf.where(rows, a.present, b.present))
+
+
+def _first_present(a: Operand, b: Operand) -> Operand:
+    result = _chosen(a.present, a, b)
+    return replace(result, valid=None) if a.valid is None or b.valid is None else result
+
+
+def _extreme(test: ast.cmpop, a: Operand, b: Operand) -> Operand:
+    result = _chosen(_compared(b, test, a).values, b, a)
+    return replace(result, valid=joined(operator.and_, a.valid, b.valid))
+
+
+_OF_TWO: dict[Any, Callable[[Operand, Operand], Operand]] = {
+    functions.coalesce: _first_present,
+    functions.least: functools.partial(_extreme, ast.Lt()),
+    functions.greatest: functools.partial(_extreme, ast.Gt()),
+}
+
+
+def _days_between(start: Operand, end: Operand, type_: pa.DataType) -> Operand:
+    if type_ == pa.int64():
+        return made_from(end.values - start.values, type_, start, end)
+    unit = pc.subtract(_stand_in(end), _stand_in(start)).type
+    span = converted(calculated(end, ast.Sub(), start, unit), type_)
+    day = repeated(float(unit_of(unit)), tensorflow().float64, span.values)
+    return replace(span, values=span.values / day).without_nan()
+
+
+def _of_one(
+    function: Callable[..., Any], type_: pa.DataType, given: Operand, pattern: str = ""
+) -> Operand:
+    tf, values = tensorflow(), given.values
+    match function:
+        case pc.invert:
+            values = ~values
+        case operands.negated | functions.absolute:
+            result = made_from(
+                -values if function is operands.negated else abs(values), type_, given
+            )
+            return result if values.dtype.is_floating else result.overflowing(values == LEAST)
+        case functions.log | functions.sqrt:
+            values = converted(given, pa.float64()).values
+            values = tf.math.log(values) if function is functions.log else tf.sqrt(values)
+            return made_from(tf.cast(values, held_as(type_)), type_, given).without_nan()
+        case functions.floor:
+            values = converted(given, type_).values
+            values = tf.floor(values) if values.dtype.is_floating else values
+        case functions.length:
+            unit = "BYTE" if given.type == pa.large_binary() else "UTF8_CHAR"
+            values = tf.cast(tf.strings.length(values, unit), tf.int64)
+        case pc.utf8_lower | pc.utf8_upper:
+            values = text.in_case(values, function)
+        case _:
+            (name,) = (name for name, own in functions.OF_TEXT.items() if own is function)
+            if given.type == pa.large_binary():
+                raise ValueError(f"only `filter` takes bytes in `{name}`. Declare them as string")
+            values = text.has(values, name, pattern)
+    return made_from(values, type_, given)
