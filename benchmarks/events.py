@@ -66,7 +66,9 @@ def _last_rows(output: Path) -> dict[str, object]:
 
 def compare(folder: Path, rows: int) -> None:
     generate(folder, rows)
-    features = {name: {"take": "sum", "of": "price", "within": f"{d}d"} for name, d in _SPENT.items()}
+    features = {
+        name: {"take": "sum", "of": "price", "within": f"{d}d"} for name, d in _SPENT.items()
+    }
     spec = {
         "source": str(folder / "events.parquet"),
         "join": {

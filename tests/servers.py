@@ -175,7 +175,9 @@ def postgres_server(password):
             command = [programs / name, f"--pgdata={folder}/data", *args]
             subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL, **user)
 
-        run("initdb", "-Ushop", "-Ascram-sha-256", "--pwfile=password", "-EUTF8", "--locale=C", "-N")
+        run(
+            "initdb", "-Ushop", "-Ascram-sha-256", "--pwfile=password", "-EUTF8", "--locale=C", "-N"
+        )
         options = f"-p {port} -h 127.0.0.1 -k {folder} -F"
         run("pg_ctl", "start", "--wait", "--log=log", f"--options={options}")
         try:

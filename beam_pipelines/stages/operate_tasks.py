@@ -76,7 +76,12 @@ def join_and_filter(unit: Unit, plan: OperatePlan) -> Iterator[SpooledRows | Tal
 
 def divide(spooled: SpooledRows, plan: OperatePlan) -> Iterator[SpooledRows | Tally | Sent]:
     """Cuts the rows by split and partition, or sends them off to meet their partition's others."""
-    rows, partitioner = _divided(spooled, plan), plan.tracker.reader.partitioner
+    operations, partitioner = plan.operations, plan.tracker.reader.partitioner
+    changes = partitioner or operations.divider.spec or operations.sampler or operations.loaders
+    if plan.has_history and not changes:  # Its lists may be far larger than the source.
+        yield spooled
+        return
+    rows = _divided(spooled, plan)
     yield tally(rows, plan)
     if partitioner and partitioner.spans is not None:
         route = replace(plan.route, buckets=partitioner.buckets)

@@ -28,9 +28,13 @@ def main(path: str) -> None:
     favourites = random.integers(0, _CATEGORIES, _USERS)
     prices = random.uniform(5, 50, (_DAYS // 10, _ITEMS)).round(2)
     views = []
-    for search, seconds in enumerate(np.sort(random.integers(0, _DAYS * 86_400, _SEARCHES)).tolist()):
+    for search, seconds in enumerate(
+        np.sort(random.integers(0, _DAYS * 86_400, _SEARCHES)).tolist()
+    ):
         user, items = int(random.integers(_USERS)), random.choice(_ITEMS, _SHOWN, replace=False)
-        appeal = 4 * (items % _CATEGORIES == favourites[user]) - prices[seconds // 864_000, items] / 15
+        appeal = (
+            4 * (items % _CATEGORIES == favourites[user]) - prices[seconds // 864_000, items] / 15
+        )
         for item, clicked in zip(items, appeal + random.logistic(size=_SHOWN) > 1, strict=True):
             views.append((search, user, f"item{item}", _time(seconds), int(clicked)))
     changes = [

@@ -30,7 +30,9 @@ def main(path: str, model_path: str) -> None:
     keras.utils.set_random_seed(0)
     model = make_model(dataset)
     model.compile(keras.optimizers.Adam(0.01), "binary_crossentropy")
-    train = dataset.load("train", batch_size=256, shuffle=True, features=FEATURES, label=True, weight="weight")
+    train = dataset.load(
+        "train", batch_size=256, shuffle=True, features=FEATURES, label=True, weight="weight"
+    )
     model.fit(train, epochs=4, shuffle=False, verbose=2)
 
     test = dataset.to_pandas("test", features=["search", "clicked"])

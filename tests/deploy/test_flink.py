@@ -5,6 +5,7 @@ import io
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import time
@@ -15,6 +16,7 @@ import numpy as np
 import psutil
 import pytest
 from apache_beam.options.pipeline_options import PipelineOptions
+from deltalake import write_deltalake
 
 import shardmill
 from deploy.flink import cluster as flink
@@ -27,6 +29,7 @@ from shardmill.beam_pipelines.runtime.flink import job_server
 from shardmill.cli.progress import reporter_for
 from shardmill.records.files import storage
 from tests.building import column, rows_of
+from tests.events.logs import events, history
 from tests.hooks import project
 from tests.pipelines import counters
 from tests.servers import program, s3_server
@@ -298,3 +301,42 @@ def test_a_replaced_partition_new_tokens_and_a_deletion_give_the_bytes_of_local_
     assert (built.partitions, built.statistics()) == (local.partitions, local.statistics())
     assert built.vocabulary("word") == local.vocabulary("word")
     assert len(built.vocabulary("word")) == 18
+
+
+@pytest.mark.filterwarnings("ignore::shardmill.ShardmillWarning")
+def test_features_from_events_give_the_bytes_of_local_ones_in_an_append_too(
+    cluster, tmp_path, several_units
+):
+    table = events(2, 240, days=3).drop_null()
+    side = table.select(["user", "ts", "quantity"]).rename_columns(["user", "since", "level"])
+    write_deltalake(str(tmp_path / "side"), side)
+    spec = {
+        "source": {
+            "sql": "select * from events where day = ?",
+            "parameters": ["${day}"],
+            "connection": f"sqlite:///{tmp_path}/a.db",
+        },
+        "features": {"ts": "timestamp[ms, UTC]"},
+        "join": {
+            "path": str(tmp_path / "side"),
+            "key": "user",
+            "as_of": {"time": "ts", "side_time": "since"},
+        },
+        "history": history(),
+        "sample": {"fraction": 0.7, "weight": "w"},
+    }
+    chains = {
+        "ratio": {"compute": "price / usual"},
+        "rate": {"from": "item", "steps": {"target_encode": "price"}},
+    }
+    with contextlib.closing(sqlite3.connect(tmp_path / "a.db")) as database:
+        table.to_pandas().to_sql("events", database, index=False)
+
+    def built(name, days, args, **more):
+        for day in days:
+            options = {"variables": {"day": day}, "append": True, "beam_args": args}
+            dataset = shardmill.build(spec | more, tmp_path / f"{name}{bool(args)}", **options)
+        return contents(dataset)
+
+    for case in (("rows", (0, 1), {"transforms": chains}), ("groups", (0,), {"group": "user"})):
+        assert built(*case[:2], cluster.beam_args, **case[2]) == built(*case[:2], None, **case[2])

@@ -63,7 +63,8 @@ class Session:
     def _local(self, text):
         for old, new in self.stand_ins.items():
             text = text.replace(old, new)
-        assert "://" not in text, f"The snippet names another machine. {_ADVICE}"
+        remote = text.replace("sqlite:///", "")
+        assert "://" not in remote, f"The snippet names another machine. {_ADVICE}"
         return text
 
     def _python(self, snippet):

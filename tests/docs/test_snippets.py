@@ -14,7 +14,7 @@ import pytest
 
 from shardmill.beam_pipelines.runtime.flags import check_flags
 from shardmill.cli import commands
-from tests.docs import scenes_of_building, scenes_of_training, scenes_over_time  # noqa: F401
+from tests.docs import scenes_of_building, scenes_of_events, scenes_of_training, scenes_over_time  # noqa: F401
 from tests.docs.pages import MANUAL, ROOT
 from tests.docs.props import SCENES
 from tests.docs.session import Session
@@ -31,6 +31,7 @@ NOT_RUN = {
     "python deploy/flink/cluster.py": "starts a cluster",
     "shardmill build spec.yaml --output s3://": "needs a cluster",
     "shardmill build spec.yaml --output gs://bucket/clicks \\": "needs Dataflow",
+    "from apache_beam.io import ReadFromBigQuery": "needs BigQuery",
     "pip freeze --exclude shardmill": "needs Docker and Dataflow",
 }
 SNIPPETS = [snippet for page in MANUAL.values() for snippet in page.snippets]

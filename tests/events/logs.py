@@ -92,7 +92,11 @@ def expected(table, features=FEATURES, delay="0s"):
         if take == "seconds_since":
             value = f"(t - max(case when {of} is not null then t end) {over}) / 1000"
         elif "last" in spec or take == "list":
-            value = {"list": listed, "sum": f"list_sum({listed})", "distinct": f"list_unique({listed})"}[take]
+            value = {
+                "list": listed,
+                "sum": f"list_sum({listed})",
+                "distinct": f"list_unique({listed})",
+            }[take]
         else:
             value = f"count(distinct {of}) {over}" if take == "distinct" else f"{take}({of}) {over}"
         columns.append(f'{f"coalesce({value}, 0)" if take == "sum" else value} as "{name}"')

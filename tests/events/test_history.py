@@ -13,8 +13,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import shardmill
-from shardmill.schemas.errors import DataError, ShardmillWarning, UsageError
 from shardmill.rows.history import exact_sums
+from shardmill.schemas.errors import DataError, ShardmillWarning, UsageError
 from tests.building import build_data, build_file, column, new_output, shard_bytes, types_of
 from tests.events.logs import FEATURES, events, expected, history, saved, stored
 
@@ -36,7 +36,9 @@ def test_every_take_agrees_with_duckdb_across_splits(tmp_path, seed, days, zone,
 
 
 @pytest.mark.slow
-def test_an_entity_that_fills_many_pages_gets_the_same_features_in_source_order(tmp_path, little_memory):
+def test_an_entity_that_fills_many_pages_gets_the_same_features_in_source_order(
+    tmp_path, little_memory
+):
     table = events(1, 300)
     spec = {"source": saved(table, tmp_path / "e.parquet"), "history": history(delay="2h")}
     one, two = (shardmill.build(spec, new_output(tmp_path), workers=n) for n in (1, 2))
@@ -51,7 +53,9 @@ def test_changing_or_removing_later_rows_changes_no_bit_of_an_earlier_one(tmp_pa
     table, random = events(seed, missing=0), np.random.default_rng(seed)
     table = table.set_column(5, "price", pa.array(random.normal(size=len(table))))
     is_later = np.asarray(pc.greater_equal(table["ts"], table["ts"][0]))
-    changed = table.set_column(5, "price", pc.multiply(table["price"], np.where(is_later, factor, 1)))
+    changed = table.set_column(
+        5, "price", pc.multiply(table["price"], np.where(is_later, factor, 1))
+    )
     changed = changed.filter(~is_later | (random.random(len(table)) < 0.6))
     before, after = (stored(build_data(tmp_path, t, history=history())) for t in (table, changed))
     # Rows of the very time of the first change don't see it either.
@@ -59,17 +63,26 @@ def test_changing_or_removing_later_rows_changes_no_bit_of_an_earlier_one(tmp_pa
     assert {n: after[n] for n in same if n in after} == {n: before[n] for n in same if n in after}
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False, max_value=1e300, min_value=-1e300), max_size=9))
+@given(
+    st.lists(
+        st.floats(allow_nan=False, allow_infinity=False, max_value=1e300, min_value=-1e300),
+        max_size=9,
+    )
+)
 def test_a_sum_of_floats_is_right_to_its_last_bit(values):
     digits = exact_sums.digits_of(np.array(values, np.float64))
-    (found,) = exact_sums.as_floats({place: own.sum(keepdims=True) for place, own in digits.items()}, 1)
+    (found,) = exact_sums.as_floats(
+        {place: own.sum(keepdims=True) for place, own in digits.items()}, 1
+    )
     assert abs(Fraction(found) - sum(map(Fraction, values))) <= 2 * Fraction(math.ulp(found))
 
 
 def test_a_huge_value_or_an_infinity_is_forgotten_when_it_leaves_the_window(tmp_path):
     data = {"u": [1] * 6, "t": [0, 1, 2, 3, 4, 5], "x": [1e300, math.inf, 0.1, 0.2, math.nan, 0.0]}
     sums = {"s": {"take": "sum", "of": "x", "within": 2}}
-    built = build_data(tmp_path, pa.table(data), history={"entity": "u", "time": "t", "features": sums})
+    built = build_data(
+        tmp_path, pa.table(data), history={"entity": "u", "time": "t", "features": sums}
+    )
     assert column(built, "s") == [0, 1e300, math.inf, math.inf, 0.1 + 0.2, 0.2]
 
 
@@ -129,7 +142,11 @@ def test_rows_without_an_entity_or_a_time_are_counted_in_a_warning(tmp_path):
         ({"take": "sum"}, UsageError, "name the feature to take the sum of"),
         ({"take": "sum", "of": "word"}, UsageError, '"word" is string, which has no sum'),
         ({"take": "list", "of": "wrd"}, UsageError, 'no feature "wrd". Did you mean "word"'),
-        ({"take": "count", "within": "7d"}, UsageError, '"t" is int64, so `within` must be a number'),
+        (
+            {"take": "count", "within": "7d"},
+            UsageError,
+            '"t" is int64, so `within` must be a number',
+        ),
         ({"take": "count", "within": "7 days"}, UsageError, "give a time such as"),
         ({"take": "sum", "of": "x"}, DataError, 'a sum of "x" is beyond int64'),
     ],

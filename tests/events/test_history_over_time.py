@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 import pytest
 
 import shardmill
-from shardmill.schemas.errors import ShardmillWarning, UsageError
 from shardmill.records.events import read_events
+from shardmill.schemas.errors import ShardmillWarning, UsageError
 from tests.building import stored_of
 from tests.events.logs import FEATURES, events, expected, history, saved, stored
 from tests.over_time.days import run
@@ -25,7 +25,12 @@ def of_days(*days, table=TABLE):
 
 def append(folder, table, day, features=FEATURES, replace=False, **spec):
     saved(table, folder / "in" / f"{day}.parquet")
-    spec = {"source": str(folder / "in"), "features": OPTIONAL, "history": history(features, "2h"), **spec}
+    spec = {
+        "source": str(folder / "in"),
+        "features": OPTIONAL,
+        "history": history(features, "2h"),
+        **spec,
+    }
     return shardmill.build(spec, folder / "out", append=True, replace=replace)
 
 

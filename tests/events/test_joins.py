@@ -15,7 +15,11 @@ from tests.events.logs import duck, events, saved
 
 def versions(seed, zone, unit):
     """No user has two at one time, since DuckDB would choose either."""
-    table = events(seed + 1, 120, zone=zone).group_by(["user", "ts"], use_threads=False).aggregate([("id", "min")])
+    table = (
+        events(seed + 1, 120, zone=zone)
+        .group_by(["user", "ts"], use_threads=False)
+        .aggregate([("id", "min")])
+    )
     times = table["ts"].cast(pa.timestamp(unit, zone))
     return pa.table({"who": table["user"], "since": times, "plan": table["id_min"]})
 
@@ -29,10 +33,17 @@ def versions(seed, zone, unit):
 )
 def test_as_of_agrees_with_duckdb(tmp_path, any_memory, seed, zones, unit, how):
     table, side = events(seed, 100, zone=zones[0]), versions(seed, zones[1], unit)
-    join = {"path": saved(side, tmp_path / "side.parquet"), "key": "user", "side_key": "who", "how": how}
+    join = {
+        "path": saved(side, tmp_path / "side.parquet"),
+        "key": "user",
+        "side_key": "who",
+        "how": how,
+    }
     built = build_data(tmp_path, table, join=join | {"as_of": {"time": "ts", "side_time": "since"}})
     sql = f"select id, plan from t asof {how} join s on t.user = s.who and t.ts >= s.since order by id"
-    assert [{"id": row["id"], "plan": row["plan"]} for row in rows_of(built)] == duck(sql, t=table, s=side)
+    assert [{"id": row["id"], "plan": row["plan"]} for row in rows_of(built)] == duck(
+        sql, t=table, s=side
+    )
 
 
 def test_of_two_side_rows_with_one_time_the_last_counts(tmp_path, any_memory):
@@ -46,7 +57,11 @@ def test_of_two_side_rows_with_one_time_the_last_counts(tmp_path, any_memory):
 def test_times_of_other_units_are_compared_exactly(tmp_path):
     moments = [datetime.datetime(2026, 1, 1, 0, 0, 0, 1), datetime.datetime(9999, 12, 31)]
     side = pa.table({"k": [1, 1], "since": moments, "v": [1, 2]})
-    join = {"path": saved(side, tmp_path / "s.parquet"), "key": "k", "as_of": {"time": "day", "side_time": "since"}}
+    join = {
+        "path": saved(side, tmp_path / "s.parquet"),
+        "key": "k",
+        "as_of": {"time": "day", "side_time": "since"},
+    }
     built = build_file(tmp_path, "k,day\n1,2026-01-01\n1,2026-01-02\n", join=join)
     assert column(built, "v") == [None, 1]
     with pytest.raises(UsageError, match="unclear which is earlier"):
@@ -57,7 +72,12 @@ def test_times_of_other_units_are_compared_exactly(tmp_path):
 def test_many_lists_all_matches_in_the_side_tables_order(tmp_path, any_memory, how):
     table = pa.table({"id": range(60), "item": [None, *(f"i{n % 13}" for n in range(59))]})
     side = events(3).select(["id", "item", "price"])
-    join = {"path": saved(side, tmp_path / "side.parquet"), "key": "item", "many": "sales", "how": how}
+    join = {
+        "path": saved(side, tmp_path / "side.parquet"),
+        "key": "item",
+        "many": "sales",
+        "how": how,
+    }
     built = build_data(tmp_path, table, join=join)
     sql = f"""select t.id, t.item, {{'id': coalesce(ids, []), 'price': coalesce(prices, [])}} as sales
         from t {how} join (select item, list(id order by id) as ids, list(price order by id) as prices

@@ -18,7 +18,9 @@ SAMPLE = {"fraction": 0.25, "where": "not clicked", "key": "id", "weight": "w", 
 
 @pytest.fixture(scope="module")
 def sampled(tmp_path_factory):
-    return build_data(tmp_path_factory.mktemp("s"), CLICKS, splits=SPLITS, sample=SAMPLE, label="clicked")
+    return build_data(
+        tmp_path_factory.mktemp("s"), CLICKS, splits=SPLITS, sample=SAMPLE, label="clicked"
+    )
 
 
 def test_a_sample_thins_only_the_rows_that_it_names_and_weighs_them(tmp_path, sampled):
@@ -39,7 +41,9 @@ def test_a_row_stays_in_larger_samples_of_more_rows_and_a_dropped_column_tells_r
     assert sorted(column(small, "id"))[:5] == [10, 26, 32, 34, 43]  # This never changes.
 
 
-@pytest.mark.parametrize("options", [{}, {"batch_size": 64}, {"batch_size": 4096, "remainder": "pad"}])
+@pytest.mark.parametrize(
+    "options", [{}, {"batch_size": 64}, {"batch_size": 4096, "remainder": "pad"}]
+)
 def test_readers_give_the_weight_as_a_third_member(sampled, options):
     wanted = sampled.to_pandas("train").w.tolist()
     loaded = sampled.load(label=True, weight="w", **options)
@@ -62,7 +66,10 @@ def test_a_weight_needs_a_label_and_a_sample_needs_its_split(tmp_path, sampled):
 def test_groups_agree_with_duckdb(tmp_path, any_memory, most):
     table = events(5).select(["id", "user", "price", "item"])
     built = build_data(tmp_path, table, group={"by": "user", "order": "price", "max": most})
-    lists = ", ".join(f"list({n} order by price nulls last, id)[:{most or ''}] as {n}" for n in ("id", "price", "item"))
+    lists = ", ".join(
+        f"list({n} order by price nulls last, id)[:{most or ''}] as {n}"
+        for n in ("id", "price", "item")
+    )
     wanted = duck(f"select t.user, {lists} from t group by t.user", t=table)
     assert {r["user"]: r for r in rows_of(built)} == {r["user"]: r for r in wanted}
     assert built.splits == {"train": len(wanted)}
@@ -79,8 +86,16 @@ def test_ratios_divide_whole_groups_and_tensors_and_objects_become_lists(tmp_pat
     built = build_data(tmp_path, table, group="q", splits={"ratios": {"train": 0.5, "test": 0.5}})
     rows = {row["q"]: row for split in built.splits for row in rows_of(built, split)}
     assert sum(built.splits.values()) == 50
-    assert rows[1] == {"q": 1, "vector": [[n, -n] for n in (1, 51, 101, 151)], "meta": {"tag": [None] * 4}}
-    assert next(iter(built.load(batch_size=2, features="vector")))["vector"].shape.as_list() == [2, None, 2]
+    assert rows[1] == {
+        "q": 1,
+        "vector": [[n, -n] for n in (1, 51, 101, 151)],
+        "meta": {"tag": [None] * 4},
+    }
+    assert next(iter(built.load(batch_size=2, features="vector")))["vector"].shape.as_list() == [
+        2,
+        None,
+        2,
+    ]
 
 
 def test_a_group_lies_in_one_partition(tmp_path):

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import shardmill
-from tests.building import column, without_tensorflows_log
+from shardmill.beam_pipelines.plan.request import read_spec
+from tests.building import column, plain, without_tensorflows_log
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
 pytestmark = pytest.mark.slow
@@ -82,3 +84,43 @@ def test_saved_batches_of_unknown_shape_go_through_model_fit(tmp_path, run):
     printed = run("tensors/save_and_fit.py", tmp_path)
     assert "Same element_spec: True\nBatches: 60" in printed
     assert figure("Final loss", printed) < 0.01
+
+
+def test_ranking_goes_from_sqlite_to_a_model_that_serves_what_it_gives_for_the_stored_rows(
+    tmp_path, run
+):
+    run("ranking/make_shop.py", database := tmp_path / "shop.db")
+    spec = read_spec(EXAMPLES / "ranking" / "spec.yaml", {"database": database}).data
+    dataset = shardmill.build(spec, tmp_path / "out")
+    model = {}
+    export = shardmill.Dataset.export
+    with pytest.MonkeyPatch.context() as spying:
+        spying.setattr(
+            shardmill.Dataset, "export", lambda *a, **k: (model.update(own=a[1]), export(*a, **k))
+        )
+        printed = run("ranking/train.py", tmp_path / "out", tmp_path / "model")
+    assert figure("Clicks on the first item", printed) > 2 * figure(
+        "Clicks on any one item", printed
+    )
+
+    raw = shardmill.build(spec | {"transforms": None}, tmp_path / "raw").rows("test")
+    needed = ["item", "liked", "price", "usual_price", "category_clicks", "category_views"]
+    examples = []
+    for row in (raw[at] for at in range(200)):
+        example = tf.train.Example()
+        for name, value in ((name, plain(row[name])) for name in needed):
+            feature = example.features.feature
+            if name == "liked":
+                feature[name].bytes_list.value.extend((item or "").encode() for item in value)
+            elif isinstance(value, str):
+                feature[name].bytes_list.value.append(value.encode())
+            elif isinstance(value, float):
+                feature[name].float_list.value.append(value)
+            elif value is not None:
+                feature[name].int64_list.value.append(value)
+        examples.append(example.SerializeToString())
+    served = tf.saved_model.load(tmp_path / "model").signatures["serving_examples"]
+    stored = next(iter(dataset.load("test", batch_size=200, features=list(model["own"].input))))
+    found = served(examples=tf.constant(examples))["output_0"].numpy()
+    assert found == pytest.approx(model["own"](stored).numpy(), abs=1e-5)
+    assert found.std() > 0.05

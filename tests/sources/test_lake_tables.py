@@ -45,7 +45,9 @@ class Delta:
         self.path, self.options = str(path), options
 
     def add(self, table, **options):
-        write_deltalake(self.path, table, mode="append", partition_by=["city", "day"], **self.options, **options)
+        write_deltalake(
+            self.path, table, mode="append", partition_by=["city", "day"], **self.options, **options
+        )
 
     def delete(self, condition):
         DeltaTable(self.path).delete(condition)
@@ -58,7 +60,10 @@ class Iceberg:
     def __init__(self, path, folder=None, **options):
         catalog = SqlCatalog("own", uri=f"sqlite:///{folder or path.parent}/catalog.db", **options)
         catalog.create_namespace("shop")
-        self.path, self.table = str(path), catalog.create_table("shop.t", rows([0]).schema, str(path))
+        self.path, self.table = (
+            str(path),
+            catalog.create_table("shop.t", rows([0]).schema, str(path)),
+        )
         with self.table.update_spec() as spec:
             spec.add_identity("day")
         catalog.engine.dispose()
@@ -79,13 +84,17 @@ def lake(request, tmp_path):
     return table
 
 
-def test_a_folder_is_recognised_and_gives_the_live_rows_of_the_version_that_it_records(tmp_path, lake):
+def test_a_folder_is_recognised_and_gives_the_live_rows_of_the_version_that_it_records(
+    tmp_path, lake
+):
     first = lake.version()
     lake.delete("id >= 5 and id < 12")
     now, then = build(tmp_path, lake.path), build(tmp_path, {"path": lake.path, "version": first})
     assert by_id(rows_of(now)) == rows([*range(5), *range(12, 20)]).to_pylist()
     assert by_id(rows_of(then)) == rows(range(20)).to_pylist()
-    versions = [manifest_of(built)["origin"]["tables"][lake.path]["version"] for built in (now, then)]
+    versions = [
+        manifest_of(built)["origin"]["tables"][lake.path]["version"] for built in (now, then)
+    ]
     assert versions == [lake.version(), first]
     with pytest.raises(DataError, match="lake: this .*(version|snapshot)"):
         build(tmp_path, {"path": lake.path, "version": 99})
@@ -95,7 +104,10 @@ def test_a_folder_is_recognised_and_gives_the_live_rows_of_the_version_that_it_r
 
 def test_a_rerun_builds_only_if_the_source_or_a_side_table_has_a_new_version(tmp_path, lake):
     (tmp_path / "ids.csv").write_text("id\n25\n")
-    specs = [{"source": lake.path}, {"source": str(tmp_path / "ids.csv"), "join": {"path": lake.path, "key": "id"}}]
+    specs = [
+        {"source": lake.path},
+        {"source": str(tmp_path / "ids.csv"), "join": {"path": lake.path, "key": "id"}},
+    ]
 
     def builds():
         return [shardmill.build(spec, tmp_path / f"out{at}") for at, spec in enumerate(specs)]
@@ -124,7 +136,9 @@ def test_an_append_reads_the_added_files_and_other_changes_need_replace(tmp_path
 def test_without_the_library_the_error_gives_the_command(tmp_path, lake, monkeypatch):
     for module in ("deltalake", "pyiceberg.table"):
         monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(UsageError, match=rf"pip install 'shardmill\[{type(lake).__name__.lower()}\]'"):
+    with pytest.raises(
+        UsageError, match=rf"pip install 'shardmill\[{type(lake).__name__.lower()}\]'"
+    ):
         build(tmp_path, lake.path)
 
 
@@ -148,27 +162,53 @@ def first_action(table, kind):
 
 
 def test_delta_follows_renamed_columns_and_members(tmp_path):
-    (table := Delta(tmp_path / "lake")).add(rows(range(6)), configuration={"delta.columnMapping.mode": "name"})
+    (table := Delta(tmp_path / "lake")).add(
+        rows(range(6)), configuration={"delta.columnMapping.mode": "name"}
+    )
     metadata = first_action(table, "metaData")
     for old, new in {"id": "number", "tags": "labels", "city": "town"}.items():
-        metadata["schemaString"] = metadata["schemaString"].replace(f'"name":"{old}"', f'"name":"{new}"')
+        metadata["schemaString"] = metadata["schemaString"].replace(
+            f'"name":"{old}"', f'"name":"{new}"'
+        )
     commit(table, {"metaData": metadata | {"partitionColumns": ["town", "day"]}})
     found = sorted(rows_of(build(tmp_path, table.path)), key=lambda row: row["number"])
-    assert found == sorted(pa.table(DeltaTable(table.path).scan()).to_pylist(), key=lambda row: row["number"])
-    assert found[1] == {"number": 1, "town": CITIES[1], "day": datetime.date(2026, 1, 1), "meta": {"labels": ["t1"]}}
+    assert found == sorted(
+        pa.table(DeltaTable(table.path).scan()).to_pylist(), key=lambda row: row["number"]
+    )
+    assert found[1] == {
+        "number": 1,
+        "town": CITIES[1],
+        "day": datetime.date(2026, 1, 1),
+        "meta": {"labels": ["t1"]},
+    }
 
 
-def test_delta_leaves_out_the_rows_of_a_deletion_vector_and_fills_a_new_column(tmp_path, small_pieces):
+def test_delta_leaves_out_the_rows_of_a_deletion_vector_and_fills_a_new_column(
+    tmp_path, small_pieces
+):
     table = Delta(tmp_path / "lake")
     options = {"configuration": {"delta.enableDeletionVectors": "true"}}
     write_deltalake(table.path, pa.table({"id": range(40)}), **options)
     added = first_action(table, "add")
-    pq.write_table(pa.table({"id": range(40)}), path := f"{table.path}/{added['path']}", row_group_size=7)
+    pq.write_table(
+        pa.table({"id": range(40)}), path := f"{table.path}/{added['path']}", row_group_size=7
+    )
     # An inline bitmap of the rows 3, 4, 7, 11, 18 and 29.
-    vector = {"storageType": "i", "pathOrInlineDv": "^Bg9^0rr910000000000iXQKl0rr91000f55c8Xg0@@D72lkbi5=-{L", "sizeInBytes": 44, "cardinality": 6}
+    vector = {
+        "storageType": "i",
+        "pathOrInlineDv": "^Bg9^0rr910000000000iXQKl0rr91000f55c8Xg0@@D72lkbi5=-{L",
+        "sizeInBytes": 44,
+        "cardinality": 6,
+    }
     removed = {"path": added["path"], "dataChange": True}
-    commit(table, {"remove": removed}, {"add": added | {"size": storage.size(path), "deletionVector": vector}})
-    write_deltalake(table.path, pa.table({"id": [40], "x": [1.5]}), mode="append", schema_mode="merge")
+    commit(
+        table,
+        {"remove": removed},
+        {"add": added | {"size": storage.size(path), "deletionVector": vector}},
+    )
+    write_deltalake(
+        table.path, pa.table({"id": [40], "x": [1.5]}), mode="append", schema_mode="merge"
+    )
     built = build(tmp_path, table.path)
     assert column(built, "id") == [n for n in range(41) if n not in (3, 4, 7, 11, 18, 29)]
     assert column(built, "x")[-2:] == [None, 1.5]
@@ -224,7 +264,10 @@ def test_iceberg_leaves_out_rows_deleted_by_position_and_refuses_equality_delete
 
 def test_a_folder_that_is_no_such_table_is_refused(tmp_path):
     build_file(tmp_path, "x\n1\n")
-    for format_, message in {"delta": "Delta table can't be read", "iceberg": "has 0 files"}.items():
+    for format_, message in {
+        "delta": "Delta table can't be read",
+        "iceberg": "has 0 files",
+    }.items():
         with pytest.raises(DataError, match=message):
             build(tmp_path, {"path": str(tmp_path), "format": format_})
 
@@ -233,7 +276,11 @@ def test_a_folder_that_is_no_such_table_is_refused(tmp_path):
 def test_both_are_read_from_s3(tmp_path):
     with s3_server(tmp_path) as (relay, bucket):
         delta = Delta(f"{bucket}/delta", storage_options={"allow_http": "true"})
-        iceberg = Iceberg(f"{bucket}/iceberg", tmp_path, **{"s3.endpoint": f"http://127.0.0.1:{relay.target}", "s3.region": "us-east-1"})
+        iceberg = Iceberg(
+            f"{bucket}/iceberg",
+            tmp_path,
+            **{"s3.endpoint": f"http://127.0.0.1:{relay.target}", "s3.region": "us-east-1"},
+        )
         for lake in (delta, iceberg):
             lake.add(rows([0, 2, 3, 12]))
             assert by_id(rows_of(build(tmp_path, lake.path))) == rows([0, 2, 3, 12]).to_pylist()

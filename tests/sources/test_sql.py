@@ -29,9 +29,16 @@ PASSWORD = "open/s3same@9"
 @pytest.fixture
 def shop(tmp_path):
     """Its late rows have types that the first few thousand don't show."""
-    rows = [(n, n % 3, None if n < 3000 else f"note {n}", n if n < 3000 else n + 0.5) for n in range(3003)]
-    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as database:
-        database.executescript("pragma journal_mode = wal; create table sales (id, day, note, price); begin")
+    rows = [
+        (n, n % 3, None if n < 3000 else f"note {n}", n if n < 3000 else n + 0.5)
+        for n in range(3003)
+    ]
+    with contextlib.closing(
+        sqlite3.connect(tmp_path / "shop.db", isolation_level=None)
+    ) as database:
+        database.executescript(
+            "pragma journal_mode = wal; create table sales (id, day, note, price); begin"
+        )
         database.executemany("insert into sales values (?, ?, ?, ?)", rows)
         database.execute("commit")
         yield database
@@ -52,7 +59,10 @@ def test_sqlite_gives_each_column_the_type_of_all_its_values_in_the_querys_order
         "id": "int64", "day": "int64", "note": "string?", "price": "float64", "long": "int64", "raw": "bytes",
     }  # fmt: skip
     assert [tuple(row.values()) for row in rows_of(built)] == shop.execute(sql).fetchall()
-    assert column(build(tmp_path, query(tmp_path, "select note from sales")), "note")[-1] == "note 3002"
+    assert (
+        column(build(tmp_path, query(tmp_path, "select note from sales")), "note")[-1]
+        == "note 3002"
+    )
 
 
 @pytest.mark.parametrize(
@@ -70,10 +80,18 @@ def test_what_sqlite_cannot_give_exactly_is_refused(tmp_path, shop, sql, message
         build(tmp_path, query(tmp_path, sql))
 
 
-def test_a_spec_file_names_its_database_beside_it_and_passes_variables_as_parameters(tmp_path, shop):
-    source = {"sql": "select id from sales where note = ?", "parameters": ["${note}"], "connection": "sqlite:///shop.db"}
+def test_a_spec_file_names_its_database_beside_it_and_passes_variables_as_parameters(
+    tmp_path, shop
+):
+    source = {
+        "sql": "select id from sales where note = ?",
+        "parameters": ["${note}"],
+        "connection": "sqlite:///shop.db",
+    }
     (spec := tmp_path / "spec.yaml").write_text(json.dumps({"source": source}))
-    assert column(shardmill.build(spec, tmp_path / "out", variables={"note": "note 3001"}), "id") == [3001]
+    assert column(
+        shardmill.build(spec, tmp_path / "out", variables={"note": "note 3001"}), "id"
+    ) == [3001]
     assert "3001" in run("preview", spec, "--var", "note=note 3001")
     spec.write_text(json.dumps({"source": source | {"sql": "select ${note}"}}))
     with pytest.raises(UsageError, match=r'`source.sql`.*add `parameters: \["\${note}"\]`'):
@@ -98,7 +116,10 @@ def between_queries(monkeypatch, change):
 
 def test_splits_and_side_tables_come_from_one_snapshot(tmp_path, shop, monkeypatch):
     between_queries(monkeypatch, lambda: shop.execute("update sales set price = price + 1"))
-    splits = {name: {"sql": f"select id, price from sales where id = {n}"} for n, name in enumerate(["train", "test"])}
+    splits = {
+        name: {"sql": f"select id, price from sales where id = {n}"}
+        for n, name in enumerate(["train", "test"])
+    }
     source = {"path": splits, "connection": f"sqlite:///{tmp_path}/shop.db"}
     join = query(tmp_path, "select id, price as again from sales where id < ?", 5) | {"key": "id"}
     built = build(tmp_path, source, join=join)
@@ -107,7 +128,10 @@ def test_splits_and_side_tables_come_from_one_snapshot(tmp_path, shop, monkeypat
 
 def test_a_rerun_asks_again_and_an_append_takes_each_set_of_parameters_once(tmp_path, shop):
     def append(day, **options):
-        spec = {"source": query(tmp_path, "select id, day from sales where day = ?", day), "partition": "day"}
+        spec = {
+            "source": query(tmp_path, "select id, day from sales where day = ?", day),
+            "partition": "day",
+        }
         return shardmill.build(spec, tmp_path / "out", **{"append": True} | options).partitions
 
     append(0, append=False)
@@ -123,7 +147,9 @@ def test_a_users_pipeline_runs_the_query_but_never_carries_a_password(tmp_path, 
     spec = {"source": query(tmp_path, "select * from sales")}
     with pipeline() as graph:
         graph | BuildDataset(spec, str(tmp_path / "out"))
-    assert shard_bytes(shardmill.open(tmp_path / "out")) == shard_bytes(build(tmp_path, spec["source"]))
+    assert shard_bytes(shardmill.open(tmp_path / "out")) == shard_bytes(
+        build(tmp_path, spec["source"])
+    )
     secret = {"source": {"sql": "select 1", "connection": "postgresql://me:secret@127.0.0.1:9/a"}}
     with pytest.raises(UsageError, match="PGPASSWORD"):
         pipeline() | BuildDataset(secret, str(tmp_path / "other"))
@@ -132,9 +158,15 @@ def test_a_users_pipeline_runs_the_query_but_never_carries_a_password(tmp_path, 
 @pytest.mark.parametrize(
     ("connection", "bare"),
     [
-        ("postgresql://me:s3c@r/et@host:5/db?application_name=a@b", "postgresql://me@host:5/db?application_name=a@b"),
+        (
+            "postgresql://me:s3c@r/et@host:5/db?application_name=a@b",
+            "postgresql://me@host:5/db?application_name=a@b",
+        ),
         ("postgresql://host:5/db?password=s3c&user=me@corp", "postgresql://host:5/db?user=me@corp"),
-        ("postgresql://me@host/db?sslmode=require&sslpassword=s3c", "postgresql://me@host/db?sslmode=require"),
+        (
+            "postgresql://me@host/db?sslmode=require&sslpassword=s3c",
+            "postgresql://me@host/db?sslmode=require",
+        ),
         ("host=a password='s3c ret' user=me", "host=a user=me"),
         ("me:s3c@account/db", "me@account/db"),
     ],
@@ -179,7 +211,9 @@ def test_postgres_types_are_exact(tmp_path, postgres):
         "document": ("""'{"a": 1}'::jsonb""", "string", '{"a": 1}'),
         "numbers": ("array[1, 2]", "int32 [?]", [1, 2]),
     }
-    columns = ", ".join(f"case when n = 1 then {sql} end as {name}" for name, (sql, _, _) in cases.items())
+    columns = ", ".join(
+        f"case when n = 1 then {sql} end as {name}" for name, (sql, _, _) in cases.items()
+    )
     source = {"sql": f"select {columns} from generate_series(0, 2) n", "parameters": ["2026-03-29"]}
     built = build(tmp_path, source | {"connection": postgres})
     assert types_of(built) == {name: f"{type_}?" for name, (_, type_, _) in cases.items()}
@@ -210,14 +244,27 @@ def test_what_postgres_cannot_give_exactly_is_refused(tmp_path, postgres, sql, m
 
 
 @pytest.mark.stores
-def test_postgres_streams_one_snapshot_and_no_file_ever_has_the_password(tmp_path, postgres, monkeypatch):
-    execute(postgres, "create table sales as select n as id, n / 8.0 as price from generate_series(1, 30000) n")
+def test_postgres_streams_one_snapshot_and_no_file_ever_has_the_password(
+    tmp_path, postgres, monkeypatch
+):
+    execute(
+        postgres,
+        "create table sales as select n as id, n / 8.0 as price from generate_series(1, 30000) n",
+    )
     between_queries(monkeypatch, lambda: execute(postgres, "update sales set price = 0"))
     monkeypatch.setattr(storage, "remove_tree", lambda path: None)
-    source = {"sql": "select * from sales where id > $1 order by id", "parameters": [0], "connection": postgres}
+    source = {
+        "sql": "select * from sales where id > $1 order by id",
+        "parameters": [0],
+        "connection": postgres,
+    }
     join = {"sql": "select id, price as again from sales", "connection": postgres, "key": "id"}
     built = build(tmp_path, source, join=join)
-    assert column(built, "price") == column(built, "again") == [Decimal(n) / 8 for n in range(1, 30001)]
+    assert (
+        column(built, "price")
+        == column(built, "again")
+        == [Decimal(n) / 8 for n in range(1, 30001)]
+    )
     files = [path for path in tmp_path.rglob("*") if path.is_file()]
     assert any("_scratch" in path.parts for path in files)
     assert not [path for path in files if b"s3same" in path.read_bytes()]

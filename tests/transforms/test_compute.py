@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 import tensorflow as tf
 
-from shardmill.schemas.errors import DataError, UsageError
 from shardmill.graphs.values import Tensors, specs_of, to_parts, to_tensors
 from shardmill.schemas.columns.parts import put_together, take_apart
+from shardmill.schemas.errors import DataError, UsageError
 from shardmill.schemas.language.evaluator import Evaluator
 from shardmill.schemas.language.expression import Expression
 from shardmill.transforms.step import StepError, StepInput
@@ -34,7 +34,10 @@ _VALUES = {
 }
 _rows = random.Random(0)
 TABLE, SCHEMA = table_of(
-    {name: (dtype, _rows.choices([*values, None], k=60)) for name, (dtype, values) in _VALUES.items()}
+    {
+        name: (dtype, _rows.choices([*values, None], k=60))
+        for name, (dtype, values) in _VALUES.items()
+    }
 )
 _FORMS = {
     "N": [
@@ -84,7 +87,9 @@ def by_compute(text, *, traced):
     result, apply = step.output(given), step.kernel(given).apply
 
     def run(flats):
-        made = apply(*(Tensors.from_flat(flat, "", f) for flat, f in zip(flats, features, strict=True)))
+        made = apply(
+            *(Tensors.from_flat(flat, "", f) for flat, f in zip(flats, features, strict=True))
+        )
         return made.flat(""), list(made.faults.values())
 
     if traced:  # TensorFlow then rewrites the arithmetic.
@@ -93,7 +98,9 @@ def by_compute(text, *, traced):
     stored = put_together(result, to_parts(result, Tensors.from_flat(flat, "", result)))
     wrong = pa.array(faults[0].numpy() if faults else [False] * len(TABLE))
     values = result.dtype.to_logical(pa.compute.if_else(wrong, None, stored)).to_pylist()
-    return ["overflow" if bad else value for value, bad in zip(values, wrong.to_pylist(), strict=True)]
+    return [
+        "overflow" if bad else value for value, bad in zip(values, wrong.to_pylist(), strict=True)
+    ]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -138,7 +145,11 @@ def test_the_functions_mean_what_the_manual_says(tmp_path):
     transforms = {f"f{at}": {"compute": text} for at, text in enumerate(wanted)}
     built = build_file(tmp_path, ROWS, transforms=transforms, filter="coalesce(b, 1) >= min(0, a)")
     assert {text: column(built, f"f{at}") for at, text in enumerate(wanted)} == wanted
-    assert [types_of(built)[name] for name in ("f0", "f3", "f7")] == ["float64?", "int64", "float32?"]
+    assert [types_of(built)[name] for name in ("f0", "f3", "f7")] == [
+        "float64?",
+        "int64",
+        "float32?",
+    ]
 
 
 def test_it_reads_raw_values_and_is_served_with_its_later_steps(tmp_path):
@@ -157,7 +168,11 @@ def test_it_reads_raw_values_and_is_served_with_its_later_steps(tmp_path):
         ({"compute": "1 + 1"}, UsageError, "names no feature"),
         ({"compute": "a + day"}, UsageError, "`add` can't take"),
         ({"compute": "a", "from": "b"}, UsageError, "names its own raw features"),
-        ({"compute": "where(a > 0, 'x', 'y') < 'y'"}, UsageError, "only `filter` can put text in order"),
+        (
+            {"compute": "where(a > 0, 'x', 'y') < 'y'"},
+            UsageError,
+            "only `filter` can put text in order",
+        ),
     ],
 )
 def test_mistakes_are_explained(tmp_path, entry, error, message):

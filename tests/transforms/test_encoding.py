@@ -23,11 +23,18 @@ RATE = {"from": "item", "steps": [{"target_encode": {"target": "y", "smoothing":
 
 
 def rows_by_id(dataset):
-    return pd.concat({s: dataset.to_pandas(s) for s in dataset.splits}).reset_index(level=0, names="split").set_index("id").sort_index()
+    return (
+        pd.concat({s: dataset.to_pandas(s) for s in dataset.splits})
+        .reset_index(level=0, names="split")
+        .set_index("id")
+        .sort_index()
+    )
 
 
 def by_sklearn(fitted_on, rows):
-    encoder = TargetEncoder(smooth=3, target_type="continuous").fit(fitted_on[["item"]], fitted_on.y)
+    encoder = TargetEncoder(smooth=3, target_type="continuous").fit(
+        fitted_on[["item"]], fitted_on.y
+    )
     return pytest.approx(encoder.transform(rows[["item"]])[:, 0].tolist(), abs=1e-6)
 
 
@@ -39,7 +46,9 @@ def test_training_rows_get_the_other_folds_and_the_rest_all_of_train(tmp_path, m
     train, test = rows[rows.split == "train"], rows[rows.split == "test"]
     folds = mix(train.index.to_numpy(np.uint64)) % 4
     for fold in range(4):
-        assert train.rate[folds == fold].tolist() == by_sklearn(train[folds != fold], train[folds == fold])
+        assert train.rate[folds == fold].tolist() == by_sklearn(
+            train[folds != fold], train[folds == fold]
+        )
     assert test.rate.tolist() == by_sklearn(train, test)
     assert (train.scaled.mean(), train.scaled.std(ddof=0)) == pytest.approx((0, 1), abs=1e-5)
     served = built.transform({"item": [*test.item, "new"]})["rate"].numpy()
@@ -48,16 +57,23 @@ def test_training_rows_get_the_other_folds_and_the_rest_all_of_train(tmp_path, m
 
 def test_no_bit_of_a_training_row_depends_on_its_own_target(tmp_path):
     changed = FRAME.assign(y=FRAME.y.where(FRAME.id != 17, 1e30))
-    before, after = (column(build_data(tmp_path, f, transforms={"rate": RATE}), "rate") for f in (FRAME, changed))
+    before, after = (
+        column(build_data(tmp_path, f, transforms={"rate": RATE}), "rate") for f in (FRAME, changed)
+    )
     assert before[17] == after[17]
     assert before != after
 
 
 def test_a_target_may_be_another_entry_or_dropped_and_may_be_missing(tmp_path):
     (tmp_path / "test.csv").write_text("item,count\na,1\n,1\nz,1\n")
-    (tmp_path / "train.csv").write_text("item,count,answer,stars\na,1,yes,5\na,1,no,\nb,1,yes,2\n,1,yes,2\n")
+    (tmp_path / "train.csv").write_text(
+        "item,count,answer,stars\na,1,yes,5\na,1,no,\nb,1,yes,2\n,1,yes,2\n"
+    )
     transforms = {
-        "agreed": {"from": "item", "steps": {"target_encode": {"target": "answer", "smoothing": 0}}},
+        "agreed": {
+            "from": "item",
+            "steps": {"target_encode": {"target": "answer", "smoothing": 0}},
+        },
         "rated": {"from": "item", "steps": {"target_encode": {"target": "stars", "smoothing": 0}}},
         "answer": "vocabulary",
         "count": {"from": "item", "steps": "count_encode"},
@@ -86,8 +102,14 @@ def test_appends_use_all_of_the_first_train_whose_partitions_cannot_be_restated(
         ({"transforms": {"x": {"target_encode": "word"}}}, '"word" is string. Name an entry'),
         ({"transforms": {"x": {"target_encode": "wrd"}}}, 'no column "wrd"'),
         ({"transforms": {"x": {"target_encode": "x"}}}, "`target` goes in a circle"),
-        ({"transforms": {"x": {"target_encode": "word"}, "word": "vocabulary"}, "label": "word"}, "is 3 classes"),
-        ({"transforms": {"x": {"target_encode": "y"}}, "preprocessing_fn": dict}, "their own target"),
+        (
+            {"transforms": {"x": {"target_encode": "word"}, "word": "vocabulary"}, "label": "word"},
+            "is 3 classes",
+        ),
+        (
+            {"transforms": {"x": {"target_encode": "y"}}, "preprocessing_fn": dict},
+            "their own target",
+        ),
     ],
 )
 def test_a_target_that_does_not_suit_is_refused(tmp_path, spec, message):
