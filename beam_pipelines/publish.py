@@ -10,7 +10,9 @@ import apache_beam as beam
 
 from shardmill.beam_pipelines.partitions.change import PartitionChange
 from shardmill.beam_pipelines.partitions.saving import write_partitions
+from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.ledger import manifest_of
+from shardmill.beam_pipelines.plan.live_tables import with_query_partitions
 from shardmill.beam_pipelines.plan.origin import origin_of, save_spec_and_inputs, with_notes
 from shardmill.beam_pipelines.plan.states import NoNewRows, Started
 from shardmill.beam_pipelines.previous.append import with_old_columns
@@ -90,6 +92,8 @@ def publish_build(written: Written, tell: Tell) -> Stored:
         made = {at: (own, of_partitions.get(at)) for at, own in _by_partition(written).items()}
         manifest, more = write_partitions(manifest, made, written.rows.change.value, context, draft)
         notes += more
+        manifest, more = _with_query_partitions(manifest, written.rows.change.value, context)
+        notes += more
     events = [file for entry in written.rows.events for file in entry.value]
     manifest = _with_events(manifest, events, written.rows.started)
     revisions.write_schema(manifest, folder)
@@ -127,6 +131,20 @@ def _without_new_rows(outcome: NoNewRows, tell: Tell) -> Stored:
     save_spec(context.spec_file, folder := storage.unique(draft.scratch, "files"))
     draft.install(folder)
     return _commit(started, manifest, notes, tell)
+
+
+def _with_query_partitions(
+    manifest: Manifest, change: PartitionChange, context: BuildContext
+) -> tuple[Manifest, list[Note]]:
+    if "tables" not in manifest.origin:
+        return manifest, []
+    tables, notes = with_query_partitions(
+        manifest.origin["tables"],
+        context.inputs.versions,
+        texts_of(change.values, change.feature),
+        replaced=context.request.replaces,
+    )
+    return replace(manifest, origin=manifest.origin | {"tables": tables}), notes
 
 
 def _with_events(manifest: Manifest, files: list[EventFile], started: Started) -> Manifest:

@@ -39,8 +39,8 @@ class EventFile:
     @staticmethod
     def from_json(data: dict[str, Any]) -> "EventFile":
         partitions = None if data["partitions"] is None else tuple(data["partitions"])
-        own: dict[str, Any] = {"order": tuple(data["order"]), "file": ListedFile.of(data["file"])}
-        return EventFile(**data | own | {"partitions": partitions})
+        order, file = tuple(data["order"]), ListedFile.of(data["file"])
+        return replace(EventFile(**data), order=order, file=file, partitions=partitions)
 
 
 def read_events(stored: Stored, known: dict[str, pages.Page] | None = None) -> list[EventFile]:

@@ -162,8 +162,9 @@ class Ledger:
     added: int = 0
     filtered_by: dict[str, int] = field(default_factory=dict)
 
-    def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if value != {}}
+    @property
+    def totals(self) -> dict[str, int]:
+        return {key: value for key, value in vars(self).items() if key != "filtered_by"}
 
 
 @dataclass(frozen=True)
@@ -238,9 +239,9 @@ class Manifest:
             **vars(self),
             "schema": self.schema.to_json(),
             "splits": {name: split.to_json() for name, split in self.splits.items()},
-            "ledger": self.ledger.to_json(),
+            "ledger": self.ledger.totals,
         }
-        if stages := data["ledger"].pop("filtered_by", None):  # Version 1 allows no such key there.
+        if stages := self.ledger.filtered_by:  # Version 1 allows no further key in the ledger.
             data["origin"] = self.origin | {"filtered_by": stages}
         if not self.events:
             del data["events"]

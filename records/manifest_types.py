@@ -18,8 +18,7 @@ def check_types(manifest: "Manifest") -> None:
     _require(dict, manifest.origin, manifest.files)
     _require(dict | None, manifest.transform, manifest.adopted)
     _require(str, manifest.created, *manifest.label)
-    counts = vars(manifest.ledger).copy()
-    _require(int, *counts.pop("filtered_by").values(), *counts.values())
+    _require(int, *manifest.ledger.totals.values(), *manifest.ledger.filtered_by.values())
     if manifest.adopted is not None:
         _require(list, manifest.adopted["feature_lists"])
     partitioning = manifest.partitioning

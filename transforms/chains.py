@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from shardmill.schemas.errors import UsageError, listed, quoted, suggestion
 from shardmill.schemas.spec.file import explain
-from shardmill.schemas.spec.model import Names, Section, as_list
+from shardmill.schemas.spec.model import Names, Section, Spec, as_list
 from shardmill.transforms.step import Step, StepError
 from shardmill.transforms.steps import SPELLINGS, STEPS
 from shardmill.transforms.user_steps.adapter import UserStep
@@ -94,13 +94,8 @@ def _chain(name: str, finder: CodeFinder) -> Chain:
                 f"{where}: `{step.name}` names its own raw features. Put it first, with no `from` "
                 "or `from_transformed`."
             )
-    for step in steps if spec.preprocessing_fn else ():
-        if step.taught_by:
-            raise UsageError(
-                f"{where}: a `preprocessing_fn` would let rows see their own target through "
-                f"`{step.name}`. Use the two in separate builds, the second with the first as its "
-                "source."
-            )
+    if taught := next((step.name for step in steps if step.taught_by), None):
+        _check_unleaked(taught, spec, where)
     inputs = tuple(given or (steps and steps[0].inputs) or [name])
     if len(inputs) > 1 and not (steps and steps[0].combines):
         combining = " or ".join(f"`{n}`" for n, s in STEPS.items() if s.combines and n != "compute")
@@ -111,6 +106,20 @@ def _chain(name: str, finder: CodeFinder) -> Chain:
     upstream = tuple(n for n in transform.from_transformed or () if n in spec.transforms)
     teachers = tuple(s.taught_by for s in steps if s.taught_by and s.taught_by in spec.transforms)
     return Chain(name, inputs, upstream, (), steps, name in spec.label, where, teachers)
+
+
+def _check_unleaked(step: str, spec: Spec, where: str) -> None:
+    if spec.preprocessing_fn:
+        raise UsageError(
+            f"{where}: a `preprocessing_fn` would let rows see their own target through `{step}`. "
+            "Use the two in separate builds, the second with the first as its source."
+        )
+    if spec.windows or spec.explode:
+        raise UsageError(
+            f"{where}: the rows that `{'windows' if spec.windows else 'explode'}` makes of one row "
+            f"would see their own target in each other through `{step}`. Encode it in a first "
+            "build, and make that the source of this one."
+        )
 
 
 def _sources(

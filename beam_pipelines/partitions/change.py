@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from shardmill.beam_pipelines.partitions.folder_values import folder_values
 from shardmill.beam_pipelines.partitions.intake import check_none_took_a_place
 from shardmill.beam_pipelines.plan.context import BuildContext
+from shardmill.beam_pipelines.plan.live_tables import replaces_all
 from shardmill.beam_pipelines.previous.kept_types import SourceTypes
 from shardmill.records.files.tables import read_table
 from shardmill.records.manifest import Value
@@ -82,10 +83,10 @@ def change_of(
         )
     if context.request.replaces:
         _check_untaught([v for v in values if not intake or v in intake.replaced], feature, context)
-    if intake is None:  # A program hands over the rows.
-        return PartitionChange(
-            feature, values, frozenset(values if context.request.replaces else ())
-        )
+    if intake is None:  # The rows come from a program, a query or a lake table.
+        gone = before.partitions if replaces_all(context.inputs.versions, before) else ()
+        replaced = frozenset([*values, *gone] if context.request.replaces else ())
+        return PartitionChange(feature, values, replaced)
     types = SourceTypes.of(plan, context.inputs.files[0].options)
     of_files = _values_of_files(pieces, types, feature, context)
     if old and context.request.replaces:

@@ -13,7 +13,7 @@ from shardmill.rows.operations.plan import names_used
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Spec
-from shardmill.sources.format import SourceFile, Workspace
+from shardmill.sources.format import Note, SourceFile, Workspace
 from shardmill.sources.inference.evidence import Hints
 
 
@@ -94,9 +94,12 @@ class BuildContext:
             [inputs.files, *inputs.sides],
             Workspace(scratch, request.piece_bytes),
             request.sample_rows,
-            may_be_empty=self.previous.is_append,
+            may_be_empty=self.previous.is_append and not request.replaces,
         )
         notes = [*inputs.notes, *notes_on_versions(inputs.files, *inputs.sides)]
+        for file in (file for file in files if request.replaces and not file.path):
+            if not any(rows for _, _, rows in file.detail["spooled"]):
+                notes.append(Note(f"{file.name} gave no rows, so it replaces no partition", True))
         return replace(self, inputs=replace(inputs, files=files, sides=sides, notes=notes))
 
     def with_files(self, files: list[SourceFile]) -> "BuildContext":

@@ -1,7 +1,7 @@
 """Sources that aren't files, but queries and lake tables: what an append reads of them.
 
 The manifest's `origin` has the version of each under `tables`. A query has none, and is known by a
-hash of its text, parameters and connection.
+hash of its parameters and one of its text and connection.
 """
 
 import itertools
@@ -36,18 +36,48 @@ def versions_of(tables: Sequence[SourceFile]) -> Versions:
     }
 
 
-def recorded(previous: PreviousBuild) -> Versions:
+def recorded(previous: PreviousBuild, now: Versions) -> Versions:
+    """Those that the dataset holds. A table that has moved has its name of `now`."""
     stored = previous.current if previous.is_append else None
-    return dict(stored.manifest.origin.get("tables", {})) if stored else {}
+    names = {own["id"]: name for name, own in now.items() if "id" in own}
+    before = stored.manifest.origin.get("tables", {}) if stored else {}
+    return {names.get(own.get("id"), name): own for name, own in before.items()}
+
+
+def replaces_all(now: Versions, previous: PreviousBuild) -> bool:
+    """For --replace: whether these are lake tables, and all that the dataset has taken in."""
+    before = recorded(previous, now)
+    return bool(
+        before and now and all(now.values()) and before.keys() <= now.keys() and not previous.held
+    )
+
+
+def with_query_partitions(
+    tables: Versions, now: Versions, partitions: Sequence[str], *, replaced: bool
+) -> tuple[Versions, list[Note]]:
+    """Records the partitions that the queries of `now` fed. It forgets any whose rows went."""
+    tables = tables | {name: {"partitions": partitions} for name in now if not now[name]}
+    others = (name for name in tables if name not in now and replaced)
+    gone = [name for name in others if {*partitions} & {*tables[name].get("partitions", ())}]
+    text = (
+        f"the replaced partitions had rows of {len(gone):,} other query(s) or parameters. Append "
+        "those again if you want them back"
+    )
+    whole = [name for name in gone if {*tables[name]["partitions"]} <= {*partitions}]
+    kept = {name: own for name, own in tables.items() if name not in whole}
+    text += "" if whole == gone else ", with --replace if they fed further partitions"
+    return kept, [Note(text, warning=True)] if gone else []
 
 
 def unread(
     tables: Sequence[SourceFile], request: BuildRequest, previous: PreviousBuild
 ) -> tuple[list[SourceFile], list[Note]]:
     """The tables that may have rows which the dataset lacks."""
-    before, now, found, notes = recorded(previous), versions_of(tables), [], []
+    before, found, notes = recorded(previous, now := versions_of(tables)), [], list[Note]()
     for table in tables:
-        old, new = before.get(table.detail["name"]), now[table.detail["name"]]
+        old, new = before.get(name := table.detail["name"]), now[name]
+        if old is None and not request.replaces:
+            notes += _cautions(table, before, previous)
         if old is None or (request.replaces and (old != new or not new)):
             found.append(table)
         elif not new:
@@ -63,6 +93,19 @@ def unread(
     if found and request.replaces:  # Each partition is rebuilt from all of them.
         return list(tables), []
     return found, notes
+
+
+def _cautions(table: SourceFile, before: Versions, previous: PreviousBuild) -> Iterator[Note]:
+    """For a table that seems new, though the dataset may have its rows."""
+    name, seen = table.detail["name"], previous.seen.files if previous.seen else ()
+    if table.path and any(path.startswith(f"{name}/") for path in seen):
+        raise table.error(
+            "the dataset took in this table's files as plain Parquet, so its rows would count "
+            "twice.\nBuild once without --append."
+        )
+    if not table.path and any(other.split()[:2] == name.split()[:2] for other in before):
+        text = "these parameters have been taken in with another query or connection"
+        yield Note(f"{table.name}: {text}. Any rows that both give now count twice", warning=True)
 
 
 def notes_on_versions(*files: Sequence[SourceFile]) -> Iterator[Note]:

@@ -36,7 +36,7 @@ def origin_of(context: BuildContext, code: dict[str, str], notes: Sequence[Note]
     """The manifest's `origin`."""
     files, spec_file, previous = context.inputs.files, context.spec_file, context.previous
     appended_to = previous.current if previous.is_append else None
-    tables = recorded(previous) | context.inputs.versions
+    tables = recorded(previous, context.inputs.versions) | context.inputs.versions
     versions = {"tables": tables, "side_tables": context.inputs.side_versions}
     return {key: own for key, own in versions.items() if own} | {
         "shardmill": VERSION,

@@ -10,9 +10,7 @@ from dataclasses import dataclass, replace
 
 from shardmill.beam_pipelines.plan.states import Surveyed
 from shardmill.records.events import EventFile, without_partitions
-from shardmill.records.manifest import Value
 from shardmill.rows.history.looking import Looker
-from shardmill.rows.partitioning import greatest
 
 
 @dataclass(frozen=True)
@@ -38,25 +36,14 @@ class OldEvents:
         return [*rows, *sorted(summary, key=lambda own: own.order)]
 
 
-def counted_partitions(rows: Surveyed) -> set[Value]:
-    """The partitions whose rows are in any history: those that `retain` has room for."""
-    assert rows.change is not None and rows.context.spec.partition is not None
-    change, previous = rows.change.value, rows.context.previous
-    old = {value for own in previous.events for value in own.partitions or ()} - change.replaced
-    return greatest([*old, *change.values], rows.context.spec.partition.retain)
-
-
 def old_events(rows: Surveyed, looker: Looker) -> OldEvents:
     """For the entry whose new events are the last in `rows.events`."""
     entry, new = len(rows.events) - 1, rows.events[-1].value
-    kept = counting = [own for own in rows.context.previous.events if own.entry == entry]
+    previous, partition = rows.context.previous, rows.context.spec.partition
+    kept = [own for own in previous.events if own.entry == entry]
     if rows.change:
-        kept, counted = (
-            without_partitions(kept, rows.change.value.replaced.__contains__),
-            counted_partitions(rows),
-        )
-        counting = without_partitions(kept, lambda value: value not in counted)
-    files = [own for own in counting if not own.is_summary]
+        kept = without_partitions(kept, rows.change.value.replaced.__contains__)
+    files = [own for own in kept if not own.is_summary]
     if not new or not files:
         return OldEvents(kept, [])
     first, last = min(own.first for own in new), max(own.last for own in files)
@@ -64,9 +51,11 @@ def old_events(rows: Surveyed, looker: Looker) -> OldEvents:
         oldest, newest = looker.oldest_seen(first), max(own.last for own in new)
         needed = [own for own in files if own.last >= oldest and own.first < newest]
         return OldEvents(kept, needed, are_overtaken=first < last)
-    summary = [own for own in counting if own.is_summary]
+    summary = [own for own in kept if own.is_summary]
     if summary and summary[0].last <= first:
         files = [*summary, *(own for own in files if not own.is_summarized)]
-    # One that leaves out a partition which is about to expire would go with that.
-    is_lasting = counting == kept
+    # One that has a partition which is about to expire would go with that.
+    is_lasting = not (
+        partition and partition.retain and len(previous.partitions) >= partition.retain
+    )
     return OldEvents(kept, files, min(first, last) if is_lasting else None, first < last)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from shardmill.beam_pipelines.plan.build_plan import bucket_bytes
 from shardmill.beam_pipelines.plan.states import Surveyed
-from shardmill.beam_pipelines.previous.old_events import OldEvents, counted_partitions, old_events
+from shardmill.beam_pipelines.previous.old_events import OldEvents, old_events
 from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
 from shardmill.beam_pipelines.runtime.exchange import Exchange
 from shardmill.beam_pipelines.runtime.job import Job
@@ -23,7 +23,7 @@ from shardmill.records.events import EventFile
 from shardmill.records.files import storage
 from shardmill.records.files.sharing import Shared
 from shardmill.records.files.tables import load_table, read_table, to_buffer
-from shardmill.records.manifest import Stored, Value
+from shardmill.records.manifest import Stored
 from shardmill.records.names import EVENTS_FOLDER
 from shardmill.records.partitions import column_of
 from shardmill.records.publish import Draft
@@ -49,7 +49,7 @@ _JOINED_PARTS, _UNIT_PARTS = 16, 4
 
 @dataclass(frozen=True)
 class _KeepPlan:
-    """`partitions` has the value of each of the build's, or null if `retain` has no room for it."""
+    """`partitions` has the value of each of the build's partitions, if it has any."""
 
     looker: Looker
     entry: int
@@ -57,24 +57,21 @@ class _KeepPlan:
     build_number: int
     partitions: pa.Array | None
 
-    def events(self, unit: Unit) -> tuple[pa.Table, np.ndarray, int]:
-        """Also gives which of them count, and how many lack an entity or a time."""
+    def events(self, unit: Unit) -> tuple[pa.Table, np.ndarray]:
+        """Also gives which of them have an entity and a time."""
         assert unit.spooled is not None
-        rows = load_table(unit.spooled.path)
-        events, counted = self.looker.events(rows)
-        lacking = int((~counted).sum())
+        events, counted = self.looker.events(rows := load_table(unit.spooled.path))
         if self.partitions is not None:
             events = events.append_column(PARTITION, self.partitions.take(rows[PARTITION]))
-            counted &= np.asarray(events[PARTITION].is_valid())
-        return events, counted, lacking
+        return events, counted
 
     def write(
-        self, table: pa.Table, kind: str, order: tuple[int, ...], times: list[float]
+        self, table: pa.Table, kind: str, order: tuple[int, ...], times: tuple[float, float]
     ) -> EventFile:
         name = "-".join(map(str, [f"{EVENTS_FOLDER}/{kind}", self.entry, *order]))
         file = self.draft.write(f"{name}.arrow", to_buffer(table, compressed=True).to_pybytes())
         size = sizes.data_bytes(table) + KEY_BYTES * len(table)
-        return EventFile(self.entry, (self.build_number, *order), file, size, *times)  # type: ignore[arg-type]
+        return EventFile(self.entry, (self.build_number, *order), file, size, *times)
 
 
 @dataclass
@@ -141,11 +138,8 @@ class LookBack(Stage):
 
 
 def _keep_plan(rows: Surveyed, entry: int) -> _KeepPlan:
-    context, partitions = rows.context, None
-    if rows.change:
-        change, counted = rows.change.value, counted_partitions(rows)
-        values: list[Value] = [value if value in counted else None for value in change.values]
-        partitions = column_of(values, change.feature)
+    context, change = rows.context, rows.change.value if rows.change else None
+    partitions = column_of(change.values, change.feature) if change else None
     looker = Looker.of(context.spec_file, entry, rows.reader.schema)
     number = 1 + max((own.order[0] for own in context.previous.events), default=0)
     return _KeepPlan(looker, entry, rows.started.draft, number, partitions)
@@ -158,12 +152,12 @@ def _plan_keeping(rows: Surveyed) -> Work:
 
 
 def _keep_events(unit: Unit, plan: _KeepPlan) -> Iterator[_Made]:
-    events, counted, lacking = plan.events(unit)
-    yield _Made(lacking=lacking)
+    events, counted = plan.events(unit)
+    yield _Made(lacking=int((~counted).sum()))
     if len(events := events.filter(counted)):
         time = plan.looker.schema[plan.looker.spec.time]
         times = times_of(events[time.name], time.dtype)
-        file = plan.write(events, "rows", (unit.number,), [times.min().item(), times.max().item()])
+        file = plan.write(events, "rows", (unit.number,), (times.min().item(), times.max().item()))
         if plan.partitions is not None:
             file = replace(file, partitions=tuple(sorted(pc.unique(events[PARTITION]).to_pylist())))
         yield _Made([file])
@@ -212,7 +206,7 @@ def _plan_looking(rows: Surveyed, levels: int) -> Work:
 def _send_events(item: tuple[int, EventFile | Unit], plan: _LookPlan) -> Iterator[Sent]:
     (sender, given), looker = item, plan.keep.looker
     if isinstance(given, Unit):
-        events, counted, _ = plan.keep.events(given)
+        events, counted = plan.keep.events(given)
         first = plan.first_rows[given.number]
         table, hashes = looker.keyed(events, first + np.arange(len(events)), counted)
     else:
@@ -237,7 +231,7 @@ def _look_back(bucket: Bucket, plan: _LookPlan) -> Iterator[Sent | _Made]:
         old = (table.filter(pc.less(table[ROW], 0)) for table in bucket.parts())
         tables = sizes.in_parts(filter(len, looker.summary(old, time, scratch)), sizes.data_bytes)
         for at, table in enumerate(map(pa.concat_tables, tables)):
-            file = plan.keep.write(table, "summary", (bucket.number, at), [time, time])
+            file = plan.keep.write(table, "summary", (bucket.number, at), (time, time))
             yield _Made([replace(file, is_summary=True)])
 
 

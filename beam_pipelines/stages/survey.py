@@ -187,6 +187,7 @@ def _type_source(
     yield Ended(ROWS_READ, survey.rows)
     if (typed := typed_source(survey.finished(), context)) is None:
         assert previous.current is not None
+        yield from context.inputs.notes if context.inputs.versions else ()
         removing = started if context.removes_rows else None
         yield Skip(NoNewRows(started.draft, previous.current, removing))
         return

@@ -15,7 +15,7 @@ from shardmill.schemas.errors import UsageError, printable, quoted
 from shardmill.schemas.spec.escaping import escaped
 from shardmill.schemas.spec.model import Spec, UnknownKeyError
 from shardmill.schemas.spec.objects import has_code, with_code_named
-from shardmill.schemas.spec.passwords import without_passwords
+from shardmill.schemas.spec.passwords import may_hold_password, without_passwords
 from shardmill.schemas.spec.yaml_internals import UntypedLoader
 
 MAX_SPEC_BYTES = 4 << 20
@@ -130,7 +130,9 @@ def explain(error: ValidationError) -> tuple[Location, str]:
         return location[:-1], f"`{location[-1]}` is required."
     wanted = re.sub(r"(a valid )?dictionary( or instance of \w+)?", "a map", first["msg"])
     wanted = wanted.replace("Input should", "this should").split(", unable to")[0]
-    return location, f"{wanted[0].lower()}{wanted[1:]}, but it is {quoted(first['input'])}."
+    given = first["input"]
+    shown = f"a {type(given).__name__}" if may_hold_password(given) else quoted(given)
+    return location, f"{wanted[0].lower()}{wanted[1:]}, but it is {shown}."
 
 
 class _Loader(UntypedLoader):

@@ -4,25 +4,53 @@ import re
 from typing import Any
 from urllib.parse import unquote
 
-# A password may hold an `@` that should have been escaped, so it reaches to the last one.
-_IN_USER = re.compile(r"^((?:[\w+.-]+://)?[^:/@?=]*):(?!//)((?:(?![?&]\w+=).)*)(?=@)", re.DOTALL)
-_AS_OPTION = re.compile(
-    r"(?<![^?&; ])\w*(?:password|passwd|pwd|token|secret)=('[^']*'|[^&; ]*)[&; ]?", re.IGNORECASE
-)
+_KEY = r"\w*(?:password|passwd|pwd|token|secret)"
+_IN_QUERY = re.compile(rf"(?<=[?&]){_KEY}=([^&]*)&?", re.IGNORECASE)
+_AS_KEYWORD = re.compile(rf"(?<![^\s;]){_KEY}\s*=\s*('(?:\\.|[^'])*'|\S*)\s*", re.IGNORECASE)
+# A host, perhaps a port and a path, and then the query, whose values may hold an `@`.
+_AFTER_USER = re.compile(r"[^/@:?]*(:\d*)?(/[^@?]*)?(\?.*)?", re.DOTALL)
 
 
 def without_password(connection: str) -> str:
-    bare = _AS_OPTION.sub("", _IN_USER.sub(r"\1", connection))
-    return bare if bare == connection else bare.rstrip("?&; ")
+    return _parted(connection)[0]
 
 
 def scrubbed(message: str, connection: str) -> str:
     """A driver's message, less the connection's passwords and any pieces of them."""
-    found = [match[2] for match in _IN_USER.finditer(connection)] + _AS_OPTION.findall(connection)
-    pieces = {piece for own in found for piece in (own, unquote(own), *re.split(r"[@/:?#]", own))}
+    found = _parted(connection)[1]
+    pieces = {piece for own in found for piece in (own, unquote(own), *re.split(r"[@/:?#&=]", own))}
     for piece in sorted(filter(None, pieces), key=len, reverse=True):
         message = re.sub(rf"(?<!\w){re.escape(piece)}(?!\w)", "***", message)
     return message
+
+
+def _parted(connection: str) -> tuple[str, list[str]]:
+    """What is left of a connection, and its passwords. They may hold any sign, escaped or not."""
+    scheme, mark, rest = connection.partition("://")
+    if not mark and (found := _AS_KEYWORD.findall(connection)):
+        return _AS_KEYWORD.sub("", connection).rstrip("; "), found
+    start, rest, found = (scheme + mark, rest, []) if mark else ("", connection, [])
+    has_no_user = "@" not in rest.partition("/")[0] and _AFTER_USER.fullmatch(rest)
+    signs = [] if has_no_user else [at for at, letter in enumerate(rest) if letter == "@"]
+    last_in_host = rest.partition("/")[0].rfind("@")
+    ends = [at for at in signs if at >= last_in_host and _AFTER_USER.fullmatch(rest, at + 1)]
+    if signs and ":" in (user := rest[: (end := ends[0] if ends else signs[-1])]):
+        name, _, password = user.partition(":")
+        start, rest, found = start + name, rest[end:], [password]
+    if more := _IN_QUERY.findall(rest):
+        rest = _IN_QUERY.sub("", rest).rstrip("?&")
+    return start + rest, [*found, *more]
+
+
+def may_hold_password(value: Any) -> bool:
+    """Of a value that doesn't suit its place in a spec."""
+    if isinstance(value, dict):
+        return bool({"connection", "password"} & value.keys()) or may_hold_password(
+            [*value.values()]
+        )
+    if isinstance(value, list):
+        return any(map(may_hold_password, value))
+    return isinstance(value, str) and without_password(value) != value
 
 
 def without_passwords(data: dict[str, Any]) -> dict[str, Any]:

@@ -38,7 +38,8 @@ def facts(stored: Stored) -> dict[str, Any]:
         "partitions": counts_of(stored),
         "features": feature_facts(manifest.schema),
         "label": manifest.label,
-        "rows": manifest.ledger.to_json(),
+        "rows": manifest.ledger.totals,
+        "filtered_by": manifest.ledger.filtered_by,
         "rejects": _rejects(stored),
         "origin": manifest.origin,
     }
@@ -67,8 +68,8 @@ def ledger_line(ledger: Ledger, outcome: str = "written") -> str:
     stages = ", ".join(f"{rows:,} by {stage}" for stage, rows in ledger.filtered_by.items())
     return (
         f"{ledger.read:,} rows read{added} = {ledger.written:,} {outcome} + "
-        f"{ledger.rejected:,} rejected + {ledger.filtered:,} filtered{stages and f' ({stages})'}"
-    )
+        f"{ledger.rejected:,} rejected + {ledger.filtered:,} filtered"
+    ) + (stages and f"\nFiltered: {stages}")
 
 
 def build_summary(stored: Stored, seconds: float | None) -> str:

@@ -24,7 +24,8 @@ def facts(found: Preview) -> dict[str, Any]:
         "features": display.feature_facts(found.after),
         "features_before": display.feature_facts(found.before),
         "label": found.label,
-        "rows": found.ledger.to_json(),
+        "rows": found.ledger.totals,
+        "filtered_by": found.ledger.filtered_by,
         "sample": [
             {"split": split, "before": json_value(before), "after": json_value(after)}
             for split, before, after in _rows(found, None)

@@ -5,7 +5,7 @@ import errno
 import functools
 import io
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, ClassVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -28,7 +28,7 @@ _PADDING_BYTES = 100
 
 class Parquet(SpooledFormat):
     name = "parquet"
-    extensions = (".parquet", ".parq", ".pq")
+    extensions: ClassVar[tuple[str, ...]] = (".parquet", ".parq", ".pq")
     expansion = 10
 
     def recognises(self, start: bytes) -> bool:

@@ -53,6 +53,9 @@ class _Sqlite(Database):
     def batches(self, sql: str, parameters: Sequence[Any]) -> Batches:
         rows = f"(select * from ({sql}\n) limit -1)"
         names = self._table(f"select * from {rows} limit 0", parameters).column_names
+        for name, _, number in (name.rpartition(":") for name in names):
+            if number.isdigit() and name in names:  # So SQLite renames a subquery's second one.
+                raise ValueError(f"two columns are named {quoted(name)}. Rename one with `as`")
         columns = ['"{}"'.format(name.replace('"', '""')) for name in names]
         limit = _EXACT_IN_FLOAT64
         kinds = (

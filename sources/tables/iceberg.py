@@ -98,7 +98,7 @@ def _live_files(file: SourceFile, scratch: str) -> list[SourceFile]:
     with lakes.explained(file, "this Iceberg table"):
         # A column may have been renamed since the last snapshot.
         is_current = file.options.own(lakes.TableOptions).version is None
-        scan, ages = table.scan(snapshot_id=None if is_current else version), {}
+        scan, ages = table.scan(snapshot_id=None if is_current else version), dict[str, int]()
         for manifest in table.snapshot_by_id(version).manifests(table.io):
             entries = manifest.fetch_manifest_entry(table.io)
             ages |= {entry.data_file.file_path: entry.sequence_number or 0 for entry in entries}

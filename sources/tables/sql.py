@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
@@ -64,8 +65,9 @@ class Query(InMemory):
     def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
         """Nothing tells whether a result has changed, so it has no version."""
         own, place = file.options.own(QueryOptions), without_password(file.resolved[self.name].text)
-        identity = json.dumps([place, own.sql, own.parameters, split]).encode()
-        detail = {"name": f"query {hashlib.sha256(identity).hexdigest()[:16]}", "version": None}
+        values = [str(value) for value in own.parameters or ()]  # A variable gives them as text.
+        text = [without_password(str(own.connection)), _statement(own).split()]
+        detail = {"name": f"query {_hash([values, split])} {_hash(text)}", "version": None}
         shown = storage.shown(place.removeprefix(SQLITE)) if place.startswith(SQLITE) else place
         name = f"the query{f' for {split}' if split else ''} on {printable(shown)}"
         return [replace(file, split=split or file.split, name=name, detail=detail)]
@@ -82,9 +84,7 @@ class Query(InMemory):
                     if connection not in databases:
                         databases[connection] = held.enter_context(connected(connection))
                     database = databases[connection]
-                    batches = database.batches(
-                        str(own.sql).strip().rstrip(";"), own.parameters or []
-                    )
+                    batches = database.batches(_statement(own), own.parameters or [])
                     with contextlib.closing(batches):
                         limit = rows if file.detail.get("is_source") else None
                         spooled = spool_data(
@@ -104,6 +104,14 @@ class Query(InMemory):
         return replace(
             chunk, tables=[(with_decimals(t, decimals), rows) for t, rows in chunk.tables]
         )
+
+
+def _statement(options: QueryOptions) -> str:
+    return re.sub(r";\s*(--[^\n']*\s*)*$", "", str(options.sql).strip())
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:12]
 
 
 def _first(batches: Iterator[pa.RecordBatch], rows: int | None) -> Iterator[pa.RecordBatch]:

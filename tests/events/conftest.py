@@ -12,7 +12,7 @@ def little_memory(monkeypatch):
     monkeypatch.setattr(route, "FAN", 4)
 
 
-@pytest.fixture(params=["in memory", "in little memory"])
+@pytest.fixture(params=["in memory", pytest.param("in little memory", marks=pytest.mark.slow)])
 def any_memory(request):
     if request.param == "in little memory":
         request.getfixturevalue("little_memory")

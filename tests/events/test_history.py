@@ -47,6 +47,7 @@ def test_an_entity_that_fills_many_pages_gets_the_same_features_in_source_order(
     assert shard_bytes(one) == shard_bytes(two)
 
 
+@pytest.mark.slow
 @settings(max_examples=4, phases=[Phase.generate])
 @given(seed=st.integers(0, 1000), factor=st.sampled_from([1e300, 1e-30, math.inf, -3.3]))
 def test_changing_or_removing_later_rows_changes_no_bit_of_an_earlier_one(tmp_path, seed, factor):

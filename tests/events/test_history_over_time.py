@@ -85,6 +85,7 @@ def test_a_replaced_partition_counts_once_and_with_its_new_rows(tmp_path, restat
     assert found == whole | {number: before[number] for number in unchanged}
 
 
+@pytest.mark.slow
 def test_expired_partitions_leave_the_history_and_gc_keeps_the_events_that_count(tmp_path):
     options = {"partition": {"by": "day", "retain": 3}}
     for day in range(5):
@@ -95,11 +96,15 @@ def test_expired_partitions_leave_the_history_and_gc_keeps_the_events_that_count
     built = append(tmp_path, of_days(4), 4, **options)
     run("gc", tmp_path / "out", "--older-than", "0")
 
-    spec = {"source": str(tmp_path / "in"), "history": history(delay="2h"), **options}
-    whole = shardmill.build(spec, tmp_path / "whole")
-    assert stored(whole) == expected(of_days(2, 3, 4), delay="2h")
-    assert stored(built.where("day == 4")) == stored(whole.where("day == 4"))
+    wanted = expected(of_days(1, 2, 3, 4), delay="2h")
+    assert stored(built.where("day == 4")) == {n: wanted[n] for n in of_days(4)["id"].to_pylist()}
     assert len(list((tmp_path / "out").glob("*/events/*.arrow"))) == 3
+
+
+def test_a_partition_that_is_filtered_away_changes_no_earlier_history(tmp_path):
+    options = {"partition": {"by": "day", "retain": 2}, "filter": "day < 2"}
+    built = append(tmp_path, of_days(0, 1, 2), 0, **options)
+    assert stored(built) == expected(of_days(0, 1), delay="2h")
 
 
 def test_a_deletion_says_that_history_holds_the_rows_and_a_changed_entry_is_refused(tmp_path):

@@ -113,5 +113,5 @@ def test_the_ledger_names_each_stage_that_left_rows_out(tmp_path):
     shown = run("build", tmp_path / "spec.yaml", "--output", tmp_path / "out")
     kept = sum(map(len, column(shardmill.open(tmp_path / "out"), "id")))
     stages = {"deduplicate": 1, "filter": 100, "group": kept - 3, "sample": 300 - kept}
-    assert json.loads(run("inspect", tmp_path / "out", "--json"))["rows"]["filtered_by"] == stages
-    assert f"398 filtered (1 by deduplicate, 100 by filter, {kept - 3} by group," in shown
+    assert json.loads(run("inspect", tmp_path / "out", "--json"))["filtered_by"] == stages
+    assert f"398 filtered\nFiltered: 1 by deduplicate, 100 by filter, {kept - 3} by group," in shown

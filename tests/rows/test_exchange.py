@@ -99,9 +99,10 @@ def test_whole_groups_never_part_a_key(tmp_path, monkeypatch):
 
 def test_a_large_class_travels_as_few_rows_and_is_divided_as_if_whole():
     ratios, orders = {"train": 0.7, "validation": 0.2, "test": 0.1}, np.arange(400_000)
-    table = pa.table(
-        {"key": np.minimum(orders % 1000, 3), "order": orders, "weight": orders * 0 + 1}
+    keys = pa.array([b"a", b"b", b"c", b"many"], pa.large_binary()).take(
+        np.minimum(orders % 1000, 3)
     )
+    table = pa.table({"key": keys, "order": orders, "weight": orders * 0 + 1})
     halves = [strata.thinned(half, ratios) for half in (table[:150_000], table[150_000:])]
     thin = strata.thinned(pa.concat_tables(halves), ratios)
     odd, found = strata.exceptions(thin, ratios, ""), strata.likely_splits(orders, ratios)

@@ -239,7 +239,7 @@ def test_results_far_larger_than_their_rows_make_small_units(tmp_path, small_pie
     monkeypatch.setattr(
         write_tasks,
         "transformed",
-        lambda b, *more: sizes.append(len(b.rows)) or transformed(b, *more),
+        lambda unit, b, *more: sizes.append(len(b.rows)) or transformed(unit, b, *more),
     )
     built = mapped(tmp_path, lambda t: {"wide": np.outer(ids(t), np.ones(40))}, batch_size=1)
     assert [row[-1] for row in column(built, "wide")] == list(range(40))

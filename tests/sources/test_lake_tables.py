@@ -131,6 +131,18 @@ def test_an_append_reads_the_added_files_and_other_changes_need_replace(tmp_path
     with pytest.raises(DataError, match="deleted, changed or compacted since version"):
         append()
     assert append(replace=True) == [n for n in range(25) if n != 3]
+    lake.delete("id < 10")
+    assert append(replace=True) == list(range(10, 25))
+
+
+def test_an_append_knows_a_table_that_has_moved_or_was_read_as_parquet(tmp_path):
+    write_deltalake(str(tmp_path / "a"), rows([1, 2]))
+    shardmill.build(tmp_path / "a", tmp_path / "out")
+    shardmill.build(tmp_path / "a" / "*.parquet", tmp_path / "plain")
+    with pytest.raises(DataError, match="as plain Parquet"):
+        shardmill.build(tmp_path / "a", tmp_path / "plain", append=True)
+    write_deltalake(str(moved := (tmp_path / "a").rename(tmp_path / "b")), rows([4]), mode="append")
+    assert column(shardmill.build(moved, tmp_path / "out", append=True), "id") == [1, 2, 4]
 
 
 def test_without_the_library_the_error_gives_the_command(tmp_path, lake, monkeypatch):

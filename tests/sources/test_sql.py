@@ -15,7 +15,7 @@ from adbc_driver_postgresql import dbapi
 import shardmill
 from shardmill.beam_pipelines import BuildDataset
 from shardmill.records.files import storage
-from shardmill.schemas.errors import DataError, UsageError
+from shardmill.schemas.errors import DataError, ShardmillWarning, UsageError
 from shardmill.schemas.spec.passwords import scrubbed, without_password
 from shardmill.sources.tables import sql as queries
 from tests.building import column, new_output, rows_of, shard_bytes, types_of
@@ -53,7 +53,7 @@ def build(folder, source, **spec):
 
 
 def test_sqlite_gives_each_column_the_type_of_all_its_values_in_the_querys_order(tmp_path, shop):
-    sql = "select *, 9007199254740993 as long, x'00ff' as raw from sales order by id desc; "
+    sql = "select *, 9007199254740993 as long, x'00ff' as raw from sales order by id desc; -- newest first"
     built = build(tmp_path, query(tmp_path, sql))
     assert types_of(built) == {
         "id": "int64", "day": "int64", "note": "string?", "price": "float64", "long": "int64", "raw": "bytes",
@@ -70,6 +70,7 @@ def test_sqlite_gives_each_column_the_type_of_all_its_values_in_the_querys_order
     [
         ("select 1 as x union all select ''", '"x" has values of the types integer and text'),
         ("select 0.5 as x union all select 9007199254740993", "integer and real, which no dtype"),
+        ("select * from sales a join sales b on a.id = b.id", 'two columns are named "id"'),
         ("select * from sails", "no such table: sails"),
         ("delete from sales", "syntax error"),
         ("select * from sales where id < 0", "has no rows"),
@@ -140,7 +141,22 @@ def test_a_rerun_asks_again_and_an_append_takes_each_set_of_parameters_once(tmp_
     assert append(1) == append(1) == append(0) == {"0": {"train": 1000}, "1": {"train": 1000}}
     shop.execute("delete from sales where id < 6")
     assert append(1, replace=True) == {"0": {"train": 1000}, "1": {"train": 999}}
-    assert append(9) == append(9, replace=True) == append(1)
+    assert append("1") == append(9) == append(1)
+    with pytest.warns(ShardmillWarning, match="gave no rows, so it replaces no partition"):
+        assert append(8, replace=True) == append(1)
+
+
+def test_a_query_whose_rows_another_has_replaced_can_be_appended_again(tmp_path, shop):
+    def append(number, sql="select id, day from sales where id = ?", **options):
+        spec = {"source": query(tmp_path, sql, number), "partition": "day"}
+        return sorted(column(shardmill.build(spec, tmp_path / "out", append=True, **options), "id"))
+
+    assert [append(0), append(3), append(1)][-1] == [0, 1, 3]
+    with pytest.warns(ShardmillWarning, match="rows of 1 other quer"):
+        assert append(0, replace=True) == [0, 1]
+    assert append(3) == append(1, "select id, day\nfrom sales where id = ?;\n") == [0, 1, 3]
+    with pytest.warns(ShardmillWarning, match="these parameters .* another query"):
+        append(1, "select id, day from sales where ? = id")
 
 
 def test_a_users_pipeline_runs_the_query_but_never_carries_a_password(tmp_path, shop):
@@ -168,17 +184,34 @@ def test_a_users_pipeline_runs_the_query_but_never_carries_a_password(tmp_path, 
             "postgresql://me@host/db?sslmode=require",
         ),
         ("host=a password='s3c ret' user=me", "host=a user=me"),
+        ("postgresql://me:s3c&ss=word@host/db", "postgresql://me@host/db"),
+        ("postgresql://me:s3c?cd=ef@host/db", "postgresql://me@host/db"),
+        ("postgresql://me:s3c/x?cd=ef@host", "postgresql://me@host"),
+        (
+            " postgresql://me@corp.com:s3c@[::1]:5,b:6/db",
+            " postgresql://me@corp.com@[::1]:5,b:6/db",
+        ),
+        ("postgresql://host/db?password=a;s3c", "postgresql://host/db"),
+        ("host=h password = s3c", "host=h"),
         ("me:s3c@account/db", "me@account/db"),
     ],
 )
 def test_passwords_are_found_wherever_a_connection_has_them(connection, bare):
-    assert without_password(connection) == without_password(bare) == bare
+    assert without_password(connection) == bare
     assert "s3c" not in scrubbed(f"invalid: {connection}", connection)
 
 
 def test_a_database_given_as_a_path_is_refused_without_its_password(tmp_path):
     with pytest.raises(UsageError, match="^postgresql://me@host/db: .*give `sql` and `connection`"):
         build(tmp_path, "postgresql://me:s3c@host/db")
+    url = "nosuch://me:s3c@127.0.0.1:9/db"
+    for source in (
+        [{"sql": "1", "connection": url}],
+        *({"sql": "1", "connection": c} for c in ([url], {"password": "s3c"})),
+    ):
+        with pytest.raises(UsageError, match="but it is a (list|dict)") as raised:
+            build(tmp_path, source)
+        assert "s3c" not in str(raised.value)
 
 
 @pytest.fixture(scope="module")

@@ -100,6 +100,11 @@ def test_appends_use_all_of_the_first_train_whose_partitions_cannot_be_restated(
     ("spec", "message"),
     [
         ({"transforms": {"x": {"target_encode": "word"}}}, '"word" is string. Name an entry'),
+        (
+            {"transforms": {"x": {"target_encode": "y"}}, "explode": "word"},
+            "own target in each other",
+        ),
+        ({"transforms": {"x": {"target_encode": "y"}}, "windows": 2}, "own target in each other"),
         ({"transforms": {"x": {"target_encode": "wrd"}}}, 'no column "wrd"'),
         ({"transforms": {"x": {"target_encode": "x"}}}, "`target` goes in a circle"),
         (
