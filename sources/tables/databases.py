@@ -14,8 +14,8 @@ from urllib.parse import quote
 import pyarrow as pa
 
 from shardmill.schemas.errors import UsageError, quoted
+from shardmill.schemas.extras import needed
 from shardmill.sources.tables import postgres
-from shardmill.sources.tables.extras import needed
 
 SQLITE = "sqlite:///"
 Batches = Generator[pa.RecordBatch]

@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.records.files import storage
+from shardmill.schemas.extras import needed
 from shardmill.sources.format import Piece, SourceFile, Workspace, whole
 from shardmill.sources.formats.parquet_files import Parquet, rows_before
 from shardmill.sources.spooling import Batches
 from shardmill.sources.tables import lakes
-from shardmill.sources.tables.extras import needed
 
 _READER_FEATURES = {
     "columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview",

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardmill.records.files import storage
+from shardmill.schemas.extras import needed
 from shardmill.sources.format import Piece, SourceFile, Workspace, whole
 from shardmill.sources.spooling import Batches, SpooledFormat, regrouped
 from shardmill.sources.tables import lakes, pyiceberg_internals
-from shardmill.sources.tables.extras import needed
 
 _METADATA_FILE = re.compile(r"v?(\d+)(-.*|\.gz)?\.metadata\.json")
 _HINT = "version-hint.text"

@@ -1,6 +1,7 @@
 """A query's result. The process that starts the build streams it into scratch files."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import re
@@ -20,6 +21,8 @@ from shardmill.sources.memory.in_memory import InMemory, spool_data
 from shardmill.sources.tables.databases import SQLITE, Database, connected
 from shardmill.sources.tables.postgres import with_decimals
 from shardmill.user_code.references import CodeFinder
+
+_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class QueryOptions(Section):
@@ -126,16 +129,11 @@ def _explained(file: SourceFile, connection: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        is_drivers = type(error).__module__.startswith("adbc") or type(error) in (
-            OSError,
-            ValueError,
-        )
-        if not (is_drivers or isinstance(error, pa.ArrowException)) or getattr(
-            error, "filename", None
-        ):
+        is_drivers = type(error).__module__.startswith(("adbc", "pyarrow"))
+        is_scratch = getattr(error, "errno", None) in _DISK_ERRORS
+        if is_scratch or not (is_drivers or type(error) in (OSError, ValueError)):
             raise
-        reason = " ".join(scrubbed(str(error), connection).split()).rstrip(".")
-        advice = "\nCheck the query, its `parameters` and the `connection`." * (
-            type(error) is not ValueError
-        )
-        raise file.error(f"{printable(reason)}.{advice}") from None
+        reason = printable(" ".join(scrubbed(str(error), connection).split()).rstrip("."))
+        if type(error) is not ValueError:  # Those are ours, and have their advice.
+            reason += ".\nCheck the query, its `parameters` and the `connection`"
+        raise file.error(f"{reason}.") from None

@@ -41,13 +41,20 @@ OPERATIONS = {
     "output": {"shards": 2},
 }
 WINDOWS = {**READING, "windows": {"entity": "user", "time": "id", "length": 2}, "filter": "id < 9"}
+EVENTS = {
+    **READING,
+    "join": {"path": "users.csv", "key": "user", "many": "homes"},
+    "history": {"entity": "user", "time": "id", "features": {"xs": {"take": "list", "of": "x"}}},
+    "sample": {"fraction": 0.8, "weight": "w"},
+    "group": "word",
+}
 
 
 def manifest(dataset):
     return json.loads(Path(dataset.directory, "build.json").read_text())
 
 
-@pytest.mark.parametrize("keys", [OPERATIONS, WINDOWS | {"deduplicate": True}])
+@pytest.mark.parametrize("keys", [OPERATIONS, WINDOWS | {"deduplicate": True}, EVENTS])
 def test_a_spec_gives_what_the_command_does_even_if_every_bundle_runs_twice(
     tmp_path, monkeypatch, keys, caplog
 ):

@@ -149,7 +149,7 @@ def test_without_the_library_the_error_gives_the_command(tmp_path, lake, monkeyp
     for module in ("deltalake", "pyiceberg.table"):
         monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(
-        UsageError, match=rf"pip install 'shardmill\[{type(lake).__name__.lower()}\]'"
+        UsageError, match=f"pip install '(py)?{type(lake).__name__.lower()}(lake)?[<>]"
     ):
         build(tmp_path, lake.path)
 

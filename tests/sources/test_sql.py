@@ -104,7 +104,7 @@ def test_a_missing_database_is_not_created_and_a_missing_driver_is_named(tmp_pat
         build(tmp_path, query(tmp_path, "select 1"))
     (tmp_path / "shop.db").touch(exist_ok=False)
     monkeypatch.setitem(sys.modules, "adbc_driver_sqlite.dbapi", None)
-    with pytest.raises(UsageError, match=r"pip install 'shardmill\[sqlite\]'"):
+    with pytest.raises(UsageError, match="pip install 'adbc-driver-sqlite[<>]"):
         build(tmp_path, query(tmp_path, "select 1"))
     with pytest.raises(UsageError, match="pip install adbc-driver-nosuch"):
         build(tmp_path, {"sql": "select 1", "connection": "nosuch://127.0.0.1:9"})

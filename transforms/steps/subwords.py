@@ -20,6 +20,7 @@ from shardmill.records.files import storage
 from shardmill.schemas.columns.parts import contiguous
 from shardmill.schemas.dtypes import INT64, STRING
 from shardmill.schemas.errors import quoted
+from shardmill.schemas.extras import install_command
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Name, Names, PathName
@@ -110,7 +111,7 @@ class Subwords(Step):
             if importlib.util.find_spec("tensorflow_text") is None:
                 raise StepError(
                     "needs tensorflow-text to learn a vocabulary. Run "
-                    "`pip install 'shardmill[text]'`, or supply one with `file`."
+                    f"`{install_command('text')}`, or supply one with `file`."
                 )
             return self
         path = self.file and storage.locate(self.file, spec_file.folder)
