@@ -23,9 +23,8 @@ def fingerprinted(context: BuildContext) -> BuildContext:
     stamps = context.inputs.stamps | stamps_at(request.own_files)
     context = replace(context, inputs=replace(context.inputs, stamps=stamps))
     loads_files = any(declared.file for declared in context.spec.features.values())
-    if context.previous.is_append or request.data_splits or request.has_callables or loads_files:
-        return context
-    if context.inputs.has_queries:
+    may_differ = request.data_splits or request.has_callables or context.inputs.has_queries
+    if context.previous.is_append or may_differ or loads_files:
         return context
     files = [(file.split, file.path, file.partition, file.detail) for file in context.inputs.files]
     files += [

@@ -100,14 +100,14 @@ class _Postgres(Database):
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
         self._typer, self._cursors = postgres.Typer(), 0
-        self._run("set transaction isolation level repeatable read, read only")
-        self._run("set local cursor_tuple_fraction = 1")
+        self._table("set transaction isolation level repeatable read, read only")
+        self._table("set local cursor_tuple_fraction = 1")
         # Or a scan would begin wherever another is, and the rows' order would differ by chance.
-        self._run("set local synchronize_seqscans = off")
+        self._table("set local synchronize_seqscans = off")
 
     def batches(self, sql: str, parameters: Sequence[Any]) -> Batches:
         self._typer, self._cursors = postgres.Typer(), self._cursors + 1
-        self._run(f"declare rows_{self._cursors} no scroll cursor for {sql}", parameters)
+        self._table(f"declare rows_{self._cursors} no scroll cursor for {sql}", parameters)
         count = 1
         while len(table := self._table(f"fetch {count} from rows_{self._cursors}")):
             yield from self._typer.typed(table).to_batches()
@@ -121,9 +121,6 @@ class _Postgres(Database):
             cursor.adbc_statement.set_options(**{"adbc.postgresql.use_copy": "false"})
             cursor.execute(sql, tuple(parameters) or None)
             return cursor.fetch_arrow_table()
-
-    def _run(self, sql: str, parameters: Sequence[Any] = ()) -> None:
-        self._table(sql, parameters)
 
 
 @contextlib.contextmanager

@@ -104,13 +104,11 @@ def _live_files(file: SourceFile, scratch: str) -> list[SourceFile]:
         zip(deleted, actions["size_bytes"].to_pylist(), strict=True)
     ):
         if path not in old:
-            rows = deleted[path] and storage.unique(scratch, "deleted")
+            rows = storage.unique(scratch, "deleted") if deleted[path] else None
             if rows:
-                storage.write(str(rows), deleted[path])
+                storage.write(rows, deleted[path])
             files.append(
-                lakes.data_file(
-                    file, path, size, layout=layout, number=number, deleted=rows or None
-                )
+                lakes.data_file(file, path, size, layout=layout, number=number, deleted=rows)
             )
     return files
 
