@@ -89,7 +89,7 @@ def is_small(context: BuildContext) -> bool:
     if context.inputs.intake and context.inputs.intake.listed:  # More files may be added to them.
         return False
     fits = len(files) <= GROUP_FILES and size <= context.request.piece_bytes // SMALL_SHARE
-    return fits and not (_loads_files(context) or context.spec.explode or _runs_python(context))
+    return fits and not (context.loads_files or context.spec.explode or _runs_python(context))
 
 
 def _levels(context: BuildContext) -> int:
@@ -97,7 +97,7 @@ def _levels(context: BuildContext) -> int:
     files = [*context.inputs.files, *(file for side in context.inputs.sides for file in side)]
     units = sum(map(context.inputs.likely_bytes, files)) / context.request.piece_bytes
     spec = context.spec
-    may_grow = _loads_files(context) or spec.explode or spec.windows or spec.history
+    may_grow = context.loads_files or spec.explode or spec.windows or spec.history
     if spec.history and context.previous.is_append:  # The earlier rows travel too.
         units += sum(own.bytes for own in context.previous.events) / context.request.piece_bytes
     return levels_for(units * (_GREAT_GROWTH if may_grow or _runs_python(context) else _GROWTH))
@@ -109,7 +109,7 @@ def _needs(context: BuildContext) -> Needs:
     size += sum(inputs.likely_bytes(f) for f in inputs.files if not f.path and inputs.versions)
     is_large, python = size >= FORK_BYTES or len(inputs.stamps) > _FORK_FILES, _runs_python(context)
     return Needs(
-        processes=is_large or _loads_files(context),
+        processes=is_large or context.loads_files,
         tensorflow=bool(
             request.chains or request.function or (fitted and fitted.description.needs)
         ),
@@ -122,10 +122,6 @@ def _runs_python(context: BuildContext) -> bool:
     """Whether a user's function reads or maps the rows, which may take any time for each."""
     formats = map(format_of, context.inputs.listed)
     return bool(context.request.maps) or any(format_.runs_user_code for format_ in formats)
-
-
-def _loads_files(context: BuildContext) -> bool:
-    return any(declared.file for declared in context.spec.features.values())
 
 
 def _with_data(

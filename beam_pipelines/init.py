@@ -31,6 +31,9 @@ from shardmill.rows import rejects
 from shardmill.rows.unit_reader import UnitReader
 from shardmill.rows.units import SplitKey, Unit
 from shardmill.schemas.spec.escaping import escaped
+from shardmill.schemas.spec.file import SpecFile
+from shardmill.schemas.spec.model import TRAIN
+from shardmill.sources.listing import single_files, splits_of
 from shardmill.sources.registry import format_of
 from shardmill.stats.measure import Measurer
 from shardmill.stats.summary import SplitSummary
@@ -55,11 +58,14 @@ class _Measured:
 
 def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter: Reporter) -> str:
     """The text of a spec that is to lie in `folder`."""
-    literal = escaped(list(paths))
-    spec_file = read_spec({"source": literal, "rejects": {"max_fraction": _BAD_SHARE}}, None)
     engine = Engine(workers, None)
     with tempfile.TemporaryDirectory(prefix="shardmill-") as unused:
-        context, draft = make_context(*make_request(spec_file, unused)), new_draft(unused)
+        request, _ = make_request(_spec({TRAIN: list(paths)}), unused)
+        by_split, is_whole = splits_of(single_files(request.spec_file, request.sources, unused)[0])
+        if not any(map(os.path.isabs, paths)):
+            by_split = {name: list(map(storage.shown, own)) for name, own in by_split.items()}
+        by_split = by_split if is_whole else {TRAIN: list(paths)}
+        context, draft = make_context(*make_request(_spec(by_split), unused)), new_draft(unused)
         reporter = WarningsOnly(reporter)  # The other notes become comments in the spec.
         with Driver(engine, draft.scratch, reporter, is_small=is_small(context)) as driver:
             stages = SurveySource(driver.job, keeps_cells=False), _MeasureRows(driver.job)
@@ -70,7 +76,7 @@ def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter:
         names = sorted({split for split, _ in tally.summaries})
         splits = [split_summary(tally, name, Measurer(schema, schema)) for name in names]
         profile = DataProfile(
-            paths=[_relative(path, folder) for path in paths],
+            paths={name: [_relative(p, folder) for p in own] for name, own in by_split.items()},
             media=format_of(rows.units.value[0].pieces[0].piece.file).media,
             sample_rate=context.inputs.files[0].detail.get("rate"),
             columns=rows.reader.source.columns,
@@ -82,6 +88,11 @@ def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter:
             notes=[note.text for note in rows.notes.value],
         )
     return spec_text(profile)
+
+
+def _spec(paths: dict[str, list[str]]) -> SpecFile:
+    source = {"path": escaped(paths)}
+    return read_spec({"source": source, "rejects": {"max_fraction": _BAD_SHARE}}, None)
 
 
 class _MeasureRows(Stage):

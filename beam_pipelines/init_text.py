@@ -35,7 +35,7 @@ _Line = tuple[str, str]
 class DataProfile:
     """What `init` learned of the data."""
 
-    paths: list[str]
+    paths: dict[str, list[str]]
     media: str | None
     sample_rate: int | None
     columns: Sequence[Column]
@@ -56,7 +56,6 @@ def spec_text(profile: DataProfile) -> str:
     }
     if profile.media and "path" in features:
         flaws["path"] = ("id", "the file's name")
-    paths = ", ".join(map(_value, profile.paths))
     blocks = [
         [
             f"# Drafted by `shardmill init` from {profile.total.rows:,} rows. It builds as it is:",
@@ -65,7 +64,7 @@ def spec_text(profile: DataProfile) -> str:
         ],
         [
             "source:",
-            f"  path: {paths if len(profile.paths) == 1 else f'[{paths}]'}",
+            *_paths(profile.paths),
             *_missing(features),
             *(f"  # Detected: {printable(note)}" for note in profile.notes[:10]),
         ],
@@ -73,7 +72,7 @@ def spec_text(profile: DataProfile) -> str:
             "The types that were inferred, pinned so that other data can't change them.",
             "features",
             [
-                _declared(c, features[c.feature.name])
+                _declared(c, features[c.feature.name], c.feature.name == label)
                 for c in profile.columns
                 if _is_pinned(c, profile)
             ],
@@ -111,6 +110,16 @@ def spec_text(profile: DataProfile) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
+def _paths(by_split: dict[str, list[str]]) -> list[str]:
+    texts = {
+        name: _value(own[0]) if len(own) == 1 else f"[{', '.join(map(_value, own))}]"
+        for name, own in by_split.items()
+    }
+    if list(texts) == [TRAIN]:
+        return [f"  path: {texts[TRAIN]}"]
+    return ["  path:", *(f"    {name}: {text}" for name, text in texts.items())]
+
+
 def _section(comment: str, key: str, entries: list[_Line]) -> list[str]:
     return [f"# {comment}", f"{key}:", *_commented(entries, "  ")] if entries else []
 
@@ -144,11 +153,19 @@ def _is_pinned(column: Column, profile: DataProfile) -> bool:
     return not column.marker and column.feature.name in profile.total.written
 
 
-def _declared(column: Column, summary: Summary) -> _Line:
+def _is_numbered(summary: Summary) -> bool:
+    """Whether it is text that holds just whole numbers, as the names of class folders may be."""
+    if summary.feature.dtype.family != "string" or not summary.is_exact or not summary.distinct:
+        return False
+    tokens = values.top_values(summary, summary.distinct)
+    return all(re.fullmatch("0|[1-9][0-9]{0,8}", token) for token, _ in tokens)
+
+
+def _declared(column: Column, summary: Summary, is_label: bool) -> _Line:
     feature = column.feature
     if not summary.values:
         return f"# {_key(feature.name)}: {_key(feature.dtype.name)}", "no value tells its type"
-    keys = {"dtype": _key(feature.dtype.name)}
+    keys = {"dtype": "int64" if is_label and _is_numbered(summary) else _key(feature.dtype.name)}
     if feature.kind == "dense" and feature.shape and feature.is_static:
         keys["shape"] = str(list(feature.shape))
     if feature.optional:
@@ -186,7 +203,10 @@ def _suggested(
     if not summary.values or summary.rows < profile.total.rows:
         return
     if is_label:
-        if family == "string":
+        if family == "string" and None in feature.shape:
+            steps = "[{vocabulary: {padding: true}}]"
+            yield f"{comment}{key}: {steps}", "classes in sorted order, after 0 for padding"
+        elif family == "string":
             yield f"{comment}{key}: [vocabulary]", "classes, in sorted order"
     elif profile.media == name == "image":
         yield (

@@ -13,7 +13,12 @@ from shardmill.beam_pipelines.partitions.saving import write_partitions
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.ledger import manifest_of
 from shardmill.beam_pipelines.plan.live_tables import with_query_partitions
-from shardmill.beam_pipelines.plan.origin import origin_of, save_spec_and_inputs, with_notes
+from shardmill.beam_pipelines.plan.origin import (
+    origin_of,
+    save_spec_and_inputs,
+    with_class_names,
+    with_notes,
+)
 from shardmill.beam_pipelines.plan.states import NoNewRows, Started
 from shardmill.beam_pipelines.previous.append import with_old_columns
 from shardmill.beam_pipelines.previous.fitted_from import copy_graph
@@ -88,6 +93,8 @@ def publish_build(written: Written, tell: Tell) -> Stored:
     of_partitions, notes = judge_and_save_statistics(written, manifest, folder)
     manifest, more = _with_source_transforms(manifest, written)
     notes += more
+    manifest, more = with_class_names(manifest, written.plan, context, _mapped(written))
+    notes += [*more, *(Note(text, warning=True) for text in sorted(written.tally.doubts))]
     if written.rows.change:
         made = {at: (own, of_partitions.get(at)) for at, own in _by_partition(written).items()}
         manifest, more = write_partitions(manifest, made, written.rows.change.value, context, draft)
@@ -200,7 +207,7 @@ def _manifest_of_new_rows(written: Written) -> Manifest:
 
 
 def _inheritance(manifest: Manifest) -> dict[str, Any]:
-    return {"inherits": manifest.origin["inherits"]} if "inherits" in manifest.origin else {}
+    return {key: own for key, own in manifest.origin.items() if key in ("inherits", "class_names")}
 
 
 def _with_source_transforms(manifest: Manifest, written: Written) -> tuple[Manifest, list[Note]]:

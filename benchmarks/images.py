@@ -1,7 +1,8 @@
 """Times a build of resized JPEGs beside a Pillow loop: `python -m benchmarks.images`.
 
 Both sides run as commands, so each time includes starting Python and importing TensorFlow. Both
-read the same folders, turn and resize each image, and write GZIP TFRecords of raw pixels.
+read the same folders, turn and resize each image, and write GZIP TFRecords of raw pixels. With
+`--shards`, the same images are built from folders and from WebDataset shards instead.
 """
 
 import argparse
@@ -56,6 +57,26 @@ def run(folder: Path, count: int = 5000) -> dict[str, Any]:
     }
 
 
+def run_shards(folder: Path, count: int = 5000, pairs: int = 3) -> dict[str, Any]:
+    import webdataset
+
+    generate(folder / "all", count)
+    (folder / "shards").mkdir()
+    with webdataset.ShardWriter(f"{folder}/shards/%04d.tar", maxcount=1000, verbose=0) as writer:
+        for path in sorted(folder.glob("all/*/*.jpg")):
+            writer.write({"__key__": path.stem, "jpg": path.read_bytes(), "txt": path.parent.name})
+    runs = [(_build(folder, "all"), _build(folder, "shards", "jpg")) for _ in range(pairs)]
+    built = (shardmill.open(folder / f"{name}-built").rows() for name in ("all", "shards"))
+    for ours, theirs in zip(*built, strict=True):
+        if (ours["image"] != theirs["jpg"]).any():
+            raise AssertionError(f"The two builds differ in {ours['path']}.")
+    return {
+        "images": count,
+        "seconds_of_folders_and_shards": [[round(cost.seconds, 1) for cost in run] for run in runs],
+        "times_as_long": [round(shards.seconds / folders.seconds, 2) for folders, shards in runs],
+    }
+
+
 def generate(folder: Path, count: int) -> None:
     """Windows on a texture with detail at every scale, which compresses about as photographs do."""
     random, (width, height) = np.random.default_rng(0), _PHOTO
@@ -90,10 +111,10 @@ def pillow_loop(folder: Path, output: Path) -> None:
             writer.write(example.SerializeToString())
 
 
-def _build(folder: Path, name: str) -> Cost:
+def _build(folder: Path, name: str, feature: str = "image") -> Cost:
     spec = {
-        "source": {"path": name, "format": "images"},
-        "transforms": {"image": [{"decode_image": {"size": [SIDE, SIDE], "channels": 3}}]},
+        "source": name,
+        "transforms": {feature: [{"decode_image": {"size": [SIDE, SIDE], "channels": 3}}]},
     }
     (path := folder / f"{name}.yaml").write_text(json.dumps(spec))
     output = folder / f"{name}-built"
@@ -122,13 +143,15 @@ def _compare(built: Path, loop_file: Path, count: int) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, default=5000)
+    parser.add_argument("--shards", action="store_true")
     parser.add_argument("--loop", nargs=2, type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.loop:
         pillow_loop(*arguments.loop)
         return
     with tempfile.TemporaryDirectory() as folder:
-        print(json.dumps(run(Path(folder), arguments.images), indent=2))
+        chosen = run_shards if arguments.shards else run
+        print(json.dumps(chosen(Path(folder), arguments.images), indent=2))
 
 
 if __name__ == "__main__":

@@ -71,6 +71,7 @@ class GraphDescription:
       slice_rows: The most rows to run at once, if outputs can be far larger than inputs.
       growing: By a key that their entries in `vocabularies` have as `grows`.
       taught_by: The partitions whose targets the graph has learned. Their rows can't be replaced.
+      boxes: For each output of boxes, the image that they lie on.
     """
 
     raw: RowSchema
@@ -84,6 +85,7 @@ class GraphDescription:
     slice_rows: int | None = None
     growing: dict[str, Growing] = field(default_factory=dict)
     taught_by: list[str] = field(default_factory=list)
+    boxes: dict[str, str] = field(default_factory=dict)
 
     def passing(self, features: Sequence[Feature]) -> "GraphDescription":
         """With further features that bypass the graph. They go last, so no position changes."""
@@ -125,6 +127,7 @@ class GraphDescription:
             data.get("slice_rows"),
             {key: Growing(**growing) for key, growing in data.get("growing", {}).items()},
             data.get("taught_by", []),
+            data.get("boxes", {}),
         )
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 
 class GrainBatchedReads:
-    """A mixin that offers a source's `__getitems__` under the name that Grain looks for.
+    """A mixin that offers a source's read of many rows under the name that Grain looks for.
 
     Grain's own `batch` uses it only in an experiment that is off by default.
     """
 
-    def __getitems__(self, indices: Iterable[Any]) -> list[Any]:
+    def _rows_at(self, indices: Iterable[Any]) -> list[Any]:
         raise NotImplementedError
 
     def _getitems(self, indices: Iterable[Any]) -> list[Any]:
-        return self.__getitems__(indices)
+        return self._rows_at(indices)

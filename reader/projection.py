@@ -69,6 +69,7 @@ def project(manifest: Manifest, splits: Mapping[str, Split], options: CheckedOpt
     inputs = nests.prune(schema.structure, set(names)) if names else nests.flat([])
     if label is None:
         return Projection(found, nests.extend(inputs, added + weights))
+    _check_padded_labels(manifest, [found[name] for name in labels])
     members = (nests.extend(inputs, added), label, *weights)
     nest = nests.Group("tuple", tuple(range(len(members))), members)
     return Projection(found, nest, tuple(labels), options.weight)
@@ -120,6 +121,17 @@ def check_missing(projection: Projection, splits: Mapping[str, Split]) -> None:
             "zero or empty. Pass masks=True to tell them apart, or give them `impute` or a `fill` "
             "in the spec."
         )
+
+
+def _check_padded_labels(manifest: Manifest, labels: Iterable[BatchForm]) -> None:
+    vocabularies = (manifest.transform or {}).get("vocabularies", {})
+    for form in (form for form in labels if form.kind == "padded" and not form.masks):
+        entry = vocabularies.get(form.feature.name)
+        if entry and form.feature.ids and not entry.get("padded"):
+            warn(
+                f"The label {quoted(form.feature.name)} is padded with 0, which is also a class. "
+                "Build it with `{vocabulary: {padding: true}}`, or pass masks=True."
+            )
 
 
 def warn(message: str) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from shardmill.reader.blocks import BlockSource
 from shardmill.reader.grain_internals import GrainBatchedReads
+from shardmill.reader.numpy.torch_values import AWKWARD, for_torch
 from shardmill.reader.options import CheckedOptions, Names
 from shardmill.reader.projection import project
 from shardmill.reader.row_values import natural_rows
@@ -73,11 +74,16 @@ class Rows(GrainBatchedReads, Sequence[Any]):
             view._positions = self._positions[index]
             return view
         if isinstance(index, list | range) or getattr(index, "ndim", 0) == 1:
-            return self.__getitems__(index)
-        return self.__getitems__([index])[0]
+            return self._rows_at(index)
+        return self._rows_at([index])[0]
 
     def __getitems__(self, indices: Iterable[Any]) -> list[Any]:
         """The rows with these numbers, reading no block twice. PyTorch's DataLoader calls this."""
+        rows = self._rows_at(indices)
+        is_awkward = any(feature.dtype.name in AWKWARD for feature in self._features)
+        return list(map(for_torch, rows)) if is_awkward else rows
+
+    def _rows_at(self, indices: Iterable[Any]) -> list[Any]:
         positions = np.array([self._position(index) for index in indices], np.int64)
         return self._decoded(self._source.gather(self._selection, positions))
 

@@ -55,6 +55,7 @@ def num_ids(stored: Stored, name: str) -> int:
     known = (stored.manifest.transform or {}).get("vocabularies", {})
     counts = {n: entry["ids"] for n, entry in known.items() if entry.get("ids")}
     counts |= {feature.name: feature.ids for feature in schema.features if feature.ids}
+    counts = {n: len(names) for n, names in _class_names(stored).items()} | counts
     if name in counts:
         return int(counts[name])
     if name in known:
@@ -81,7 +82,10 @@ def read_vocabulary(stored: Stored, name: str) -> list[Any]:
     """The tokens in id order, as the values that they were: str, bytes, int, bool or a date."""
     known = (stored.manifest.transform or {}).get("vocabularies", {})
     if name not in known:
-        raise UsageError(f"There is no vocabulary {quoted(name)}. {suggestion(name, known)}")
+        if name in (classes := _class_names(stored)):
+            return list(classes[name])
+        advice = suggestion(name, [*known, *classes])
+        raise UsageError(f"There is no vocabulary {quoted(name)}. {advice}")
     entry = known[name]
     path = storage.join(stored.directory, TRANSFORM_FN, "assets", entry["file"].rpartition("/")[2])
     tokens = tokens_in(path)
@@ -106,7 +110,13 @@ def decode(stored: Stored, name: str, ids: Any) -> Any:
     joined into one string.
     """
     tokens = read_vocabulary(stored, name)
-    return _decoded(ids, tokens, (stored.manifest.transform or {})["vocabularies"][name], name)
+    entry = (stored.manifest.transform or {}).get("vocabularies", {}).get(name, {})
+    return _decoded(ids, tokens, entry, name)
+
+
+def _class_names(stored: Stored) -> dict[str, list[str]]:
+    """What the source's writer called the numbers of some features."""
+    return dict(stored.manifest.origin.get("class_names", {}))
 
 
 def _decoded(ids: Any, tokens: list[Any], entry: Mapping[str, Any], name: str) -> Any:

@@ -23,10 +23,29 @@ MAX_RECORD_BYTES = 256 << 20
 
 @dataclass(frozen=True)
 class Note:
-    """A message for the user about what was detected. They should act on a `warning`."""
+    """A message for the user about what was detected. They should act on a `warning`.
+
+    One that is `about` a column isn't shown if nothing uses that column.
+    """
 
     text: str
     warning: bool = False
+    about: str | None = None
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a build will do with a file's columns, which may spare a format some work or a fault.
+
+    Attributes:
+      unused: Those that are dropped, with nothing made from them.
+      texts: Those that are declared as text.
+      decoded: The images that a step will decode, which checks them.
+    """
+
+    unused: frozenset[str] = frozenset()
+    texts: frozenset[str] = frozenset()
+    decoded: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -54,6 +73,7 @@ class SourceFile:
     notes: tuple[Note, ...] = ()
     relative: str = ""
     resolved: dict[str, Any] = field(default_factory=dict)
+    needs: Needs = Needs()
 
     @property
     def paths(self) -> list[str]:
@@ -111,6 +131,7 @@ class Chunk:
       unnamed: The columns that had no name, and are dropped if they prove empty.
       empty_rows: The line numbers of rows that hold only separators, which were skipped.
       numbers: Returns every row's line number at once. None if they are consecutive.
+      notes: Looks for signs that these rows were misread. Only the first pass calls it.
     """
 
     rows: int
@@ -121,6 +142,7 @@ class Chunk:
     unnamed: frozenset[str] = frozenset()
     empty_rows: Sequence[int] = ()
     numbers: Callable[[], np.ndarray] | None = None
+    notes: Callable[[], list[Note]] = list
 
     def first(self, count: int) -> "Chunk":
         if count >= self.rows:
@@ -175,6 +197,8 @@ class Format:
     stores_features: ClassVar[bool] = False
     # Whether reading runs a user's code, which may be slow however small the file is.
     runs_user_code: ClassVar[bool] = False
+    # Whether a file names other files, whose changes nothing shows.
+    names_files: ClassVar[bool] = False
     # How many times its size a file is likely to be once it is decoded.
     expansion: ClassVar[float] = 1
     # If each file is one row, the kind of `media.Loader` that reads it, which names its feature.
@@ -208,6 +232,10 @@ class Format:
         """The file that stands for a folder, or for a path at which there is nothing."""
         return None
 
+    def files_in(self, folder: str, names: Collection[str]) -> list[str] | None:
+        """A folder's data files, if one of its files, whose `names` these are, lists them."""
+        return None
+
     def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
         """A listed file as one for each of its splits. `split` is what the spec names it."""
         return [replace(file, split=split or file.split)]
@@ -236,6 +264,10 @@ class Format:
 
     def claims(self, file: SourceFile, folder: str) -> dict[str, Claim]:
         """What a separate schema says of a file's features. `file.name` starts at `folder`."""
+        return {}
+
+    def class_names(self, file: SourceFile) -> dict[str, list[str]]:
+        """For each feature of class numbers, the names that the file's writer recorded."""
         return {}
 
     def arrange(self, files: Sequence[SourceFile]) -> Sequence[SourceFile]:

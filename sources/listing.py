@@ -1,6 +1,7 @@
 """Turns the spec's paths, folders and patterns into a list of files in a fixed order."""
 
 import itertools
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from shardmill.schemas.spec.source import QUERY
 from shardmill.sources import path_patterns, registry
 from shardmill.sources.format import Note, SourceFile
 from shardmill.sources.options import Resolved, check_useful
+from shardmill.sources.split_names import paths_by_split
 from shardmill.sources.tables.lakes import TABLE_FOLDERS
 from shardmill.sources.unpacking import COMPANIONS, is_hidden
 
@@ -58,7 +60,25 @@ def single_files(
     surprising = not all(COMPANIONS.fullmatch(os.path.basename(name)) for name in passed_over)
     text = f"passed over {listed(passed_over, 5)}; a pattern or `format` chooses files"
     notes = [Note(text, surprising)] if passed_over else []
+    is_one_path = list(source.path) == [TRAIN] and len(source.path[TRAIN].path) == 1
+    if is_one_path and not spec_file.spec.splits and (splits := splits_of(files)[0]):
+        entries = (f"{name}: {_as_written(own, spec_file.folder)}" for name, own in splits.items())
+        text = f'the files for {listed(splits)} are all read as the split "{TRAIN}"'
+        advice = f"To keep them apart, write `path: {{{', '.join(entries)}}}`."
+        notes.append(Note(f"{text}. {advice}", warning=True))
     return files, notes
+
+
+def splits_of(files: Sequence[SourceFile]) -> tuple[dict[str, list[str]], bool]:
+    """As `paths_by_split`, unless something else has given the files their splits or features."""
+    if any(file.split != TRAIN or file.options.pattern or not file.path for file in files):
+        return {}, False
+    return paths_by_split([file.path for file in files])
+
+
+def _as_written(paths: list[str], folder: str) -> str:
+    texts = [json.dumps(path.removeprefix(f"{folder}/"), ensure_ascii=False) for path in paths]
+    return texts[0] if len(texts) == 1 else f"[{', '.join(texts)}]"
 
 
 def combined(single: Sequence[SourceFile], spec_file: SpecFile) -> list[SourceFile]:
@@ -157,6 +177,10 @@ def _in_folder(path: str, options: FormatOptions, output: str, passed_over: list
                 f"{storage.shown(folder)} is a table in the format {table}, so some of its files "
                 "may hold old rows. Name that folder itself in the path."
             )
+        if own_files := registry.files_in(folder, names):
+            found += own_files
+            children.clear()
+            continue
         children[:] = [n for n in children if not (is_hidden(n) or BUILD_ID.fullmatch(n))]
         own = MANIFEST if folder == output else None
         found += [storage.join(folder, n) for n in names if not is_hidden(n) and n != own]

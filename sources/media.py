@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from shardmill.schemas.columns.tensor_columns import dense_column
 from shardmill.schemas.dtypes import BYTES, FLOAT32, STRING
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature
-from shardmill.sources.format import MAX_RECORD_BYTES
+from shardmill.sources.format import MAX_RECORD_BYTES, Piece, Workspace
 from shardmill.sources.text.encodings import wide_encoding
 
 MAX_PIXELS = 80_000_000
@@ -40,6 +40,7 @@ class Loader:
       kind: `image`, `audio`, `text` or `bytes`.
       check: Whether to decode images to prove them whole. A step that decodes them does so anyway.
       resample: Whether sound of another rate than `sample_rate` is converted, or else refused.
+      root, suffix: For a column of paths, the folder that they start at, and what they all end in.
     """
 
     kind: str
@@ -48,20 +49,25 @@ class Loader:
     resample: bool = False
     channels: int = 1
     encoding: str | None = None
+    root: str | None = None
+    suffix: str = ""
 
     def feature(self, name: str) -> Feature:
         if self.kind == "audio":
             return Feature(name, FLOAT32, shape=(None,) if self.channels == 1 else (None, 2))
         return Feature(name, STRING if self.kind == "text" else BYTES)
 
-    def column(self, name: str, paths: Sequence[str | None]) -> tuple[pa.Array, list[Fault]]:
-        """The files' values; null for each that has a fault, and for each path that is None."""
+    def column(
+        self, name: str, files: Sequence[str | bytes | None]
+    ) -> tuple[pa.Array, list[Fault]]:
+        """The values of files, given by path or by content. Null for None, and for a fault."""
         values: list[Any] = []
         faults = []
-        for row, path in enumerate(paths):
+        for row, file in enumerate(files):
             values.append(None)
             try:
-                values[-1] = None if path is None else self._load(path)
+                if file is not None:
+                    values[-1] = self.load(file) if isinstance(file, str) else self.value(file)
             except ValueError as error:
                 faults.append(Fault(row, name, str(error), "replace or remove the file"))
         feature = self.feature(name)
@@ -69,11 +75,15 @@ class Loader:
             return dense_column(feature, values), faults
         return pa.array(values, feature.column_type), faults
 
-    def _load(self, path: str) -> Any:
+    def load(self, path: str) -> Any:
         try:
             data = _start_of(path)
         except OSError as error:
             raise ValueError(f"the file can't be read ({error.strerror or error})") from None
+        return self.value(data)
+
+    def value(self, data: bytes) -> Any:
+        """Raises ValueError, with the reason, for a file that can't be used."""
         if not data and self.kind in ("image", "audio"):
             raise ValueError("the file is empty")
         if len(data) > MAX_RECORD_BYTES:
@@ -114,6 +124,11 @@ class Loader:
                 )
             samples = soxr.resample(samples, rate, self.sample_rate)
         return np.asarray(samples[:, 0] if self.channels == 1 else samples)
+
+
+def with_work(piece: Piece, workspace: Workspace) -> Piece:
+    """A full group of files counts as a full piece, as a small file may decode to a large row."""
+    return replace(piece, size=max(piece.size, workspace.piece_bytes * piece.scan // GROUP_FILES))
 
 
 def sample_rate_of(paths: Sequence[str]) -> int | None:

@@ -22,7 +22,10 @@ _CLASSES = (
     "formats.json_files:JsonLines",
     "formats.json_files:Json",
     "formats.parquet_files:Parquet",
+    "formats.arrow_files:Arrow",
     "formats.avro_files:Avro",
+    "formats.webdataset_files:WebDataset",
+    "formats.coco_files:Coco",
     "formats.numpy_files:Npy",
     "formats.numpy_files:Npz",
     "formats.checkpoint_files:Checkpoint",
@@ -68,6 +71,10 @@ def by_folder(folder: str) -> str | None:
 
 def file_for(path: str) -> str | None:
     return next(filter(None, (format_.file_for(path) for format_ in FORMATS.values())), None)
+
+
+def files_in(folder: str, names: Collection[str]) -> list[str] | None:
+    return next(filter(None, (f.files_in(folder, names) for f in FORMATS.values())), None)
 
 
 def arrange(files: Sequence[SourceFile]) -> Sequence[SourceFile]:

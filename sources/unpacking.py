@@ -24,6 +24,7 @@ from shardmill.records.shards.framing import is_frame
 from shardmill.schemas.errors import listed
 from shardmill.sources.format import Note, SourceFile
 from shardmill.sources.path_patterns import natural_order
+from shardmill.sources.split_names import paths_by_split
 
 EXTENSIONS = (".gz", ".gzip", ".bz2", ".zst", ".zstd", ".xz", ".zip", ".zlib", ".zz")
 # Past this many bytes, a file may not have grown to more than MAX_RATIO times its packed size.
@@ -32,7 +33,7 @@ MAX_RATIO = 500
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 # What often lies beside data without being data.
 COMPANIONS = re.compile(
-    r"(readme|licen[cs]e|notice)(\.\w+)?|(dataset_info|features)\.json|.*\.(md|ya?ml|py|pbtxt|crc)",
+    r"(readme|licen[cs]e|notice)(\.\w+)?|(dataset_(info|dict)|features)\.json|.*\.(md|ya?ml|py|pbtxt|crc)",
     re.IGNORECASE,
 )
 _READ_BYTES = 1 << 20
@@ -183,10 +184,14 @@ def _data_members(
     names = sorted(filter(_is_data, archive.namelist()), key=natural_order)
     likely = [name for name in names if not COMPANIONS.fullmatch(posixpath.basename(name))]
     chosen = list(filter(is_known, likely)) or likely
-    if not (others := sorted(set(names) - set(chosen))):
-        return chosen, ()
-    text = f"passed over the archive's {listed(others, 5)}; unpack it to choose its files"
-    return chosen, (Note(text, warning=len(chosen) < len(likely)),)
+    notes = []
+    if others := sorted(set(names) - set(chosen)):
+        text = f"passed over the archive's {listed(others, 5)}; unpack it to choose its files"
+        notes.append(Note(text, warning=len(chosen) < len(likely)))
+    if splits := paths_by_split(chosen)[0]:
+        text = f"the archive's files for {listed(splits)} are all read as one split"
+        notes.append(Note(f"{text}; unpack it to keep them apart", warning=True))
+    return chosen, tuple(notes)
 
 
 def _is_data(member: str) -> bool:

@@ -23,12 +23,12 @@ class Read:
     def __init__(self, folder, path, piece_bytes=PIECE_BYTES, source=None, **spec):
         context = context_of({"source": {"path": path, **(source or {})}, **spec}, folder / "out")
         workspace = Workspace(str(folder / ".scratch"), piece_bytes)
-        pieces, found = list(pieces_of(context.inputs.files, workspace)), Survey()
+        pieces, found = list(pieces_of(source_table(context).files, workspace)), Survey()
         for piece in reversed(pieces):
             found.absorb(survey_piece(piece, context.hints))
         found = found.finished()
         reader, notes = typed_reader(found, source_table(context), context)
-        schema = reader.source.schema
+        notes, schema = [*context.inputs.notes, *notes], reader.source.schema
         self.pieces, self.notes = len(pieces), "\n".join(note.text for note in notes)
         self.warnings = [note.text for note in notes if note.warning]
         self.types = {n: schema[n].describe() + "?" * schema[n].optional for n in schema.names}

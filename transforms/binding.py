@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardmill.reader.vocabularies import growing_file
 from shardmill.schemas.convert.fills import physical_values
-from shardmill.schemas.errors import UsageError, quoted, suggestion
+from shardmill.schemas.errors import UsageError, listed, quoted, suggestion
 from shardmill.schemas.features import Feature, RowSchema
 from shardmill.transforms.accumulators import Accumulator
 from shardmill.transforms.chains import Chain
@@ -154,7 +154,12 @@ def fitting_levels(chains: Sequence[Chain]) -> int:
 
 
 def no_column(name: str, chain: Chain, chains: Collection[str], known: Iterable[str]) -> UsageError:
+    known = list(known)
     advice = suggestion(name, known)
+    if members := [member for member in known if member.startswith(f"{name}/")]:
+        return UsageError(
+            f"{chain.where}: {quoted(name)} is a group of features. Name one of {listed(members)}."
+        )
     if name in chains and name != chain.name:
         advice = "`from` reads raw values; to read that entry's result, write `from_transformed`."
     return UsageError(f"{chain.where}: the source has no column {quoted(name)}. {advice}")
@@ -179,7 +184,11 @@ def _check_shared(chains: Sequence[Chain], step_inputs: StepInputs) -> None:
         for step, step_input in zip(chain.steps, step_inputs[chain.name], strict=False):
             if not step.group or not step_input.is_known:
                 continue
-            traits: list[object] = [step, step_input.feature.dtype, step.facts(step_input).padded]
+            traits: list[object] = [
+                step.resolved(step_input),
+                step_input.feature.dtype,
+                step.facts(step_input).padded,
+            ]
             other, expected = seen.setdefault(step.group, (chain.name, traits))
             problems = [
                 "other arguments. Give both the same step with the same arguments",

@@ -97,7 +97,9 @@ def _chain(name: str, finder: CodeFinder) -> Chain:
     if taught := next((step.name for step in steps if step.taught_by), None):
         _check_unleaked(taught, spec, where)
     inputs = tuple(given or (steps and steps[0].inputs) or [name])
-    if len(inputs) > 1 and not (steps and steps[0].combines):
+    if any(step.follows for step in steps):
+        steps, inputs = _following(name, steps, inputs, transform, finder)
+    elif len(inputs) > 1 and not (steps and steps[0].combines):
         combining = " or ".join(f"`{n}`" for n, s in STEPS.items() if s.combines and n != "compute")
         raise UsageError(
             f"{where}: it reads {len(inputs)} features, so its first step must be {combining}. "
@@ -106,6 +108,34 @@ def _chain(name: str, finder: CodeFinder) -> Chain:
     upstream = tuple(n for n in transform.from_transformed or () if n in spec.transforms)
     teachers = tuple(s.taught_by for s in steps if s.taught_by and s.taught_by in spec.transforms)
     return Chain(name, inputs, upstream, (), steps, name in spec.label, where, teachers)
+
+
+def _following(
+    name: str,
+    steps: tuple[Step, ...],
+    inputs: tuple[str, ...],
+    transform: _Transform,
+    finder: CodeFinder,
+) -> tuple[tuple[Step, ...], tuple[str, ...]]:
+    """The steps and inputs of a chain whose first step follows what another entry does."""
+    spec_file, (first, *rest) = finder.spec_file, steps
+    where = spec_file.where("transforms", name)
+    if late := [step for step in rest if step.follows]:
+        raise UsageError(f"{where}: `{late[0].name}` works on raw values, so put it first.")
+    if transform.from_transformed or inputs[1:]:
+        raise UsageError(f"{where}: `{first.name}` takes one raw feature. Name it in `from`.")
+    entry = spec_file.spec.transforms.get(followed := str(first.follows), [])
+    try:
+        theirs = _Transform.model_validate(entry)
+        step = _step(theirs.steps[0], where, finder) if theirs.steps else None
+        first = first.after(None if theirs.from_transformed else step)
+    except ValidationError as error:
+        raise UsageError(
+            f"{spec_file.where('transforms', followed)}: {explain(error)[1]}"
+        ) from None
+    except StepError as error:
+        raise UsageError(f"{where}: `{first.name}` {error}") from None
+    return (first, *rest), (*inputs, *(theirs.source or [followed])[:1])
 
 
 def _check_unleaked(step: str, spec: Spec, where: str) -> None:
@@ -157,7 +187,11 @@ def _step(entry: Any, where: str, finder: CodeFinder) -> Step:
         return UserStep.named(name, arguments, where, finder)
     kind = STEPS.get(SPELLINGS.get(name) or name)
     if kind is None:
-        raise UsageError(f"{where}: there is no step {quoted(name)}. {suggestion(name, STEPS)}")
+        near = suggestion(name, STEPS)
+        raise UsageError(
+            f"{where}: there is no step {quoted(name)}. {near if near.startswith('Did') else ''}"
+            f"\nThe steps are {', '.join(STEPS)}; and `FILE.py:NAME` is one of your own."
+        )
     if arguments not in (None, {}) and not kind.model_fields:
         raise UsageError(f"{where}: `{name}` takes no arguments. Write just its name.")
     try:

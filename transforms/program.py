@@ -94,6 +94,14 @@ class Program:
         """Adds what a kernel's `held_out` needs: each row's number if it is in `train`, else -1."""
         return table.append_column(_TRAIN_ROW, pa.array(train_rows)) if self.sees_targets else table
 
+    def doubts(self, table: pa.Table) -> Iterator[str]:
+        """The steps' warnings about these raw rows."""
+        names = set(table.column_names)
+        for chain in (chain for chain in self.chains if names.issuperset(chain.sources)):
+            for step, step_input in zip(chain.steps, self.step_inputs[chain.name], strict=False):
+                for text in step.doubts(step_input, table):
+                    yield f"{chain.where}: `{step.name}` {text}"
+
     def requests(self) -> list[FitRequest]:
         """The unfitted steps that depend on no other. One pass over `train` fits them all."""
         return next_requests(self.chains, self.step_inputs)

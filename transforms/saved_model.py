@@ -44,7 +44,17 @@ class TransformGraph:
             else:
                 passed[name] = sources[0]
         self.description = GraphDescription(
-            program.raw, output, passed, needs, images=program.images, slice_rows=program.slice_rows
+            program.raw,
+            output,
+            passed,
+            needs,
+            images=program.images,
+            slice_rows=program.slice_rows,
+            boxes={
+                name: chain.steps[0].follows
+                for name, chain in self._chains.items()
+                if len(chain.steps) == 1 and chain.steps[0].follows
+            },
         )
         self._user_directory = analyzed.directory if analyzed else None
         self._growing: dict[str, Growing] = {}

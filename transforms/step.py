@@ -1,6 +1,6 @@
 """What every feature step provides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -149,6 +149,11 @@ class Step(Section):
         return None
 
     @property
+    def follows(self) -> str | None:
+        """An entry of `transforms` whose raw feature is the kernel's second input."""
+        return None
+
+    @property
     def may_be_fitted(self) -> bool:
         """False if `accumulator` is None for every input. It bounds the passes over `train`."""
         return type(self).accumulator is not Step.accumulator
@@ -166,6 +171,18 @@ class Step(Section):
     def completed(self, spec_file: SpecFile) -> Self:
         """A copy with the arguments that come from elsewhere in the spec. May raise StepError."""
         return self
+
+    def after(self, followed: "Step | None") -> Self:
+        """A copy that knows the first step of the entry that it `follows`. May raise StepError."""
+        return self
+
+    def resolved(self, step_input: StepInput) -> Self:
+        """A copy with its defaults spelled out, by which the steps of one `group` are compared."""
+        return self
+
+    def doubts(self, step_input: StepInput, raw: pa.Table) -> Iterator[str]:
+        """Warnings that it may not do to these rows what the user means it to."""
+        return iter(())
 
     def knows_output(self, step_input: StepInput) -> bool:
         """False if not even the type of what comes out can be told until the step is fitted."""

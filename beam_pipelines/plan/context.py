@@ -15,6 +15,7 @@ from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Spec
 from shardmill.sources.format import Note, SourceFile, Workspace
 from shardmill.sources.inference.evidence import Hints
+from shardmill.sources.registry import format_of
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,12 @@ class BuildContext:
             return False
         is_over = partition.retain and len(self.previous.partitions) > partition.retain
         return bool(is_over or (intake and intake.replaced & self.previous.partitions))
+
+    @property
+    def loads_files(self) -> bool:
+        """Whether rows name further files, which may be of any size and may have changed."""
+        is_declared = any(declared.file for declared in self.spec.features.values())
+        return is_declared or any(format_of(file).names_files for file in self.inputs.files)
 
     @property
     def is_idle_append(self) -> bool:

@@ -22,9 +22,8 @@ def fingerprinted(context: BuildContext) -> BuildContext:
     request, fitted = context.request, context.previous.fitted
     stamps = context.inputs.stamps | stamps_at(request.own_files)
     context = replace(context, inputs=replace(context.inputs, stamps=stamps))
-    loads_files = any(declared.file for declared in context.spec.features.values())
     may_differ = request.data_splits or request.has_callables or context.inputs.has_queries
-    if context.previous.is_append or may_differ or loads_files:
+    if context.previous.is_append or may_differ or context.loads_files:
         return context
     files = [(file.split, file.path, file.partition, file.detail) for file in context.inputs.files]
     files += [

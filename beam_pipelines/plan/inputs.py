@@ -20,7 +20,6 @@ from shardmill.schemas.spec.source import Files, Source
 from shardmill.sources import listing
 from shardmill.sources.format import Note, SourceFile
 from shardmill.sources.memory.in_memory import memory_file
-from shardmill.sources.registry import format_of
 from shardmill.sources.stamps import Stamp, likely_bytes, stamps_at, stamps_of
 
 
@@ -44,9 +43,9 @@ class Inputs:
     versions: live_tables.Versions = field(default_factory=dict)
     side_versions: live_tables.Versions = field(default_factory=dict)
 
-    def taking(self, intake: Intake, request: BuildRequest, previous: PreviousBuild) -> "Inputs":
+    def taking(self, intake: Intake, request: BuildRequest) -> "Inputs":
         """With the files of `intake`. Those that were here before keep their stamps."""
-        files = _to_read(intake.files, request, previous)
+        files = listing.combined(intake.files, request.spec_file)
         return replace(self, files=files, stamps=stamps_of(files) | self.stamps, intake=intake)
 
     @property
@@ -87,7 +86,7 @@ def list_inputs(request: BuildRequest, previous: PreviousBuild) -> Inputs:
             files = _new_files(files, previous.seen)
             more += _notes_on_gone(files, previous.seen)
         notes += [*more, *_notes_on_moved(previous.seen)]
-        files, folder = _to_read(files, request, previous), os.getcwd()
+        files, folder = listing.combined(files, spec_file), os.getcwd()
     sides = [
         listing.list_files(side_spec(spec_file, join, {}), {TRAIN: resolved}, request.output)[0]
         for join, resolved in zip(spec_file.spec.join, request.sides, strict=True)
@@ -151,20 +150,6 @@ def _notes_on_moved(seen: SeenFiles | None) -> list[Note]:
     path, former = map(storage.shown, next(iter(seen.moved.items())))
     text = f"{len(seen.moved):,} old file(s) have moved, such as {former} to {path}"
     return [Note(f"{text}; they aren't read again")]
-
-
-def _to_read(
-    single: list[SourceFile], request: BuildRequest, previous: PreviousBuild
-) -> list[SourceFile]:
-    files = listing.combined(single, request.spec_file)
-    if decoded := sorted(decoded_images(request, previous)):
-        files = [
-            replace(file, detail=file.detail | {"decoded": decoded})
-            if format_of(file).media
-            else file
-            for file in files
-        ]
-    return files
 
 
 def memory_files(splits: tuple[str, ...]) -> list[SourceFile]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from shardmill.beam_pipelines.plan.context import BuildContext
-from shardmill.beam_pipelines.plan.inputs import side_spec
+from shardmill.beam_pipelines.plan.inputs import decoded_images, side_spec
 from shardmill.beam_pipelines.previous.kept_types import KeptHints, kept_hints
 from shardmill.rows import rejects
 from shardmill.rows.operations.tracked_rows import one_value
@@ -17,9 +17,10 @@ from shardmill.schemas.errors import DataError, quoted
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Declared
-from shardmill.sources.format import Note, SourceFile
+from shardmill.sources.format import Needs, Note, SourceFile
 from shardmill.sources.inference.evidence import Hints
 from shardmill.sources.inference.source_plan import plan_source
+from shardmill.sources.inference.wrapped_rows import notes_on_wrapped_rows
 from shardmill.sources.registry import format_of
 
 
@@ -52,7 +53,17 @@ def typed_source(survey: Survey, context: BuildContext) -> TypedSource | None:
 
 
 def source_table(context: BuildContext) -> InputTable:
-    return InputTable(context.inputs.files, context.spec_file, context.hints)
+    decoded = decoded_images(context.request, context.previous)
+    files = _with_needs(context.inputs.files, context.hints, decoded)
+    return InputTable(files, context.spec_file, context.hints)
+
+
+def _with_needs(
+    files: Sequence[SourceFile], hints: Hints, decoded: Iterable[str] = ()
+) -> list[SourceFile]:
+    texts = (n for n, own in {**hints.earlier, **hints.declared}.items() if own.dtype == "string")
+    needs = Needs(hints.unused, frozenset(texts), frozenset(decoded))
+    return [replace(file, needs=needs) for file in files]
 
 
 def side_table(context: BuildContext, at: int, schema: RowSchema) -> InputTable:
@@ -70,7 +81,7 @@ def side_table(context: BuildContext, at: int, schema: RowSchema) -> InputTable:
     types = context.previous.fitted.types(1 + at) if context.previous.fitted else None
     if types and types.declared.keys() >= keys.keys():
         hints = kept_hints(hints, types.declared | keys, types, [join])
-    return InputTable(context.inputs.sides[at], spec_file, hints)
+    return InputTable(_with_needs(context.inputs.sides[at], hints), spec_file, hints)
 
 
 def typed_reader(
@@ -97,15 +108,22 @@ def typed_reader(
         notes += more
     if survey.empty_rows:
         notes.append(Note(f"passed over {survey.empty_rows:,} empty row(s)"))
-    read = {each.piece.file.order: each.piece.file for each in survey.pieces}
-    return UnitReader(source, SplitRule({}), budget), [*_file_notes(read.values()), *notes]
+    read = [each.piece.file for each in survey.pieces]
+    if not (kept or table.spec_file.spec.explode or table.spec_file.spec.map):
+        notes += notes_on_wrapped_rows(evidence, read, rows.total())
+    if len(named := {f.detail["classes"]: f.name for f in read if "classes" in f.detail}) > 1:
+        text = f"{' and '.join(list(named.values())[:2])} give their class numbers different names"
+        notes.append(Note(f"{text}, so none are kept. Write them with one list of classes", True))
+    else:
+        source = replace(source, class_names=format_of(first).class_names(first))
+    return UnitReader(source, SplitRule({}), budget), [*_file_notes(read, hints), *notes]
 
 
-def _file_notes(files: Iterable[SourceFile]) -> Iterable[Note]:
-    named: dict[Note, list[str]] = {}
+def _file_notes(files: Iterable[SourceFile], hints: Hints) -> Iterable[Note]:
+    named: dict[Note, dict[tuple[int, ...], str]] = {}
     for file in files:
-        for note in file.notes:
-            named.setdefault(note, []).append(file.name)
+        for note in (note for note in file.notes if note.about not in hints.unused):
+            named.setdefault(note, {})[file.order] = file.name
     for note, names in named.items():
         more = f" and {len(names) - 1:,} more" if len(names) > 1 else ""
-        yield replace(note, text=f"{names[0]}{more}: {note.text}")
+        yield replace(note, text=f"{next(iter(names.values()))}{more}: {note.text}")

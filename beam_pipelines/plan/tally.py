@@ -76,6 +76,7 @@ class Tally:
       matched: For each join, by its place in the spec, how many rows had a match.
       spooled: The tables in which the row operations left their rows.
       summaries: Where the statistics lie, for each split and numbered group of its features.
+      doubts: The steps' warnings.
     """
 
     splits: dict[SplitKey, SplitTally] = field(default_factory=dict)
@@ -88,6 +89,7 @@ class Tally:
     spooled: list[SpooledRows] = field(default_factory=list)
     summaries: dict[tuple[SplitKey, int], Spilled] = field(default_factory=dict)
     graph: SavedGraph | None = None
+    doubts: set[str] = field(default_factory=set)
 
     def absorb(self, other: "Tally") -> None:
         for name, split in other.splits.items():
@@ -101,6 +103,7 @@ class Tally:
         self.spooled += other.spooled
         self.summaries |= other.summaries
         self.graph = self.graph or other.graph
+        self.doubts |= other.doubts
 
     def by_split(self) -> dict[str, SplitTally]:
         """Of all partitions together."""

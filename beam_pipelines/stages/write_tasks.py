@@ -64,7 +64,7 @@ def encode_unit(unit: Unit | SaveGraph, plan: WritePlan) -> Iterator[Tally | Sen
         yield Tally(graph=SavedGraph(folder, description, plan.program.schema, {}))
         return
     batch, splits = plan.reader.read_coded(unit, is_last=True)
-    tally, held = Tally(), dict[SplitKey, HeldRecords]()
+    tally, held = Tally(doubts=set(plan.program.doubts(batch.table))), dict[SplitKey, HeldRecords]()
     summaries: dict[SplitKey, list[SplitSummary]] = {}
     for number, part in enumerate(transformed(unit, batch, splits, plan)):
         for at, split in enumerate(plan.reader.rule.targets(unit.split)):

@@ -6,19 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from shardmill.graphs.images.headers import JPEG, UNKNOWN, WEBP, read_headers
-from shardmill.graphs.images.options import ImageOptions
+from shardmill.graphs.images.headers import JPEG, WEBP, read_headers
+from shardmill.graphs.images.options import JPEG_MARGIN, LUMA, ImageOptions
+from shardmill.graphs.images.placement import margins, nearest, placement_of, turned, upright
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensor
 
 _KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic", "lanczos": "lanczos3"}
-_LUMA = (0.299, 0.587, 0.114)
-# A JPEG is decoded at a half, a quarter or an eighth while that leaves this many pixels for each
-# one of the result, along both sides. Pillow's `thumbnail` keeps the same margin.
-_MARGIN = 2
-# For each EXIF orientation, whether stored rows and stored columns are reversed. From 5 on the
-# result is transposed too.
-_REVERSED = np.array([[0, 0], [0, 0], [0, 1], [1, 1], [1, 0], [0, 0], [1, 0], [1, 1], [0, 1]], bool)
 
 _lock = threading.Lock()
 _decoders: dict[tuple[Any, ...], Any] = {}
@@ -47,27 +41,10 @@ def decoder(options: ImageOptions) -> Any:
 
 def _decode_all(options: ImageOptions, contents: Tensor, there: Tensor) -> tuple[Tensor, ...]:
     tf, headers = tensorflow(), read_headers(contents)
-    stored = tf.cast(tf.stack([headers.height, headers.width], 1), tf.float64)
-    unknown = headers.kind == UNKNOWN
-    too_large = ~unknown & (tf.reduce_prod(stored, 1) > options.pixel_limit)
+    _, wanted, made, scale, shift, unknown, too_large = placement_of(headers, options)
     is_good = ~(unknown | too_large)
-    stored = tf.where(is_good[:, None], stored, tf.ones_like(stored))
-    is_turned = (headers.orientation > 4)[:, None]
-
-    def turned(pairs: Tensor) -> Tensor:
-        return tf.where(is_turned, tf.reverse(pairs, [1]), pairs)
-
-    # Images are resized as they are stored, and turned when they are small.
-    wanted = turned(tf.zeros_like(stored) + options.size) if options.size else stored
-    scale, made = wanted / stored, wanted
-    if options.resize == "crop":
-        scale = tf.ones_like(scale) * tf.reduce_max(scale, 1, keepdims=True)
-    elif options.resize == "pad":
-        made = tf.maximum(tf.round(stored * tf.reduce_min(scale, 1, keepdims=True)), 1)
-        scale = made / stored
-    shift = (made - stored * scale) / 2
     is_jpeg = (headers.kind == JPEG) & (options.method != "nearest")
-    fits = tf.reduce_max(scale, 1, keepdims=True) * np.array([2.0, 4, 8]) * _MARGIN <= 1
+    fits = tf.reduce_max(scale, 1, keepdims=True) * np.array([2.0, 4, 8]) * JPEG_MARGIN <= 1
     halvings = tf.reduce_sum(tf.cast(fits & is_jpeg[:, None], tf.int32), 1)
     scale *= tf.gather(np.array([1.0, 2, 4, 8]), halvings)[:, None]
     kinds = tf.cast(headers.kind, tf.int32) * tf.cast(is_good, tf.int32)
@@ -87,7 +64,7 @@ def _decode_all(options: ImageOptions, contents: Tensor, there: Tensor) -> tuple
             # Fails for a file whose pixels are not those that its header announced.
             pixels = tf.reshape(pixels, tf.concat([size, [_depth(options)]], 0))
             pixels = _coloured(pixels, options)
-        pixels = _upright(pixels, orientation)
+        pixels = upright(pixels, orientation)
         pixels = _padded(pixels, options) if options.resize == "pad" else pixels
         return number + 1, found.write(number, tf.reshape(pixels, [-1]))
 
@@ -95,7 +72,7 @@ def _decode_all(options: ImageOptions, contents: Tensor, there: Tensor) -> tuple
     found = found.write(count, tf.zeros([0], tf.uint8))
     _, found = tf.while_loop(lambda n, _: n < count, add, (0, found), parallel_iterations=1)
     shapes = tf.pad(
-        tf.cast(turned(wanted), tf.int64), [[0, 0], [0, 1]], "constant", options.channels
+        tf.cast(turned(wanted, headers), tf.int64), [[0, 0], [0, 1]], "constant", options.channels
     )
     return found.concat(), shapes * tf.cast(there, tf.int64)[:, None], unknown, too_large
 
@@ -162,11 +139,7 @@ def _resized(
     """Resizes an image, so that a point at `x` moves to `x * scale + shift`."""
     tf = tensorflow()
     if options.method == "nearest":
-        for axis in (0, 1):
-            centres = (tf.cast(tf.range(size[axis]), tf.float64) + 0.5 - shift[axis]) / scale[axis]
-            places = tf.clip_by_value(tf.cast(centres, tf.int32), 0, tf.shape(pixels)[axis] - 1)
-            pixels = tf.gather(pixels, places, axis=axis)
-        return _coloured(pixels, options)
+        return _coloured(nearest(pixels, size, scale, shift), options)
     if has_alpha := _depth(options) == 4:
         # The colour of a transparent pixel must not bleed into its neighbours.
         colours, alpha = tf.split(tf.cast(pixels, tf.float32), [3, 1], 2)
@@ -198,7 +171,7 @@ def _coloured(pixels: Tensor, options: ImageOptions) -> Tensor:
         colours, alpha = tf.split(tf.cast(pixels, tf.float32), [3, 1], 2)
         pixels = (colours - options.background) * (alpha * (1 / 255)) + options.background
     if options.channels == 1:
-        red, green, blue = tf.split(tf.cast(pixels, tf.float32) * _LUMA, 3, 2)
+        red, green, blue = tf.split(tf.cast(pixels, tf.float32) * LUMA, 3, 2)
         pixels = red + green + blue
     if pixels.dtype == tf.uint8:
         return pixels
@@ -208,23 +181,11 @@ def _coloured(pixels: Tensor, options: ImageOptions) -> Tensor:
     return tf.cast(pixels if is_bounded else tf.clip_by_value(pixels, 0, 255), tf.uint8)
 
 
-def _upright(pixels: Tensor, orientation: Tensor) -> Tensor:
-    tf = tensorflow()
-    order = tf.where(orientation > 4, [1, 0, 2], [0, 1, 2])
-    axes = tf.where(tf.gather(_REVERSED, orientation))[:, 0]
-    return tf.cond(
-        orientation > 1, lambda: tf.transpose(tf.reverse(pixels, axes), order), lambda: pixels
-    )
-
-
 def _padded(pixels: Tensor, options: ImageOptions) -> Tensor:
     """Centres an image on a canvas of `options.size` that is black, or the background colour."""
-    tf = tensorflow()
-    spare = options.size - tf.shape(pixels)[:2]
-    before = tf.cast(tf.round(tf.cast(spare, tf.float32) * 0.5), tf.int32)
-    margins = tf.pad(tf.stack([before, spare - before], 1), [[0, 1], [0, 0]])
+    tf, around = tensorflow(), margins(pixels, options)
     if not options.background:
-        return tf.pad(pixels, margins)
+        return tf.pad(pixels, around)
     colour = _coloured(tf.zeros([1, 1, 4], tf.uint8), options)
-    inside = tf.pad(tf.ones_like(pixels[:, :, :1]), margins) > 0
-    return tf.where(inside, tf.pad(pixels, margins), colour)
+    inside = tf.pad(tf.ones_like(pixels[:, :, :1]), around) > 0
+    return tf.where(inside, tf.pad(pixels, around), colour)

@@ -23,13 +23,15 @@ _JPEG_END = b"\xff\xd9"
 class Headers(NamedTuple):
     """The headers of a batch of image files, with one int64 for each file in every field.
 
-    `height` and `width` are as stored, before the EXIF orientation is applied.
+    `height` and `width` are as stored, before the EXIF orientation is applied. `start` is
+    where a PNG's first chunk of pixels begins.
     """
 
     kind: Tensor
     height: Tensor
     width: Tensor
     orientation: Tensor
+    start: Tensor
 
 
 class _Files:
@@ -109,7 +111,7 @@ def read_headers(contents: Tensor) -> Headers:
         for column in (np.array(kinds)[:, None], tf.stack(heights), tf.stack(widths))
     )
     kind *= tf.cast((height > 0) & (width > 0), tf.int64)
-    return Headers(kind, height, width, _orientation(files, exif))
+    return Headers(kind, height, width, _orientation(files, exif), frame)
 
 
 def _is_whole_jpeg(files: _Files, is_jpeg: Tensor, frame: Tensor) -> Tensor:
@@ -134,9 +136,10 @@ def _has_usual_masks(files: _Files) -> Tensor:
 
 
 def _walk(files: _Files, is_jpeg: Tensor, is_png: Tensor, is_webp: Tensor) -> list[Tensor]:
-    """Walks each file's segments, and returns the offsets of its JPEG size and its EXIF data.
+    """Walks each file's segments, and returns the offsets of its frame and its EXIF data.
 
-    An offset is 0 where the file has no such segment.
+    The frame is a JPEG's size, or a PNG's first pixels. An offset is 0 where the file has no such
+    segment.
     """
     tf = tensorflow()
 
@@ -154,7 +157,8 @@ def _walk(files: _Files, is_jpeg: Tensor, is_png: Tensor, is_webp: Tensor) -> li
         exif = tf.where((is_exif | (is_open & is_chunk)) & (exif == 0), found, exif)
         jpeg = tf.where(is_segment, first % 65536 + 2, tf.ones_like(at))
         webp = (_little(data, 4, 4) + 9) // 2 * 2
-        ends = (in_jpeg & (marker == 0xDA)) | (is_png & (second == _code(b"IDAT")))
+        has_pixels = is_png & (second == _code(b"IDAT"))
+        frame, ends = tf.where(has_pixels, at, frame), (in_jpeg & (marker == 0xDA)) | has_pixels
         at += tf.where(is_jpeg, jpeg, tf.where(is_png, first + 12, webp))
         return [tf.where(ends, files.sizes, at), frame, exif]
 

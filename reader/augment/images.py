@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from pydantic import ValidationError
 
 from shardmill.graphs.assertions import assertion
@@ -11,6 +12,7 @@ from shardmill.graphs.images.options import ImageOptions
 from shardmill.graphs.lists import offsets_from, owners
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.tensorflow_internals import without_autograph
+from shardmill.reader.augment.pixels import decoded_by_pillow
 from shardmill.schemas.errors import UsageError, quoted, suggestion
 from shardmill.schemas.spec.file import explain
 
@@ -51,13 +53,22 @@ class DecodeImages:
         if isinstance(element, tuple):
             return (self._element(element[0]), *element[1:])
         if not isinstance(element, Mapping):
-            return _decoded(element, self._options)
+            return self._pixels(element)
         if self._feature not in element:
             raise UsageError(
                 f"DecodeImages: there is no feature {quoted(self._feature)}. "
                 + suggestion(self._feature, element)
             )
-        return {**element, self._feature: _decoded(element[self._feature], self._options)}
+        return {**element, self._feature: self._pixels(element[self._feature])}
+
+    def _pixels(self, contents: Any) -> Any:
+        """NumPy's values never reach TensorFlow, which may be absent and doesn't survive a fork."""
+        if not isinstance(contents, bytes | np.ndarray | np.generic):
+            return _decoded(contents, self._options)
+        values = np.asarray(contents, object if isinstance(contents, bytes) else None)
+        if values.dtype.kind not in "OS" or values.ndim > 1:
+            raise _not_files(values.dtype.name, values.shape)
+        return decoded_by_pillow(values if values.ndim else values.item(), self._options)
 
 
 def _checked(size: Any, options: dict[str, Any]) -> ImageOptions:
@@ -70,16 +81,19 @@ def _checked(size: Any, options: dict[str, Any]) -> ImageOptions:
         ) from None
 
 
+def _not_files(dtype: str, shape: Any) -> UsageError:
+    return UsageError(
+        f"decode_image takes the bytes of one file or a vector of them, but got {dtype} of shape "
+        f"{shape}. If the build decoded them, leave it out."
+    )
+
+
 def _decoded(contents: Any, options: ImageOptions) -> Any:
     tf = tensorflow()
     is_array = getattr(getattr(contents, "dtype", None), "kind", None) == "O"
     contents = tf.convert_to_tensor(contents, tf.string if is_array else None)
     if contents.dtype != tf.string or contents.shape.rank not in (0, 1):
-        raise UsageError(
-            f"decode_image takes the bytes of one file or a vector of them, but got "
-            f"{contents.dtype.name} of shape {contents.shape}. "
-            "If the build decoded them, leave it out."
-        )
+        raise _not_files(contents.dtype.name, contents.shape)
     files = tf.reshape(contents, [-1])
     pixels, shapes, *refusals = decoder(options)(files, tf.ones_like(files, tf.bool))
     checks = [

@@ -7,6 +7,7 @@ from typing import Any, Unpack
 
 from shardmill.reader.dataset import Dataset, open
 from shardmill.reader.numpy.batches import length_of, read_elements
+from shardmill.reader.numpy.torch_values import AWKWARD, for_torch
 from shardmill.reader.options import CheckedOptions, ReadOptions, whole
 from shardmill.reader.order.plan import Schedule
 from shardmill.reader.projection import warn
@@ -68,7 +69,9 @@ class StreamingDataset(torch.utils.data.IterableDataset):
             self._state[1] = 1
         schedule = self._schedule()
         fetches = schedule.dealt(schedule.start_epoch, reader, readers, in_runs=options.shuffle)
-        return read_elements(step_reader, fetches)
+        elements = read_elements(step_reader, fetches)
+        dtypes = {form.feature.dtype.name for form in step_reader.projection.forms.values()}
+        return map(for_torch, elements) if options.map or dtypes & AWKWARD else elements
 
     def _schedule(self) -> Schedule:
         schedule, epoch = self._step_reader.schedule, int(self._state[0])

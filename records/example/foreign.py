@@ -1,6 +1,7 @@
 """Decodes Example and SequenceExample records that other tools wrote."""
 
 import itertools
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -21,6 +22,9 @@ from shardmill.schemas.features import Feature, RowSchema
 
 # The decoder gathers a SequenceExample's feature lists in a struct column of this name.
 _LISTS = "##SEQUENCE##"
+_CONTROL = re.compile(r"[\0-\x08\x0e-\x1f]")
+# The length of a SequenceExample that has no features.
+_EMPTY_BYTES = 4
 
 
 def decode_foreign(
@@ -46,8 +50,9 @@ def decode_foreign(
             if (lists := columns.pop(_LISTS, None)) is not None:
                 for name, column in zip(lists.type.names, lists.flatten(), strict=True):
                     columns[f"{name}$steps" if name in columns else name] = column
-        except (RuntimeError, UnicodeDecodeError):
-            # Either a record is broken, or two disagree on a feature's kind.
+            _check_names(columns, records[start:stop])
+        except (RuntimeError, ValueError):
+            # Either a record is broken or another message, or two disagree on a feature's kind.
             if stop - start > 1:
                 pending += [((start + stop) // 2, stop), (start, (start + stop) // 2)]
             else:
@@ -59,12 +64,18 @@ def decode_foreign(
     return tables, faults
 
 
+def _check_names(names: Collection[str], records: Sequence[bytes]) -> None:
+    """Another message that parses as an Example shows in its names, or in having none."""
+    if any(map(_CONTROL.search, names)) or (not names and max(map(len, records)) > _EMPTY_BYTES):
+        raise ValueError("not an Example")
+
+
 def _not_an_example(row: int, record: bytes) -> Fault:
     reason = "this is not a tf.train.Example or SequenceExample"
     if is_serialized(record):
         fix = "give files of nothing but such tensors to `shardmill build`"
         return Fault(row, None, f"{reason}, but a serialized tensor", fix)
-    return Fault(row, None, reason, "write the records as one of those")
+    return Fault(row, None, reason, "write it as one, or parse it with a `format: FILE.py:NAME`")
 
 
 def transcode(

@@ -204,8 +204,9 @@ def _logical(feature: Feature, column: pa.Array | pa.ChunkedArray) -> pa.Array |
     return column if _is_logical(feature) else logical_column(feature, take_apart(feature, column))
 
 
-def _with_path(fault: Fault, path: str, start: int) -> Fault:
-    return replace(fault, row=start + fault.row, reason=f"{printable(path)}: {fault.reason}")
+def _with_path(fault: Fault, file: str | bytes, start: int) -> Fault:
+    path = f"{printable(file)}: " if isinstance(file, str) else ""
+    return replace(fault, row=start + fault.row, reason=path + fault.reason)
 
 
 def _as_clause(error: Exception) -> str:

@@ -1,12 +1,13 @@
-"""`file` features: replaces the paths in a column by their files' contents."""
+"""`file` features: replaces a column's paths, or its embedded files, by what the files hold."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import pyarrow as pa
 
 from shardmill.records.files import storage
 from shardmill.rows.operations.tracked_rows import FILE
-from shardmill.schemas.dtypes import STRING
+from shardmill.schemas.dtypes import BYTES, STRING
 from shardmill.schemas.errors import UsageError, quoted
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import RowSchema
@@ -23,19 +24,19 @@ def loaders_of(
     for name, declared in spec.features.items():
         if declared.file and name in names:
             if (
-                schema[name].dtype != STRING
+                schema[name].dtype not in (STRING, BYTES)
                 or not schema[name].is_scalar
                 or spec.windows
                 or spec.group
             ):
                 without = "group" if spec.group else "windows"
-                message = (
-                    f"{quoted(name)} must hold one path a row, in a build without `{without}`."
-                )
-                raise spec_file.error(("features", name, "file"), message)
+                message = f"must hold one path or file a row, in a build without `{without}`."
+                raise spec_file.error(("features", name, "file"), f"{quoted(name)} {message}")
             if declared.file == "audio" and rate is None:
                 raise spec_file.error(("features", name, "file"), "set `source.sample_rate` too.")
-            loaders[name] = Loader(declared.file, name not in decoded, rate, True, channels)
+            root = declared.root and storage.locate(declared.root, spec_file.folder)
+            loader = Loader(declared.file, name not in decoded, rate, True, channels)
+            loaders[name] = replace(loader, root=root, suffix=declared.suffix or "")
     return loaders
 
 
@@ -43,13 +44,15 @@ def load_files(
     table: pa.Table, name: str, loader: Loader, folder: str
 ) -> tuple[pa.Array, list[Fault]]:
     """The contents for tracked rows. `folder` is what the source's file names are relative to."""
+    if table[name].type == BYTES.physical:
+        return loader.column(name, table[name].to_pylist())
     paths, faults = [], []
     cells = zip(table[name].to_pylist(), table[FILE].to_pylist(), strict=True)
     for row, (cell, file) in enumerate(cells):
         # A relative path starts at the folder of the table that gives it.
-        base = storage.locate(file, folder).rpartition("/")[0] or "/"
+        base = loader.root or storage.locate(file, folder).rpartition("/")[0] or "/"
         try:
-            paths.append(None if cell is None else storage.locate(cell, base))
+            paths.append(None if cell is None else storage.locate(cell + loader.suffix, base))
         except UsageError:
             paths.append(None)
             reason = f"{quoted(cell)} is not a path, nor an s3:// or gs:// URL"

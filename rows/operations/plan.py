@@ -15,6 +15,7 @@ from shardmill.rows.operations.sampling import Sampler
 from shardmill.rows.operations.tracked_rows import LOADED_FROM, TrackedRows
 from shardmill.rows.operations.windowing import Windower
 from shardmill.rows.splitting import SplitRule
+from shardmill.schemas.dtypes import BYTES
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.language.expression import Expression
 from shardmill.schemas.spec.file import Location, SpecFile
@@ -65,7 +66,8 @@ class Operations:
 
     def _load(self, rows: TrackedRows, name: str) -> None:
         column, faults = load_files(rows.table, name, self.loaders[name], self.folder)
-        rows.put(LOADED_FROM + name, rows.table[name])
+        if rows.table[name].type != BYTES.physical:
+            rows.put(LOADED_FROM + name, rows.table[name])
         rows.reject(faults)
         good = np.delete(np.arange(len(column)), [fault.row for fault in faults])
         rows.put(name, column.take(good) if faults else column)

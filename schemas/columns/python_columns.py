@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shardmill.schemas.columns.python_rows import tables_of
 from shardmill.schemas.columns.sparse_values import SparseRows, is_scipy
-from shardmill.schemas.columns.tensor_columns import dtype_of, field_for, stacked_column
+from shardmill.schemas.columns.tensor_columns import as_numpy, dtype_of, field_for, stacked_column
 from shardmill.schemas.dtypes import from_numpy
 from shardmill.schemas.errors import DataError, quoted
 from shardmill.schemas.faults import Fault
@@ -29,7 +29,7 @@ def as_column(values: Any, name: str) -> Any:
     elif type(values).__name__ == "RaggedTensor":
         column = list(values)
     else:
-        column = np.asarray(values)
+        column = as_numpy(values)
     if getattr(column, "ndim", 1) == 0:
         raise DataError(
             f"{quoted(name)} is a single value, but each entry of a dict or tuple must hold all "

@@ -22,7 +22,13 @@ from shardmill.schemas.columns.sparse_values import (
     sparse_column,
     sparse_value,
 )
-from shardmill.schemas.columns.tensor_columns import dense_column, dtype_of, field_for
+from shardmill.schemas.columns.tensor_columns import (
+    as_numpy,
+    dense_column,
+    dtype_of,
+    field_for,
+    is_array,
+)
 from shardmill.schemas.dtypes import from_numpy
 from shardmill.schemas.errors import DataError, quoted
 from shardmill.schemas.faults import Fault
@@ -30,6 +36,7 @@ from shardmill.schemas.features import Feature
 
 # Objects times their different keys, in one batch. Each pair takes memory, even where it is absent.
 MAX_CELLS = 100_000_000
+MIXED_LIST = "one list holds values of different types"
 _SCALARS: dict[type, pa.DataType | None] = {
     bool: pa.bool_(),
     int: pa.int64(),
@@ -74,7 +81,7 @@ def tables_of(
             apart[odd.entries] = True
             if odd.reason is None and apart.all():
                 # The types disagree inside single rows.
-                odd.reason = "one list holds values of different types"
+                odd.reason = MIXED_LIST
             pending.append(positions[~apart])
             if odd.reason is None:
                 pending.append(positions[apart])
@@ -193,10 +200,8 @@ def _unwrapped(value: Any, in_list: bool) -> Any:
         return [_unwrapped(row, True) for row in value]
     if isinstance(value, np.str_ | np.bytes_):
         return value.item()
-    if isinstance(value, complex) or (
-        hasattr(value, "__array__") and not isinstance(value, np.generic)
-    ):
-        value = np.asarray(value)
+    if isinstance(value, complex) or (is_array(value) and not isinstance(value, np.generic)):
+        value = as_numpy(value)
         if value.ndim == 0:
             return _unwrapped(value[()], in_list) if value.dtype.kind in "OUSMm" else value[()]
         if in_list or (dtype_of(value) is None and value.dtype.kind == "O"):

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from shardmill.schemas.columns.parts import Parts, offsets_of, put_together
-from shardmill.schemas.dtypes import BYTES, STRING, DType, Values, from_numpy
+from shardmill.schemas.dtypes import BYTES, STRING, DType, Values, from_numpy, parse_dtype
 from shardmill.schemas.features import Feature
 
 _FEATURE_KEY = b"shardmill.feature"
@@ -24,6 +25,20 @@ def feature_in(field: pa.Field) -> Feature | None:
     """The feature that `field_for` put in a field's metadata, without its name; or None."""
     described = (field.metadata or {}).get(_FEATURE_KEY)
     return Feature.from_json(json.loads(described)) if described else None
+
+
+def is_array(value: Any) -> bool:
+    """Whether this is any library's array, or one of Pillow's images."""
+    return hasattr(value, "__array__") or hasattr(type(value), "__array_interface__")
+
+
+def as_numpy(value: Any) -> np.ndarray:
+    """PyTorch's tensors need help if they have gradients, lie on a GPU or are bfloat16."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        if str(value.dtype) == "torch.bfloat16":
+            return np.asarray(value.float()).astype(parse_dtype("bfloat16").numpy)
+    return np.asarray(value)
 
 
 def dtype_of(array: np.ndarray) -> DType | None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from shardmill.schemas.columns.parts import (
     Parts,
     contiguous,
+    offsets_of,
     put_together,
     take_apart,
     validity,
@@ -40,6 +41,9 @@ def conform(column: pa.Array, have: Feature, want: Feature, rules: CellRules) ->
         packed = reshape(take_apart(have, column), have, single)
         if isinstance(packed, Parts):
             column, have = put_together(single, packed), single
+    if have.dtype == BYTES and have.rank and want.rank and not want.dtype.is_text:
+        column, have, faults = _from_strings(take_apart(have, column), want, rules)
+        return _without(faults, column, have, want, replace(rules, missing=None, encoding=None))
     if have.is_scalar and want.is_scalar:
         return _scalars(column, have, want, rules)
     if have.is_scalar and (have.dtype == STRING or _packs_tensors(column, have, want, rules)):
@@ -139,6 +143,29 @@ def _from_bytes(
     dtype = BYTES if want.dtype.is_text else want.dtype
     have = Feature(want.name, dtype, shape=(None,) * (rank or 0))
     return dense_column(have, tensors), have, faults
+
+
+def _from_strings(
+    parts: Parts, want: Feature, rules: CellRules
+) -> tuple[pa.Array, Feature, list[Fault]]:
+    """Rows of several byte strings, such as the steps of a feature list. Each packs entries."""
+    strings, faults = parts.values.to_pylist(), []
+    entries, size = [], replace(want, kind="dense", shape=want.shape[1:]).size
+    for row, data in zip(parts.rows_of(np.arange(len(strings))).tolist(), strings, strict=True):
+        try:
+            values = unpack_tensor(data or b"", want.dtype, rules.encoding).reshape(-1)
+            if size and len(values) % size:
+                raise ValueError(f"{len(values):,} values don't fit {want.describe()}")
+        except ValueError as error:
+            values = np.empty(0, want.dtype.numpy)
+            faults.append(Fault(row, want.name, str(error), "check the declared dtype and shape"))
+        entries.append(values)
+    ends, starts = offsets_of(np.array([*map(len, entries)], np.int64)), parts.row_offsets()
+    offsets = [ends[starts]] if size else [starts, ends]
+    have = Feature(want.name, want.dtype, "ragged", (None,) * len(offsets), (0,))
+    flat = np.concatenate([np.empty(0, want.dtype.numpy), *entries])
+    valid = {0: parts.valid[0]} if 0 in parts.valid else {}
+    return put_together(have, Parts(flat, offsets, valid)), have, faults
 
 
 def _from_json(

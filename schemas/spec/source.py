@@ -1,7 +1,7 @@
 """The sections of a spec that say what is read: `source` and `features`."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     BeforeValidator,
@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     StrictInt,
     field_validator,
+    model_validator,
 )
 
 from shardmill.schemas.dtypes import parse_dtype
@@ -117,6 +118,14 @@ class Declared(Section):
     date_format: str | None = None
     encoding: Literal["raw", "tensor"] | None = None
     file: Literal["image", "audio", "text", "bytes"] | None = None
+    root: PathName | None = None
+    suffix: str | None = None
+
+    @model_validator(mode="after")
+    def _completes_a_path(self) -> Self:
+        if not self.file and (self.root or self.suffix):
+            raise ValueError("`root` and `suffix` complete a file's path, so give `file` too.")
+        return self
 
     @classmethod
     def expand(cls, data: Any) -> Any:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from shardmill.reader.numpy import tables
 from shardmill.records.files import storage
@@ -27,6 +27,8 @@ _THUMBNAIL = (160, 160)
 # Bytes are decoded only as these, and only up to this size.
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP")
 _MAX_PIXELS = 50_000_000
+_COCO_BOXES = {"objects/bbox": "image"}
+_BOX_COLOUR = (0, 255, 0)
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,7 @@ def sample_of(stored: Stored, split: str, tokens: Mapping[str, Sequence[Any]]) -
     features = [schema[name] for name in names[:_COLUMNS]]
     scalars = [feature.name for feature in features if feature.is_scalar]
     tensors = [feature.name for feature in features if not feature.is_scalar]
-    rows = {}
+    rows, drawn = {}, _COCO_BOXES | (stored.manifest.transform or {}).get("boxes", {})
     for row in np.unique(np.linspace(0, own.rows - 1, _ROWS).astype(np.int64)).tolist():
         where = f"{split}[{row}:{row + 1}]"
         found: dict[str, Any] = {}
@@ -66,7 +68,10 @@ def sample_of(stored: Stored, split: str, tokens: Mapping[str, Sequence[Any]]) -
         if tensors:
             frame = tables.to_pandas(stored, where, tensors)
             found |= {name: frame[name].iloc[0] for name in tensors}
-        rows[row] = [_cell(f, found[f.name], tokens.get(f.name, ())) for f in features]
+        boxes = {image: found.get(name) for name, image in drawn.items()}
+        rows[row] = [
+            _cell(f, found[f.name], tokens.get(f.name, ()), boxes.get(f.name)) for f in features
+        ]
     return Sample(names[:_COLUMNS], rows, len(names[_COLUMNS:]))
 
 
@@ -85,16 +90,16 @@ def _python(scalar: Any) -> Any:
         return scalar.value
 
 
-def _cell(feature: Feature, value: Any, tokens: Sequence[Any]) -> Cell:
+def _cell(feature: Feature, value: Any, tokens: Sequence[Any], boxes: Any) -> Cell:
     if value is None:
         return Cell(None)
     if tokens and feature.is_scalar:
         return Cell(_cut(id_text(value, tokens)))
     if isinstance(value, bytes):
-        return Cell(f"{len(value):,} bytes", _thumbnail(_decoded(value)))
+        return Cell(f"{len(value):,} bytes", _thumbnail(_decoded(value), boxes))
     if isinstance(value, np.ndarray) and value.ndim > 1 and value.size > 16:
         text = " \N{MULTIPLICATION SIGN} ".join(map(str, value.shape))
-        return Cell(f"{value.dtype} {text}", _thumbnail(_pixels(value)))
+        return Cell(f"{value.dtype} {text}", _thumbnail(_pixels(value), boxes))
     return Cell(_cut(_text(value)), is_number=feature.is_scalar and feature.dtype.is_number)
 
 
@@ -118,10 +123,12 @@ def _decoded(content: bytes) -> Image.Image | None:
             image: Image.Image = Image.open(io.BytesIO(content), formats=_FORMATS)
             if image.width * image.height > _MAX_PIXELS:
                 return None
+            longest = max(image.size)
             image.draft("RGB", _THUMBNAIL)
             image = ImageOps.exif_transpose(image)
             if image.mode == "I;16":  # `convert` would clip the samples, and show only white.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            image.info["longest"] = longest  # Boxes are in the pixels of the whole image.
             return image.convert("RGB")
     except Exception:  # Pillow raises all kinds for a damaged file, or for its EXIF data alone.
         return None
@@ -139,9 +146,15 @@ def _pixels(array: np.ndarray) -> Image.Image | None:
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array).convert("RGB")
 
 
-def _thumbnail(image: Image.Image | None) -> str | None:
+def _thumbnail(image: Image.Image | None, boxes: Any) -> str | None:
     if image is None:
         return None
+    longest = image.info.get("longest", max(image.size))
     image.thumbnail(_THUMBNAIL)
+    for box in [boxes, *boxes] if isinstance(boxes, np.ndarray | list) else ():  # One, or a list.
+        if isinstance(box, np.ndarray) and box.shape == (4,) and box.dtype.kind in "uif":
+            x, y, width, height = np.nan_to_num(box) * (max(image.size) / longest)
+            if min(width, height) > 0:
+                ImageDraw.Draw(image).rectangle((x, y, x + width, y + height), None, _BOX_COLOUR, 2)
     image.save(content := io.BytesIO(), "JPEG", quality=82)
     return base64.b64encode(content.getvalue()).decode()

@@ -18,6 +18,7 @@ from shardmill.schemas.faults import Fault
 from shardmill.schemas.nests import BARE_NAME
 from shardmill.sources.format import Piece, SourceFile, Workspace, whole
 from shardmill.sources.formats.fastavro_internals import block_bytes
+from shardmill.sources.parsed_rows import AS_TEXT_OR_DROPPED, rewritten, spelled, stand_in
 from shardmill.sources.spooling import Batches, SpooledFormat, Tables, regrouped
 
 _PRIMITIVES = {
@@ -33,6 +34,7 @@ _LOGICAL = {
         for word, unit in (("millis", "ms"), ("micros", "us"), ("nanos", "ns"))
     },
 }  # fmt: skip
+_MOST_DIGITS = 76
 _BAD_VALUE = (ValueError, ArithmeticError, IndexError, pa.ArrowException)
 
 
@@ -47,13 +49,13 @@ class Avro(SpooledFormat):
 
     def column_names(self, file: SourceFile, scratch: str) -> list[str]:
         with _readable(file), storage.open_read(file.path) as source:
-            type_ = _Types(file).of(fastavro.block_reader(source).writer_schema, BARE_NAME)
+            type_ = _Types(file).of(fastavro.block_reader(source).writer_schema)
         return feature_names(pa.schema(type_ if pa.types.is_struct(type_) else {BARE_NAME: type_}))
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         with _readable(file), storage.open_read(file.path) as source:
             blocks = fastavro.block_reader(source)
-            _Types(file).of(blocks.writer_schema, BARE_NAME)
+            _Types(file).of(blocks.writer_schema)
             cuts = [source.tell()]
             for block in blocks:
                 if block.offset - cuts[-1] >= workspace.piece_bytes // 2:
@@ -74,10 +76,13 @@ def _blocks(piece: Piece) -> Batches:
     with _readable(piece.file), storage.open_read(piece.file.path) as source:
         blocks = fastavro.block_reader(source)
         types = _Types(piece.file)
-        type_ = types.of(blocks.writer_schema, BARE_NAME)
+        type_ = types.of(blocks.writer_schema)
 
         def table_of(rows: Iterable[Any]) -> pa.Table:
-            array = pa.array(list(map(_uuids_as_text, rows) if types.has_uuids else rows), type_)
+            rows = list(map(_uuids_as_text, rows) if types.has_uuids else rows)
+            for name, change in types.stand_ins.items():
+                rows = [rewritten(row, name, change) for row in rows]
+            array = pa.array(rows, type_)
             is_record = pa.types.is_struct(type_)
             return pa.Table.from_struct_array(array) if is_record else pa.table({BARE_NAME: array})
 
@@ -128,55 +133,84 @@ def _bare(schema: Any) -> Any:
     return {k: v for k, v in (schema | inner).items() if k not in ("logicalType", "default")}
 
 
+class _Unheld(Exception):
+    """No tensor holds a type. The message says what it is."""
+
+
 class _Types:
-    """Arrow's type for each of Avro's."""
+    """Arrow's type for each of Avro's. A field that no tensor holds needs one of `stand_ins`."""
 
     def __init__(self, file: SourceFile) -> None:
         self._file = file
-        self._named: dict[str, pa.DataType] = {}
+        self._named: dict[str, Any] = {}
+        self._open: set[str] = set()
         self.has_uuids = False
+        self.stand_ins: dict[str, Callable[[Any], Any]] = {}
 
-    def of(self, schema: Any, field: str) -> pa.DataType:
+    def of(self, schema: Any) -> pa.DataType:
+        try:
+            return self._type(schema, "")
+        except _Unheld as what:
+            raise self._file.error(f"each row {what}. Write records instead.") from None
+
+    def _field(self, schema: Any, name: str) -> pa.DataType:
+        try:
+            return self._type(schema, f"{name}/")
+        except _Unheld as what:
+            if (change := stand_in(name, self._file.needs)) is None:
+                advice = AS_TEXT_OR_DROPPED.capitalize()
+                raise self._file.error(f"the field {quoted(name)} {what}. {advice}.") from None
+            self.stand_ins[name] = lambda value: spelled(change(value))
+            return pa.large_string()
+
+    def _type(self, schema: Any, prefix: str) -> pa.DataType:
         if isinstance(schema, list):
-            return self._union([self.of(branch, field) for branch in schema], field)
+            return _union([self._type(branch, prefix) for branch in schema])
         if isinstance(schema, str):
-            if found := _PRIMITIVES.get(schema) or self._named.get(schema.rpartition(".")[2]):
-                return found
-            raise self._file.error(f"the field {quoted(field)} contains itself. Flatten it first.")
-        type_ = self._complex(schema, field)
-        if "name" in schema:
-            self._named[schema["name"].rpartition(".")[2]] = type_
-        return type_
+            if (name := schema.rpartition(".")[2]) in self._open:
+                raise _Unheld("contains itself")
+            return _PRIMITIVES.get(schema) or self._type(self._named[name], prefix)
+        if name := schema.get("name", "").rpartition(".")[2]:
+            self._named[name] = schema
+            self._open.add(name)
+        try:
+            return self._complex(schema, prefix)
+        finally:
+            self._open.discard(name)
 
-    def _complex(self, schema: dict[str, Any], field: str) -> pa.DataType:
+    def _complex(self, schema: dict[str, Any], prefix: str) -> pa.DataType:
         logical = schema.get("logicalType")
         self.has_uuids |= logical == "uuid"
         if logical == "decimal":
+            if schema["precision"] > _MOST_DIGITS:
+                raise _Unheld(
+                    f"has {schema['precision']} digits, and a decimal holds {_MOST_DIGITS}"
+                )
             wide = pa.decimal128 if schema["precision"] <= 38 else pa.decimal256
             return wide(schema["precision"], schema.get("scale", 0))
         if logical in _LOGICAL:
             return _LOGICAL[logical]
         if schema["type"] == "record":
-            return pa.struct([(f["name"], self.of(f["type"], f["name"])) for f in schema["fields"]])
+            fields = [(field["name"], field["type"]) for field in schema["fields"]]
+            return pa.struct([(name, self._field(own, prefix + name)) for name, own in fields])
         if schema["type"] == "array":
-            return pa.large_list(self.of(schema["items"], field))
+            return pa.large_list(self._type(schema["items"], prefix))
         if schema["type"] == "map":
-            return pa.map_(pa.large_string(), self.of(schema["values"], field))
-        return self.of(schema["type"], field)
+            return pa.map_(pa.large_string(), self._type(schema["values"], f"{prefix}value/"))
+        return self._type(schema["type"], prefix)
 
-    def _union(self, branches: list[pa.DataType], field: str) -> pa.DataType:
-        kinds = set(branches) - {pa.null()}
-        if len(kinds) <= 1:
-            return kinds.pop() if kinds else pa.null()
-        if kinds == {pa.int32(), pa.int64()}:
-            return pa.int64()
-        if kinds <= {pa.int32(), pa.int64(), pa.float32(), pa.float64()}:
-            return pa.float64()
-        names = " and ".join(sorted(map(str, kinds)))
-        raise self._file.error(
-            f"the field {quoted(field)} is a union of {names}, which no one tensor holds. "
-            "Give each branch a field of its own."
-        )
+
+def _union(branches: list[pa.DataType]) -> pa.DataType:
+    kinds = set(branches) - {pa.null()}
+    if len(kinds) <= 1:
+        return kinds.pop() if kinds else pa.null()
+    if kinds == {pa.int32(), pa.int64()}:
+        return pa.int64()
+    if kinds <= {pa.int32(), pa.int64(), pa.float32(), pa.float64()}:
+        return pa.float64()
+    raise _Unheld(
+        f"is a union of {' and '.join(sorted(map(str, kinds)))}, which no one tensor holds"
+    )
 
 
 def _uuids_as_text(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Folders in which each file is one row, and the folder that holds it is its label."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import ClassVar
@@ -12,18 +13,18 @@ from shardmill.records.files import storage
 from shardmill.records.names import SPLIT_PREFIX
 from shardmill.schemas.columns.tensor_columns import field_for
 from shardmill.schemas.dtypes import STRING
-from shardmill.schemas.errors import listed, quoted
+from shardmill.schemas.errors import quoted
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.source import SoundOptions
 from shardmill.sources.format import Chunk, Note, Piece, Place, SourceFile, Workspace
-from shardmill.sources.media import GROUP_FILES, Loader, sample_rate_of
+from shardmill.sources.media import GROUP_FILES, Loader, sample_rate_of, with_work
+from shardmill.sources.split_names import SPLIT_WORDS
 from shardmill.sources.spooling import SpooledFormat, spool
 from shardmill.sources.text.options import TextOptions
 
 LABEL = "label"
 _GROUP_BYTES = 8 << 20
-_SPLIT_NAMES = {"train", "test", "val", "valid", "validation", "dev", "eval"}
 
 
 class ClassFolders(SpooledFormat):
@@ -68,7 +69,7 @@ class ClassFolders(SpooledFormat):
             replace(
                 group[0],
                 partition={},
-                notes=() if number else (*files[0].notes, *_mixed_splits(files)),
+                notes=() if number else (*files[0].notes, *_doubts_on_labels(files)),
                 detail={
                     "labelled": labelled,
                     "paths": {file.name: file.path for file in group},
@@ -79,7 +80,7 @@ class ClassFolders(SpooledFormat):
         ]
 
     def loader(self, file: SourceFile) -> Loader:
-        check = self.media not in file.detail.get("decoded", ())
+        check = self.media not in file.needs.decoded
         return Loader(self.media, check, encoding=file.options.own(TextOptions).encoding)
 
     def column_names(self, file: SourceFile, scratch: str) -> list[str] | None:
@@ -102,19 +103,12 @@ class ClassFolders(SpooledFormat):
         return [Piece(file, 0, 0, 0)]
 
     def scan(self, piece: Piece, workspace: Workspace) -> Iterator[Piece]:
-        """Loads and spools a group of files.
-
-        A full group is given the size of a full piece, since a small file may decode to a large
-        row.
-        """
         table, faults = self._load(piece.file, self.loader(piece.file))
         good = np.delete(np.arange(len(table)), [fault.row for fault in faults])
         spooled = spool(
             piece, [(table.take(good) if faults else table, good)], faults, workspace.scratch
         )
-        yield replace(
-            spooled, size=max(spooled.size, workspace.piece_bytes * len(table) // GROUP_FILES)
-        )
+        yield with_work(spooled, workspace)
 
     def read(self, piece: Piece) -> Chunk:
         names, members = list(piece.file.detail["paths"]), piece.file.detail["members"]
@@ -142,15 +136,28 @@ def _label(relative: str) -> str | None:
     return next((f for f in folders if not f.startswith(SPLIT_PREFIX) and "=" not in f[1:]), None)
 
 
-def _mixed_splits(files: Sequence[SourceFile]) -> list[Note]:
-    tops = sorted({file.relative.partition("/")[0] for file in files} & _SPLIT_NAMES)
-    if len(tops) < 2 or files[0].options.pattern:
+def _doubts_on_labels(files: Sequence[SourceFile]) -> list[Note]:
+    """A warning if it seems to be the outer folders that name the classes."""
+    if LABEL in files[0].partition:
         return []
-    text = (
-        f"the folders {listed(tops)} are all read as the split {quoted(files[0].split)}. "
-        f"To keep them apart, write `path: {{{', '.join(f'{t}: FOLDER/{t}' for t in tops)}}}`."
-    )
-    return [Note(text, warning=True)]
+    folders = {tuple(file.relative.split("/")[:-1]) for file in files if _label(file.relative)}
+    plain = {path for path in folders if _label(f"{path[-1]}/")}
+    labels = {path[-1] for path in plain}
+    outer = {name for path in plain for name in path[:-1] if _label(f"{name}/")} - SPLIT_WORDS
+    inner = sorted(path for path in plain if any(path[:end] in plain for end in range(len(path))))
+    if inner:
+        doubt = f"the folder {quoted('/'.join(inner[0]))} lies in another class's, and is a class"
+    elif len(labels) == 1 and len(outer) > 1 and len(plain) > 1:
+        doubt = f"every label is {quoted(min(labels))}, the innermost folder's name"
+    else:
+        return []
+    root = files[0].path.removesuffix(files[0].relative).split("/")[-2]
+    levels = enumerate(map(set, zip(*plain, strict=False)))
+    above = next((at for at, names in levels if len(names) > 1 and names - SPLIT_WORDS), 0)
+    pattern = f"{{{LABEL}}}" + "/*" * (len(min(plain)) - above)
+    if len(set(map(len, plain))) > 1:
+        pattern = f".*/{re.escape(root)}/{'[^/]+/' * above}(?P<{LABEL}>[^/]+)/"
+    return [Note(f"{doubt}. To take the outer folders, set `pattern: '{pattern}'`", True, LABEL)]
 
 
 class Images(ClassFolders):

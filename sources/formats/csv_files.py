@@ -18,12 +18,13 @@ from shardmill.sources.format import (
     MAX_RECORD_BYTES,
     Chunk,
     Format,
+    Note,
     Piece,
     Place,
     SourceFile,
     Workspace,
 )
-from shardmill.sources.text import csv_dialect, text_lines
+from shardmill.sources.text import csv_dialect, csv_trials, text_lines
 from shardmill.sources.text.csv_quotes import CsvText, Syntax
 from shardmill.sources.text.options import CsvOptions
 
@@ -61,33 +62,30 @@ class Csv(Format):
         syntax = Syntax(**piece.file.detail["syntax"])
         for case, inside in (("outside", False), ("inside", True)):
             text = CsvText(data, syntax, inside=inside)
-            found: dict[str, Any] = {"ends_inside": text.ends_inside, "opened": None, "first": None}
+            found: dict[str, Any] = {"ends_inside": text.ends_inside, "opened": None, "next": None}
+            found["ends_escaped"] = text.ends_escaped
             if text.ends_inside and len(text.switches):
                 found["opened"] = text_lines.count_lines(data[: text.switches[-1]])
-            if not inside:
-                found["first"] = (0, 0)
-            elif len(text.switches) and (first := int(text.record_bounds[1])) < len(data):
-                found["first"] = (first, text.lines_before(first))
+            may_end = len(text.switches) if inside else syntax.escape and data
+            if may_end and (first := int(text.record_bounds[1])) < len(data):
+                found["next"] = (first, text.lines_before(first))
             piece.scan[case] = found
         yield piece
 
     def settle(self, pieces: Sequence[Piece]) -> list[Piece]:
         starts: list[Piece] = []
-        inside, opened = False, 0
+        inside, escaped, opened = False, False, (0, 0)
         for piece in text_lines.numbered(pieces):
             found = piece.scan["inside" if inside else "outside"]
-            if found["first"] is not None:
-                offset, lines = found["first"]
+            if first := found["next"] if inside or escaped else (0, 0):
+                offset, lines = first
                 starts.append(replace(piece, start=piece.start + offset, line=piece.line + lines))
-            inside = found["ends_inside"]
-            opened = opened if found["opened"] is None else piece.line + found["opened"]
+            inside, escaped = found["ends_inside"], found["ends_escaped"]
+            if found["opened"] is not None:
+                opened = len(starts) - 1, piece.line + found["opened"]
         file = starts[0].file
         if inside and pieces[-1].stop >= storage.size(file.path):
-            raise file.error(
-                "a quote opens here and is never closed. "
-                "Close it, or set `quote: false` if quotes are ordinary characters.",
-                opened,
-            )
+            raise _never_closed(starts[opened[0]], opened[1])
         settled = []
         for piece, stop in zip(
             starts, [*(p.start for p in starts[1:]), pieces[-1].stop], strict=True
@@ -99,19 +97,20 @@ class Csv(Format):
 
     def read(self, piece: Piece) -> Chunk:
         detail = piece.file.detail
-        names, syntax = detail["names"], Syntax(**detail["syntax"])
-        original = CsvText(text_lines.read_text(piece), syntax)
-        content = original.without_spaces()
+        names = detail["names"]
+        original = CsvText(text_lines.read_text(piece), Syntax(**detail["syntax"]))
+        content, syntax = original.simplified()
+        # With one column, the blank line that a comment leaves would be a row.
+        skipped = original.comments.tolist() if len(names) == 1 and original.syntax.comment else []
         if len(names) == 1 and piece.stop == storage.size(piece.file.path):
             content = content.rstrip(b"\r\n")
         clean = functools.cache(lambda: CsvText(content, syntax))
         table, faults = None, {}
-        if not len(original.stray_quotes) and text_lines.is_utf8(content):
+        if not (len(original.stray_quotes) or skipped) and text_lines.is_utf8(content):
             table = _parse(content, names, syntax)
         if table is None:
-            faults = _faults(clean(), len(names))
-            keep = np.ones(len(clean().record_bounds) - 1, bool)
-            keep[list(faults)] = False
+            faults = _faults(clean(), original, len(names))
+            keep = ~np.isin(np.arange(len(clean().record_bounds) - 1), [*faults, *skipped])
             kept = np.frombuffer(content, np.uint8)[np.repeat(keep, np.diff(clean().record_bounds))]
             table = _parse(kept.tobytes(), names, syntax)
             if table is None:
@@ -123,6 +122,7 @@ class Csv(Format):
             """The record that each row came from, and the records of bare separators."""
             counts = clean().cell_counts()
             found = np.arange(len(counts)) if len(names) == 1 else np.flatnonzero(counts)
+            found = found[~np.isin(found, skipped)]
             bare = found[~np.isin(found, list(faults))][empty]
             return found[~np.isin(found, bare)], bare
 
@@ -155,6 +155,7 @@ class Csv(Format):
             unnamed=frozenset(detail["unnamed"]),
             empty_rows=lines_of(sorted_out()[1]).tolist() if len(empty) else (),
             numbers=None if lines == rows else lambda: lines_of(records()),
+            notes=list if lines == rows else lambda: _notes_on_quotes(original, piece),
         )
 
 
@@ -188,7 +189,8 @@ def _parse_in_blocks(
         pyarrow.csv.ParseOptions(
             delimiter=syntax.delimiter,
             quote_char=is_quoted and '"',
-            newlines_in_values=is_quoted,
+            escape_char=syntax.escape or False,
+            newlines_in_values=bool(is_quoted or syntax.escape),
             # With one column, a blank line is that column's blank cell.
             ignore_empty_lines=len(schema) != 1,
         ),
@@ -202,17 +204,50 @@ def _parse_in_blocks(
     )
 
 
-def _faults(text: CsvText, width: int) -> dict[int, tuple[str, str]]:
-    """The reason and the fix for each record that can't be parsed."""
+def _never_closed(piece: Piece, line: int) -> Exception:
+    file = piece.file
+    data = storage.read_range(file.path, piece.start, piece.stop - piece.start + _BLOCK_BYTES)
+    data = data if piece.start + len(data) == storage.size(file.path) else data.rpartition(b"\n")[0]
+    text = CsvText(data, Syntax(**file.detail["syntax"]))
+    option = csv_trials.mending_option(text, len(text.record_bounds) - 2, len(file.detail["names"]))
+    advice = f"Set {option} under `source`" if option else "Close it"
+    if option == csv_trials.option_text("quote", False):
+        advice = f"Close it, or set {option} if quotes are ordinary characters"
+    return file.error(f"a quote opens here and is never closed. {advice}.", line)
+
+
+def _notes_on_quotes(text: CsvText, piece: Piece) -> list[Note]:
+    width = len(piece.file.detail["names"])
+    if width < 2 or not len(text.switches) or piece.file.options.own(CsvOptions).quote:
+        return []
+    if (found := csv_trials.swallowed_rows(text, width)) is None:
+        return []
+    doubt = f"a quote in line {piece.line + found[0]} makes one cell of lines that look like rows"
+    return [
+        Note(f"{doubt}; `quote: false` reads {found[1]:,} more, and `quote: true` as now", True)
+    ]
+
+
+def _faults(text: CsvText, original: CsvText, width: int) -> dict[int, tuple[str, str]]:
+    """The reason and the fix for each record that can't be parsed. Only the first fix is shown."""
     counts = text.cell_counts()
-    fix = "put cells that hold the delimiter in quotes, or add the cells that are missing"
+    more = "put cells that hold the delimiter in double quotes"
+    fewer = "add the cells that are missing, or put cells that hold a line break in quotes"
     faults = {
-        int(record): (f"the row has {counts[record]} cells, not {width}", fix)
-        for record in np.flatnonzero((counts != width) & (counts > 0))
+        int(at): (
+            f"the row has {counts[at]} cells, not {width}",
+            more if counts[at] > width else fewer,
+        )
+        for at in np.flatnonzero((counts != width) & (counts > 0))
     }
-    fix = "double each quote inside a quoted cell, or set `quote: false`"
     for record in text.records_at(text.stray_quotes).tolist():
-        faults[record] = ("text follows a cell's closing quote", fix)
+        faults[record] = (
+            "text follows a cell's closing quote",
+            "double each quote inside a quoted cell",
+        )
+    if faults:
+        reason, fix = faults[first := min(faults)]
+        faults[first] = reason, csv_trials.fix_for(original, first, width, fix)
     if not text_lines.is_utf8(text.content):
         for record in range(len(counts)):
             if not text_lines.is_utf8(text.record(record)):

@@ -59,6 +59,9 @@ class StoredDataset(Format):
     def column_names(self, file: SourceFile, scratch: str) -> list[str]:
         return list(open_stored(file.path).manifest.schema.by_name)
 
+    def class_names(self, file: SourceFile) -> dict[str, list[str]]:
+        return dict(open_stored(file.path).manifest.origin.get("class_names", {}))
+
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         stored = open_stored(file.path)
         selection = select(stored.manifest, file.detail["split"])

@@ -4,17 +4,20 @@ import functools
 import json
 import math
 import re
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
+from pydantic import Field
 
 from shardmill.records.files import storage
 from shardmill.schemas.columns.arrow_tree import MAX_COLUMNS, MAX_DEPTH
 from shardmill.schemas.columns.python_rows import MAX_CELLS
 from shardmill.schemas.errors import DataError, quoted
+from shardmill.schemas.spec.sections import Name
 from shardmill.sources.format import (
     Chunk,
     Piece,
@@ -32,17 +35,22 @@ _KEY = re.compile(rb'"([^"]*)"\s*:')
 _SAMPLE_BYTES = 1 << 16
 
 
+class JsonOptions(TextOptions):
+    records: Annotated[Name, Field(min_length=1)] | None = None
+
+
 class JsonLines(text_lines.LineFormat):
     name = "jsonl"
     extensions: ClassVar[tuple[str, ...]] = (".jsonl", ".ndjson", ".jsonlines", ".jl")
-    options = TextOptions
+    options = JsonOptions
     has_header = False
     traits = frozenset({"written_numbers"})
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         file, start = text_lines.as_utf8(file, workspace)
-        if _spans_lines(storage.read_range(file.path, start, 1 << 16), file):
-            file, start = one_per_line(file, start, workspace), 0
+        records = file.options.own(JsonOptions).records
+        if records or _spans_lines(storage.read_range(file.path, start, 1 << 16), file):
+            file, start = one_per_line(file, start, workspace, records), 0
         return text_lines.ranges(file, start, 1, workspace)
 
     def read(self, piece: Piece) -> Chunk:
@@ -62,9 +70,11 @@ class JsonLines(text_lines.LineFormat):
         if (table := _parse_quickly(content, filled)) is not None:
             return Chunk(len(filled), whole(table), locate, numbers=all_numbers)
         try:
-            tables, faults = parsed_rows(filled, _parse_row, "fix the JSON")
+            tables, faults = parsed_rows(filled, parse_object, "fix the JSON", piece.file.needs)
         except DataError as error:
             raise piece.file.error(str(error), piece.line) from None
+        if len(filled) == 1 and faults and faults[0].column == "annotations/segmentation":
+            faults = [replace(faults[0], fix="set `format: coco` for a row for each image")]
         return Chunk(len(filled), tables, locate, faults, numbers=all_numbers)
 
 
@@ -138,9 +148,16 @@ def _is_exact(array: pa.Array) -> bool:
     )
 
 
-def _parse_row(line: bytes) -> dict[str, Any]:
+def parse_object(line: bytes) -> dict[str, Any]:
+    if not isinstance(row := parse_value(line), dict):
+        raise ValueError('a row must be an object, such as {"name": 1}')
+    return row
+
+
+def parse_value(line: bytes) -> Any:
+    """Raises ValueError, with the reason, for text that isn't JSON or that would lose something."""
     try:
-        row = json.loads(line.decode(), object_pairs_hook=_object, parse_float=_finite)
+        return json.loads(line.decode(), object_pairs_hook=_object, parse_float=_finite)
     except UnicodeDecodeError:
         raise ValueError("the line is not valid UTF-8") from None
     except json.JSONDecodeError as error:
@@ -149,9 +166,6 @@ def _parse_row(line: bytes) -> dict[str, Any]:
         ) from None
     except RecursionError:
         raise ValueError(f"it nests over {MAX_DEPTH} levels deep") from None
-    if not isinstance(row, dict):
-        raise ValueError('a row must be an object, such as {"name": 1}')
-    return row
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,26 +1,25 @@
 """Parquet, read by row groups, in slices that are small however large a group is."""
 
 import contextlib
-import errno
 import functools
 import io
 from collections.abc import Iterator
 from typing import IO, ClassVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shardmill.records.files import storage
 from shardmill.records.files.payloads import Spilled, read_payloads
-from shardmill.schemas.columns.arrow_tree import Tree, feature_names
+from shardmill.schemas.columns.arrow_tree import feature_names
 from shardmill.sources.format import Piece, SourceFile, Workspace, whole
+from shardmill.sources.formats import writer_metadata
+from shardmill.sources.formats.arrow_files import readable
+from shardmill.sources.formats.parquet_int96 import Int96Columns, Opener
 from shardmill.sources.spooling import Batches, SpooledFormat, regrouped
 
 _PROBE_ROWS = 4
 _MAX_SLICE_ROWS = 8192
-# How pandas names an index that had no name: row labels, not data.
-_PANDAS_INDEX = "__index_level_"
 _REQUEST_BYTES = 8 << 20
 # Old writers recorded a column's size without a page's header, so Arrow reads a little further.
 _PADDING_BYTES = 100
@@ -35,12 +34,13 @@ class Parquet(SpooledFormat):
         return start.startswith(b"PAR1\x15")
 
     def column_names(self, file: SourceFile, scratch: str) -> list[str]:
-        with _readable(file):
-            return feature_names(_opened(io.BytesIO(), _footer(file.path), "us").schema_arrow)
+        return feature_names(_schema(file))
+
+    def class_names(self, file: SourceFile) -> dict[str, list[str]]:
+        return writer_metadata.class_names(_schema(file)) if "classes" in file.detail else {}
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
-        with _readable(file):
-            metadata = _footer(file.path)
+        file, metadata = writer_metadata.with_metadata(file, _schema(file)), _footer(file.path)
         pieces, first, size = [], 0, 0
         for group in range(metadata.num_row_groups):
             size += metadata.row_group(group).total_byte_size
@@ -51,13 +51,12 @@ class Parquet(SpooledFormat):
 
     def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         groups = range(piece.start, piece.stop)
-        with _readable(piece.file), _on_this_machine(piece.file.path, groups, workspace) as source:
-            footer = _footer(piece.file.path)
-            parquet = _opened(source, footer, _int96_unit(source, footer, groups))
-            names = [n for n in parquet.schema_arrow.names if not n.startswith(_PANDAS_INDEX)]
-            slices = (
-                part.select(names) for part in _slices(parquet, groups, workspace.piece_bytes)
-            )
+        with (
+            readable(piece.file, "Parquet"),
+            _on_this_machine(piece.file.path, groups, workspace) as source,
+        ):
+            opened = functools.cache(functools.partial(_opened, source, _footer(piece.file.path)))
+            slices = _slices(opened, piece, workspace.piece_bytes)
             for table in regrouped(slices, workspace.piece_bytes):
                 yield whole(table), []
 
@@ -68,7 +67,10 @@ def rows_before(piece: Piece) -> int:
     return sum(footer.row_group(group).num_rows for group in range(piece.start))
 
 
-def _slices(parquet: pq.ParquetFile, groups: range, size: int) -> Iterator[pa.RecordBatch]:
+def _slices(opened: Opener, piece: Piece, size: int) -> Iterator[pa.RecordBatch]:
+    groups, parquet = range(piece.start, piece.stop), opened("us")
+    stamps = Int96Columns.of(opened, groups, piece.file)
+    kept = writer_metadata.data_columns(parquet.schema_arrow)
     for group in groups:
         metadata = parquet.metadata.row_group(group)
         if not metadata.num_rows:
@@ -77,31 +79,12 @@ def _slices(parquet: pq.ParquetFile, groups: range, size: int) -> Iterator[pa.Re
         probe = next(parquet.iter_batches(_PROBE_ROWS, [group], use_threads=False))
         row_bytes = max(metadata.total_byte_size / metadata.num_rows, probe.nbytes / len(probe), 1)
         rows = max(1, min(_MAX_SLICE_ROWS, int(size / row_bytes) // 4))
-        yield from parquet.iter_batches(rows, [group], use_threads=False)
+        yield from (batch.select(kept) for batch in stamps.batches(opened, group, rows))
 
 
-def _int96_unit(source: IO[bytes], footer: pq.FileMetaData, groups: range) -> str:
-    """The unit in which to read INT96 timestamps: microseconds, unless some have finer digits.
-
-    Arrow's default of nanoseconds silently wraps around outside the years 1678 to 2261.
-    """
-    columns = (footer.schema.column(at) for at in range(len(footer.schema)))
-    if not (paths := [column.path for column in columns if column.physical_type == "INT96"]):
-        return "us"
-    readers = (
-        _opened(source, footer, unit).iter_batches(
-            _MAX_SLICE_ROWS, groups, paths, use_threads=False
-        )
-        for unit in ("ns", "us")
-    )
-    for batches in zip(*readers, strict=True):
-        trees = (Tree(pa.table(batch)).nodes.values() for batch in batches)
-        for nanos, micros in zip(*trees, strict=True):
-            if nanos.kind == "value":
-                rest = pc.subtract(nanos.array, pc.multiply(micros.array, 1000))
-                if pc.any(pc.not_equal(rest, 0)).as_py():
-                    return "ns"
-    return "us"
+def _schema(file: SourceFile) -> pa.Schema:
+    with readable(file, "Parquet"):
+        return _opened(io.BytesIO(), _footer(file.path), "us").schema_arrow
 
 
 def _opened(source: IO[bytes], footer: pq.FileMetaData, int96_unit: str) -> pq.ParquetFile:
@@ -146,14 +129,3 @@ def _on_this_machine(path: str, groups: range, workspace: Workspace) -> Iterator
         copy.writelines(read_payloads(Spilled(path, at, min(cuts.step, stop - at)) for at in cuts))
         copy.truncate(size)
         yield copy
-
-
-@contextlib.contextmanager
-def _readable(file: SourceFile) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        if isinstance(error, OSError) and error.errno and error.errno != errno.EINVAL:
-            raise
-        reason = str(error).split("\n")[0].rstrip(". ")
-        raise file.error(f"this Parquet file can't be read: {reason}. Write it again.") from None

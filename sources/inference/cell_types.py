@@ -18,8 +18,8 @@ from shardmill.schemas.dtypes import (
 from shardmill.schemas.errors import DataError, quoted
 from shardmill.sources.format import Note
 from shardmill.sources.inference.evidence import Evidence
+from shardmill.sources.inference.readings import AMOUNTS, DECIMALS, SHORT_DATES, Fit
 from shardmill.sources.inference.readings import BOOL as BOOL_READING
-from shardmill.sources.inference.readings import DECIMALS, SHORT_DATES, Fit
 
 _AMBIGUOUS = {
     "numbers": "has numbers such as 1,234, where the mark may be a decimal or a thousands mark",
@@ -192,6 +192,9 @@ def _nearly(item: Evidence, column: str, family: str, fit: Fit) -> Note | None:
         text = f"{column} may hold dates with two-digit years, and stays text"
         return Note(f'{text}. To read them, set a format such as `date_format: "%m/%d/%y"`.', True)
     total = item.cells - item.spelled_missing
+    if 2 * item.fits.get(AMOUNTS, Fit()).count > total:
+        text = f"{column} has numbers with a currency or percent sign, and stays text"
+        return Note(f"{text}. For numbers, take the sign away in a `map`.")
     wrong = total - fit.count
     both_marks = all(item.fits.get(mark, Fit()).traits & {"fraction"} for mark in DECIMALS)
     if both_marks and sum(item.fits[mark].count for mark in DECIMALS) >= total and wrong > 3:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from shardmill.schemas import nests
 from shardmill.schemas.columns.arrow_tree import Route, path_of
-from shardmill.schemas.dtypes import BOOL, STRING, DType, parse_dtype
+from shardmill.schemas.dtypes import BOOL, BYTES, STRING, DType, parse_dtype
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature, Shape
 from shardmill.schemas.nests import MARKER
@@ -109,6 +109,10 @@ class Resolver:
     def _leaf(self, item: Evidence, lists: list[Evidence], nullable: tuple[int, ...]) -> Column:
         name, declared = "/".join(path_of(item.route)), self._hints.of(item.route)
         wanted = parse_dtype(declared.dtype) if declared.dtype else None
+        if (
+            declared.file and "not_utf8" in item.traits
+        ):  # The files themselves, and not their paths.
+            wanted = BYTES
         counted = [(feature.dtype, count) for feature, count in item.typed]
         words = sum(count for dtype, count in counted if dtype == STRING)
         if 0 < words == item.spelled_missing < item.count:  # JSON's "n/a" among numbers.

@@ -119,7 +119,8 @@ class Hints:
     def of(self, route: Route) -> Declared:
         name = "/".join(path_of(route))
         declared = self.declared.get(name) or self.earlier.get(name, _NOTHING)
-        return declared.model_copy(update={"dtype": "string"}) if declared.file else declared
+        is_path = declared.file and declared.dtype != "bytes"
+        return declared.model_copy(update={"dtype": "string"}) if is_path else declared
 
     def used(self, table: pa.Table) -> pa.Table:
         return table.select(
@@ -224,7 +225,8 @@ def _observe_values(
         exact = feature.dtype == FLOAT64 or (np.abs(numbers.astype(np.float64)) <= 1 << 24).all()
         if not (exact and number_cells.survives_float32(numbers.astype(np.float64))):
             item.traits.add("over_float32")
-    if "flat_lists" in item.traits and feature.dtype == BYTES and not _is_text(array):
+    may_be_text = "flat_lists" in item.traits or declared.file
+    if may_be_text and feature.dtype == BYTES and not _is_text(array):
         item.traits.add("not_utf8")
     return array
 

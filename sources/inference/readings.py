@@ -13,10 +13,13 @@ from shardmill.schemas.convert import date_cells, number_cells
 BOOL = "bool"
 # Dates with two-digit years, which are recognised only to ask for their format.
 SHORT_DATES = "short dates"
+# Numbers with a currency or a percent sign, which are recognised only to say that they stay text.
+AMOUNTS = "amounts"
 DECIMALS = (".", ",")
 _SAMPLE_CELLS = 24
 _MISFITS_KEPT = 3
 _SHORT_DATE = re.compile(r"^(\d\d?/\d\d?/|\d\d\.\d\d\.|\d\d?-(\d\d|[A-Za-z]{3})-)\d\d( |$)")
+_AMOUNT = re.compile(r"^[-+(]?([$€£¥₹] ?-?[0-9][0-9.,' ]*|[0-9][0-9.,' ]*[$€£¥₹%])\)?$")
 _TRUTH = re.compile("true$|false$", re.IGNORECASE)
 
 
@@ -105,10 +108,9 @@ def try_readings(
         if any(map(shape.match, sample)):
             parsed = date_cells.parse_dates(cells, order)
             fits[order] = fit_of(parsed.ok, parsed.traits())
-    if any(map(_SHORT_DATE.match, sample)):
-        fits[SHORT_DATES] = Fit(
-            pc.sum(pc.match_substring_regex(cells, _SHORT_DATE.pattern)).as_py()
-        )
+    for name, shape in ((SHORT_DATES, _SHORT_DATE), (AMOUNTS, _AMOUNT)):
+        if any(map(shape.match, sample)):
+            fits[name] = Fit(pc.sum(pc.match_substring_regex(cells, shape.pattern)).as_py())
     return fits, spelled
 
 

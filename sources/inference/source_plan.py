@@ -1,7 +1,7 @@
 """Settles a source's columns and their types, from the evidence of all its rows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from shardmill.schemas import nests
 from shardmill.schemas.convert.fills import physical_fill
@@ -23,6 +23,7 @@ class SourcePlan:
     Attributes:
       aliases: Column names that some files spell in another letter case, and their usual spelling.
       absent: For each of the source's splits, the features that it lacks altogether.
+      class_names: What the source's writer calls the numbers of some features.
     """
 
     hints: Hints
@@ -30,6 +31,7 @@ class SourcePlan:
     schema: RowSchema
     aliases: dict[str, str]
     absent: dict[str, tuple[str, ...]]
+    class_names: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import itertools
 import operator
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -82,6 +82,8 @@ def batches_of(data: Any, size: int) -> tuple[nests.Node, Batches]:
         is_batch = isinstance(data, pa.Table | pa.RecordBatch)
         stream = [data] if is_batch else pa.RecordBatchReader.from_stream(data)
         return None, ((whole(table), []) for table in regrouped(stream, size))
+    if not isinstance(data, Iterable) and isinstance(data, Sized) and hasattr(data, "__getitem__"):
+        data = map(data.__getitem__, range(len(data)))  # Such as PyTorch's map-style datasets.
     if isinstance(data, str | bytes | os.PathLike) or not isinstance(data, Iterable):
         raise UsageError(
             f"`data` can't be a {type(data).__name__}. Pass a tf.data.Dataset, a DataFrame, "

@@ -11,6 +11,7 @@ from shardmill.schemas import nests
 from shardmill.schemas.columns.python_columns import without_nan
 from shardmill.schemas.columns.python_rows import is_structured
 from shardmill.schemas.columns.sparse_values import SparseValue, is_scipy, is_sparse, sparse_value
+from shardmill.schemas.columns.tensor_columns import as_numpy
 from shardmill.schemas.faults import Fault
 from shardmill.sources.parsed_rows import parsed_rows
 from shardmill.sources.spooling import Batches, Tables
@@ -79,6 +80,8 @@ def _snapshot(value: Any) -> Any:
     elif hasattr(value, "iloc") and value.index.inferred_type in ("string", "mixed-integer"):
         members = without_nan(value) if value.dtype.kind == "O" else value.array
         value = dict(zip(map(str, value.index), members, strict=True))
+    elif hasattr(value, "getbands") or hasattr(value, "detach"):  # Of Pillow, or of PyTorch.
+        value = as_numpy(value)
     if isinstance(value, Mapping | tuple):
         return mapped(value, _snapshot)
     if isinstance(value, list):

@@ -1,24 +1,35 @@
 """Works out a CSV file's delimiter, quoting and header from its first lines."""
 
-import csv
 import itertools
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, replace
+
+import numpy as np
 
 from shardmill.records.files import storage
 from shardmill.schemas.errors import quoted
 from shardmill.sources.format import MAX_RECORD_BYTES, Note, SourceFile
-from shardmill.sources.text import encodings, table_head
-from shardmill.sources.text.csv_quotes import CsvText, Syntax
-from shardmill.sources.text.options import CsvOptions
+from shardmill.sources.text import csv_trials, encodings, table_head
+from shardmill.sources.text.csv_delimiters import NAMES, choose_delimiter
+from shardmill.sources.text.csv_quotes import NO_DELIMITER, CsvText, Syntax
+from shardmill.sources.text.csv_trials import SAMPLE_ROWS, option_text
+from shardmill.sources.text.options import WHITESPACE, CsvOptions
+from shardmill.sources.text.table_head import Row, TableHead
 from shardmill.sources.text.text_lines import LINE_END, too_long
 
-_NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "pipes"}
-# Stands for the delimiter in a file of one column.
-_NO_DELIMITER = "\x1f"
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
-_SAMPLE_ROWS = 100
 _SAMPLE_BYTES = 1 << 16
+_TABLE_NAME = re.compile(r"\.(csv|tsv|tab)\b", re.IGNORECASE)
+_NOT_TEXT = (
+    "this is not a text file, nor in any format that Shardmill knows by its content.\n"
+    "If its name hides a built-in format, set `format`. For any other, such as HDF5 or video, "
+    "write a function that reads it, and set `format: FILE.py:NAME`."
+)
+_SQLITE = (
+    "this is an SQLite database. Read it with a query: "
+    '`source: {sql: "SELECT * FROM TABLE", connection: "sqlite:///FILE"}`.'
+)
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?(\r\n?|\n)')
 
 
@@ -30,30 +41,43 @@ def sniff(file: SourceFile, start: int, expected: str) -> tuple[SourceFile, int,
     options = file.options.own(CsvOptions)
     start, line = _skip_lines(file, start, options.skip_rows or 0)
     sample = _sample(file, start)
-    if sample.count(0) > 4 + len(sample) // 20:
-        raise file.error("this is not a text file. Set `format` if its name hides what it is.")
+    if _is_binary(sample):
+        raise file.error(_SQLITE if sample.startswith(b"SQLite format") else _NOT_TEXT)
     delimiter = options.delimiter
     if hint := _EXCEL_HINT.match(sample):
         delimiter = delimiter or hint[1].decode("ascii", "ignore")
         sample, start, line = sample[hint.end() :], start + hint.end(), line + 1
     notes: list[Note] = []
-    syntax = Syntax(delimiter or expected, options.quote is not False, options.strip_spaces)
+    quote = options.quote is not False
+    syntax = Syntax(
+        delimiter or expected, quote, options.strip_spaces, options.escape, options.comment
+    )
+    is_table = bool(file.options.format or delimiter or _TABLE_NAME.search(file.name))
     # Before the whole of a huge first line is taken apart, in every way that it might be meant.
     first = LINE_END.split(sample[: _SAMPLE_BYTES << 6], maxsplit=1)[0]
     if len(first) == _SAMPLE_BYTES << 6 and b'"' not in first:
-        table_head.check_width(max(first.count(d.encode()) for d in delimiter or _NAMES), file)
+        marks = [delimiter] if delimiter else NAMES
+        table_head.check_width(max(first.count(mark.encode()) for mark in marks), file)
     if not delimiter:
-        delimiter, notes = _delimiter(sample, syntax, file)
-        syntax = replace(syntax, delimiter=delimiter)
-        if syntax.delimiter not in (expected, _NO_DELIMITER):
-            notes.append(Note(f"separated by {_NAMES[syntax.delimiter]}"))
+        syntax, notes = choose_delimiter(sample, syntax, file, is_table=is_table)
+    elif not delimiter.isascii() and delimiter.encode() not in sample:
+        raise file.error(
+            f"it has no {quoted(delimiter)} in UTF-8. Set `encoding` to the file's own."
+        )
     text = CsvText(sample, syntax)
     if options.quote is None and syntax.delimiter == "\t" and len(text.stray_quotes):
         # Many programs write tab-separated text with no quoting at all.
-        syntax = replace(syntax, quote=False)
-        text = CsvText(sample, syntax)
-        notes.append(Note("quotes are read as ordinary characters; `quote` settles this", True))
-    head = table_head.read_head(_rows(text, syntax), file)
+        is_escaped = not len(CsvText(sample, replace(syntax, escape="\\")).stray_quotes)
+        settles = option_text("escape", "\\") if is_escaped else "`quote`"
+        text = CsvText(sample, syntax := replace(syntax, quote=False))
+        notes.append(Note(f"quotes are read as ordinary characters; {settles} settles this", True))
+    rows = text.first_rows(SAMPLE_ROWS + len(text.comments))
+    _check_columns(text, rows, file)
+    head = table_head.read_head(rows, file)
+    if options.header is None and not options.columns:
+        head = _with_comments(head, text, rows)
+        if syntax.delimiter == NO_DELIMITER and not is_table:
+            head = _as_one_column(head, rows, file)
     end = int(text.record_bounds[head.rows])
     if text.ends_inside and head.rows and end == len(sample):
         raise file.error("a quote in the header is never closed. Close it, or remove it.", line)
@@ -68,12 +92,74 @@ def sniff(file: SourceFile, start: int, expected: str) -> tuple[SourceFile, int,
     return file, start + end, line + text.lines_before(end)
 
 
+def _is_binary(sample: bytes) -> bool:
+    """Whether many bytes are control characters. One kind of them may be the delimiter."""
+    counts = np.bincount(np.frombuffer(sample[:_SAMPLE_BYTES], np.uint8), minlength=32)[:32]
+    counts[list(b"\t\n\r")] = 0
+    return bool(counts.sum() - counts[1:].max() > 4 + min(len(sample), _SAMPLE_BYTES) // 20)
+
+
+def _check_columns(text: CsvText, rows: list[list[str]], file: SourceFile) -> None:
+    """Raises if it is another delimiter that gives as many cells as `columns` has names."""
+    width = len(file.options.own(CsvOptions).columns or ())
+    if width and all(len(row) != width for row in rows):
+        for delimiter, others in csv_trials.rare_delimiters(text):
+            if len(others[0]) == width:
+                raise file.error(
+                    f"`columns` has {width} names, but the rows have "
+                    f"{table_head.usual_width(rows)} cells. "
+                    f"Set {option_text('delimiter', delimiter)}."
+                )
+
+
+def _with_comments(head: TableHead, text: CsvText, rows: Sequence[Row]) -> TableHead:
+    """Takes the names from a comment, where NumPy puts them; and warns of a comment as names."""
+    syntax, below = text.syntax, [row for row in rows[head.rows :] if any(row)]
+    if syntax.comment and head.unnamed == head.names and head.rows - 1 in text.comments:
+        line = text.record(head.rows - 1).lstrip(syntax.comment.encode() + b" ")
+        names = next(iter(CsvText(line, replace(syntax, comment=None)).first_rows(1)), [])
+        if len(set(names)) == len(names) == len(head.names) and table_head.names_all(names):
+            return TableHead(head.rows, names, [], [Note("the last comment names the columns")])
+    marked = [name for name in head.names if re.match(r"#+ ", name)]
+    if not syntax.comment and marked and marked == head.names[:1] and below:
+        is_numeric = all(all(map(table_head.is_number, row)) for row in below)
+        is_over_names = table_head.names_all(below[0]) and any(map(table_head.has_number, below))
+        if is_numeric or is_over_names:
+            doubt = f"the first line begins with {quoted(marked[0], 40)}, and is taken for names"
+            note = Note(f"{doubt}; {option_text('comment', '#')} or `header` settles this", True)
+            return replace(head, notes=[*head.notes, note])
+    return head
+
+
+def _as_one_column(head: TableHead, rows: Sequence[Row], file: SourceFile) -> TableHead:
+    """For text that only fell through to being a table. Its first line must look like a name."""
+    if len(head.names) != 1 or head.unnamed:
+        return head
+    name, below = head.names[0], [row for row in rows[head.rows :] if any(row)]
+    advice = (
+        "For one row a line, set `format: lines`. For a table, set `delimiter`, or "
+        "`header: true` if it has one column"
+    )
+    if mark := csv_trials.comment_mark(name.encode()):
+        advice = f"If it is a comment, set {option_text('comment', mark)}. {advice}"
+    if not re.fullmatch(r"\w[\w.-]*( [\w()%/-]+){0,2}", name) or name.endswith("."):
+        raise file.error(
+            f"this doesn't look like a table. It has no delimiter, and its first line, "
+            f"{quoted(name, 40)}, is no column's name.\n{advice}."
+        )
+    if " " not in name and table_head.stands_out([name], below):
+        return head
+    doubt = f"read as one column, whose name is the first line, {quoted(name)}"
+    return replace(head, notes=[Note(f"{doubt}. {advice}", warning=True)])
+
+
 def _totals(file: SourceFile, start: int, syntax: Syntax) -> list[Note]:
     """A warning if the last line seems to sum up the others."""
     tail = storage.read_range(file.path, max(start, storage.size(file.path) - 4096), 4096)
-    blank = f'{syntax.delimiter} "\r\n'
+    delimiter = " " if syntax.delimiter == WHITESPACE else syntax.delimiter
+    blank = f'{delimiter} "\r\n'
     last = encodings.decode(LINE_END.split(tail.rstrip(blank.encode()))[-1])
-    label = last.lstrip(blank).split(syntax.delimiter)[0].strip(' ":')
+    label = last.lstrip(blank).split(delimiter)[0].strip(' ":')
     if label.lower() not in _TOTALS:
         return []
     text = f"the last row begins with {quoted(label)}, and is read as data like any other"
@@ -99,61 +185,3 @@ def _sample(file: SourceFile, start: int) -> bytes:
             raise too_long(file, 1)
         size *= 4
     return data
-
-
-def _rows(text: CsvText, syntax: Syntax) -> list[list[str]]:
-    rows = []
-    for number in range(min(_SAMPLE_ROWS, len(text.record_bounds) - 1)):
-        record = encodings.decode(text.record(number)).rstrip("\r\n")
-        try:
-            reader = csv.reader(
-                [record],
-                delimiter=syntax.delimiter,
-                quoting=csv.QUOTE_MINIMAL if syntax.quote else csv.QUOTE_NONE,
-                skipinitialspace=syntax.strip_spaces and syntax.delimiter != " ",
-            )
-            cells = next(reader, [])
-        except csv.Error:  # Python's parser refuses very long cells.
-            cells = ["?"] * int(text.cell_counts()[number])
-        rows.append([cell.strip() for cell in cells])
-    return rows
-
-
-def _delimiter(sample: bytes, syntax: Syntax, file: SourceFile) -> tuple[str, list[Note]]:
-    """The delimiter that gives most rows, and above all the header, the same number of cells.
-
-    The notes warn if another delimiter fits as well.
-    """
-    scores, numeric, doubts = {}, {}, []
-    options = file.options.own(CsvOptions)
-    for delimiter in (d for d in _NAMES if d.encode() in sample):
-        candidate = replace(syntax, delimiter=delimiter)
-        text = CsvText(sample, candidate)
-        rows = _rows(text, candidate)
-        has_header = options.header or (options.header is None and not options.columns)
-        given = options.skip_rows is not None
-        top = 0 if given else table_head.title_rows(rows, has_header=has_header)
-        if not options.columns and table_head.is_one_column(rows, top):
-            doubt = f"read as one column, though its rows hold {_NAMES[delimiter]}"
-            doubts = [Note(f"{doubt}; `skip_rows` settles this, if a title comes first", True)]
-            continue
-        table = [row for row in rows[top:] if any(row)]
-        width = len(options.columns or ()) or (len(table[0]) if table else 0)
-        if width > 1 and any(len(row) > 1 for row in table):
-            usual = table_head.usual_width(table)
-            fitting = sum(len(row) in (width, usual) and len(row) > 1 for row in table)
-            clean = not len(text.stray_quotes)
-            scores[delimiter] = (usual == width, round(fitting / len(table), 1), -top, clean)
-            numbers = sum(table_head.is_number(cell) for row in table for cell in row)
-            # A decimal comma can make other files look like ones of commas, but not the reverse.
-            numeric[delimiter] = (numbers / sum(map(len, table)), delimiter != ",", width)
-    if not scores:
-        return _NO_DELIMITER, doubts
-    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
-    chosen = max(best, key=numeric.__getitem__)
-    if len(best) == 1:
-        return chosen, []
-    doubt = f"{' or '.join(map(_NAMES.__getitem__, best))} might separate the cells"
-    return chosen, [
-        Note(f"{doubt}, and {_NAMES[chosen]} were taken; `delimiter` settles this", True)
-    ]

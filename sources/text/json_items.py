@@ -4,6 +4,7 @@ The `json` module parses only whole documents, and the file may be larger than m
 """
 
 import codecs
+import collections
 import json
 import re
 from collections.abc import Iterator
@@ -12,32 +13,39 @@ from typing import IO
 
 from shardmill.records.files import storage
 from shardmill.schemas.columns.arrow_tree import MAX_DEPTH
+from shardmill.schemas.errors import quoted, suggestion
 from shardmill.sources.format import (
     MAX_RECORD_BYTES,
     SourceFile,
     Workspace,
 )
-from shardmill.sources.text import text_lines
 
 _SPACE = re.compile(r"\s*")
 
 
-def one_per_line(file: SourceFile, start: int, workspace: Workspace) -> SourceFile:
-    """Spools the file as JSON Lines, holding one item in memory at a time."""
+def one_per_line(
+    file: SourceFile, start: int, workspace: Workspace, records: str | None = None
+) -> SourceFile:
+    """Spools the file as JSON Lines, holding one item in memory at a time.
+
+    `records` is the path to the list of rows in each of the file's objects.
+    """
     path = storage.unique(workspace.scratch, "items")
     with storage.open_read(file.path) as source, storage.create(path) as copy:
         source.seek(start)
-        for item in _Items(source, file):
+        items = Items(source, file)
+        is_list = bool(records) or items.peek() == "["
+        for item in items.under(records) if records else items:
             flat = item.replace("\n", " ").replace("\r", " ")
             copy.write(flat.encode(errors="surrogateescape") + b"\n")
-    return replace(file, path=path, detail=file.detail | {"items": True})
+    return replace(file, path=path, detail=file.detail | {"items": True, "is_list": is_list})
 
 
 def reason_of(error: json.JSONDecodeError) -> str:
     return error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
 
 
-class _Items:
+class Items:
     """The text of each item of a top-level array, or of each of a series of values."""
 
     def __init__(self, source: IO[bytes], file: SourceFile) -> None:
@@ -47,21 +55,61 @@ class _Items:
         self._text, self._at, self._line = "", 0, 1
 
     def __iter__(self) -> Iterator[str]:
-        if not self._take("["):
-            while self._peek():
+        if self.peek() != "[":
+            while self.peek():
                 yield self._item()
             return
-        more = not self._take("]")
-        while more:
-            yield self._item()
-            more = self._take(",")
-            if not more and not self._take("]"):
-                raise self._error("expecting `,` or `]`", self._at)
-        if self._peek():
+        yield from self.entries()
+        if self.peek():
             raise self._error("text follows the end of the array", self._at)
 
+    def under(self, records: str) -> Iterator[str]:
+        """The entries of the list at this path, in each of the file's objects."""
+        while self.peek():
+            paths, line = [], self._line + self._text.count("\n", 0, self._at)
+            for path in self.lists() if self.peek() == "{" else ():
+                paths.append(path)
+                yield from self.entries() if path == records else ()
+            if records not in paths:
+                advice = suggestion(records, paths) if paths else "Leave `records` out."
+                raise self._file.error(
+                    f"`records`: there is no list {quoted(records)}. {advice}", line
+                )
+
+    def lists(self, prefix: str = "") -> Iterator[str]:
+        """Walks an object, and yields the path of each list. The caller may take its `entries`."""
+        if prefix.count("/") > MAX_DEPTH:
+            raise self._error(f"it nests over {MAX_DEPTH} levels deep", self._at)
+        for _ in self._members("{", "}"):
+            if self.peek() != '"':
+                raise self._error("expecting a key", self._at)
+            path = prefix + json.loads(self._item())
+            if not self._take(":"):
+                raise self._error("expecting `:`", self._at)
+            if self.peek() == "{":
+                yield from self.lists(f"{path}/")
+            elif self.peek() == "[":
+                yield path
+                collections.deque(self.entries() if self.peek() == "[" else (), 0)
+            else:
+                self._item()
+
+    def entries(self) -> Iterator[str]:
+        """The text of each entry of the list that comes next."""
+        return (self._item() for _ in self._members("[", "]"))
+
+    def _members(self, opening: str, closing: str) -> Iterator[None]:
+        """Stops at each member of a list or an object, for the caller to take it."""
+        self._take(opening)
+        more = not self._take(closing)
+        while more:
+            yield
+            more = self._take(",")
+            if not more and not self._take(closing):
+                raise self._error(f"expecting `,` or `{closing}`", self._at)
+
     def _item(self) -> str:
-        self._peek()
+        self.peek()
         while True:
             try:
                 end = self._parser.raw_decode(self._text, self._at)[1]
@@ -75,21 +123,25 @@ class _Items:
             except RecursionError:
                 raise self._error(f"it nests over {MAX_DEPTH} levels deep", self._at) from None
 
-    def _peek(self) -> str:
+    def peek(self) -> str:
         while True:
             self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
             if self._at < len(self._text) or not self._read():
                 return self._text[self._at : self._at + 1]
 
     def _take(self, mark: str) -> bool:
-        found = self._peek() == mark
+        found = self.peek() == mark
         self._at += found
         return found
 
     def _read(self) -> bool:
         held = len(self._text) - self._at
         if held > MAX_RECORD_BYTES:
-            raise text_lines.too_long(self._file, self._line)
+            raise self._file.error(
+                f"a record is over {MAX_RECORD_BYTES >> 20} MiB long. If it is an object that holds "
+                "the rows, name their key in `records`.",
+                self._line,
+            )
         if not (data := self._source.read(max(1 << 20, held))):
             return False
         self._line += self._text.count("\n", 0, self._at)

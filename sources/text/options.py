@@ -1,12 +1,16 @@
 """The options that the formats of text share."""
 
 import codecs
+import string
 from typing import Annotated
 
 from pydantic import Field, field_validator
 
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.spec.sections import Names, Section
+
+# As a `delimiter`: any run of spaces and tabs.
+WHITESPACE = "whitespace"
 
 
 class TextOptions(Section):
@@ -35,11 +39,27 @@ class TableOptions(Section):
 class CsvOptions(TextOptions, TableOptions):
     delimiter: str | None = None
     quote: bool | None = None
+    escape: str | None = None
+    comment: str | None = None
 
     @field_validator("delimiter")
     @classmethod
+    def _usual_spelling(cls, value: str | None) -> str | None:
+        spellings = {"\\t": "\t", "tab": "\t", ", ": ",", "; ": ";", "\\s+": WHITESPACE}
+        return spellings.get(value or "", value)
+
+    @field_validator("delimiter", "comment", "escape")
+    @classmethod
+    def _within_a_line(cls, value: str | None) -> str | None:
+        if value is not None and (not value or set(value) & set('"\r\n')):
+            raise ValueError(
+                f"{quoted(value)} must be one or more characters, without a quote or a line end."
+            )
+        return value
+
+    @field_validator("escape")
+    @classmethod
     def _one_character(cls, value: str | None) -> str | None:
-        value = {"\\t": "\t", "tab": "\t", ", ": ",", "; ": ";"}.get(value or "", value)
-        if value is not None and (len(value.encode()) != 1 or value in '"\r\n'):
-            raise ValueError(f'{quoted(value)} is not one ASCII character, such as "," or "\\t".')
+        if value is not None and (len(value) > 1 or value not in string.punctuation):
+            raise ValueError(f"{quoted(value)} is not one punctuation mark, such as '\\'.")
         return value

@@ -1,5 +1,6 @@
 """Works out from a table's first rows where its header is and what its columns are called."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,17 +46,17 @@ def title_rows(rows: Sequence[Row], *, has_header: bool) -> int:
         if not above:
             # Names of groups of columns leave gaps, over a row that names every column.
             below = rows[at + 1 : at + 3]
-            over_names = len(below) == 2 and _names_all(below[0]) and _has_number(below[1])
-            gaps = has_header and filled < len(row) and over_names and not _has_number(row)
+            over_names = len(below) == 2 and names_all(below[0]) and has_number(below[1])
+            gaps = has_header and filled < len(row) and over_names and not has_number(row)
             if (len(row) == width or filled > max(1, width // 2)) and not gaps:
                 near = rows[at : at + 6]
-                apart = not all(map(any, near)) or (row[0] and any(map(_names_all, near[1:])))
+                apart = not all(map(any, near)) or (row[0] and any(map(names_all, near[1:])))
                 if not (has_header and filled <= width // 2 and apart):
                     return at
             continue
         lone = all(len(other) == 1 or not any(other) for other in above)
         fuller = all(sum(map(bool, other)) < filled for other in above)
-        if len(row) == width and fuller and has_header and not _has_number(row):
+        if len(row) == width and fuller and has_header and not has_number(row):
             if filled > width // 2:
                 return at
         elif len(row) == width > 2 and lone and filled > width // 2:
@@ -93,6 +94,9 @@ def read_head(rows: Sequence[Row], file: SourceFile) -> TableHead:
         if header and all(map(is_number, first)):
             text = "the first row is all numbers, and is taken for the columns' names"
             notes.append(Note(f"{text}; `header` settles this", warning=True))
+        elif header and (cell := _like_the_rest(first, below)):
+            text = f"the first row is taken for the columns' names, though {quoted(cell, 40)} looks"
+            notes.append(Note(f"{text} like data; `header` or `columns` settles this", True))
         if not header:
             text = "the first row looks like data, so the columns are named column_1, column_2, ..."
             notes.append(Note(f"{text}; `header` or `columns` settles this", warning=True))
@@ -133,12 +137,18 @@ def is_number(cell: str) -> bool:
     return cell[-1:].isdigit() and any(pattern.match(cell) for pattern in LOOKS_LIKE.values())
 
 
-def _has_number(row: Row) -> bool:
+def is_numeric(cells: Sequence[str]) -> bool:
+    """Whether a column has numbers, and nothing else but missing values."""
+    there = [cell for cell in cells if cell and cell not in DEFAULT_MISSING and cell != "?"]
+    return bool(there) and all(map(is_number, there))
+
+
+def has_number(row: Row) -> bool:
     return any(map(is_number, row))
 
 
-def _names_all(row: Row) -> bool:
-    return all(row) and not _has_number(row) and not DEFAULT_MISSING.intersection(row)
+def names_all(row: Row) -> bool:
+    return all(row) and not has_number(row) and not DEFAULT_MISSING.intersection(row)
 
 
 def _is_counting(first: Row, below: Sequence[Row]) -> bool:
@@ -186,3 +196,49 @@ def _looks_like_data(first: Row, below: Sequence[Row]) -> bool:
         years_below = any(len(cell) == 4 and "1800" <= cell <= "2200" for cell in below[0])
         return not years or years_below
     return True
+
+
+def stands_out(first: Row, below: Sequence[Row]) -> bool:
+    """Whether a cell of the first row is a word, over cells that all have digits or are long."""
+    return any(
+        not re.search(r"\d", name)
+        and (all(re.search(r"\d", cell) for cell in cells) or _words([name]) * 4 <= _words(cells))
+        for name, cells in _columns(first, below)
+    )
+
+
+def _like_the_rest(first: Row, below: Sequence[Row]) -> str | None:
+    """A cell of a would-be header that is of the same kind as the cells below it, if any."""
+    columns = _columns(first, below)
+    if any(not re.search(r"\d", name) and is_numeric(cells) for name, cells in columns):
+        return None
+    for name, cells in columns:
+        is_code = re.search(r"\d|@|/", name) and any(
+            2 * sum(form(cell) == form(name) for cell in cells) > len(cells)
+            for form in ([_digits_alike, _marks] if re.search(r"[^\w ]", name) else [_digits_alike])
+        )
+        is_prose = min(_words([name]), _words(cells)) >= 3 and not stands_out(first, below)
+        if (name in cells and len(below) > 1) or is_code or (is_prose and not name.istitle()):
+            return name
+    return None
+
+
+def _columns(first: Row, below: Sequence[Row]) -> list[tuple[str, list[str]]]:
+    """Each filled cell of the first row, with the filled cells below it, if it has any."""
+    columns = (
+        (name, [row[at] for row in below if at < len(row) and row[at]])
+        for at, name in enumerate(first)
+    )
+    return [(name, cells) for name, cells in columns if name and cells]
+
+
+def _words(cells: Sequence[str]) -> float:
+    return sum(len(cell.split()) for cell in cells) / len(cells)
+
+
+def _digits_alike(cell: str) -> str:
+    return re.sub(r"\d+", "0", cell)
+
+
+def _marks(cell: str) -> str:
+    return re.sub(r"\w+", "w", cell)

@@ -17,6 +17,9 @@ import shardmill
 from tests.building import column, rows_of, types_of
 from tests.docs.pages import ROOT
 from tests.docs.props import N, clicks, cycle, example, photos, scene, table, write, write_records
+from tests.sources.test_coco import instances, source_of
+from tests.sources.test_hugging_face import labelled
+from tests.sources.test_webdataset import shard
 from tests.transforms.pictures import encoded, picture
 
 
@@ -304,3 +307,52 @@ def _(session):
     table("data.csv", x=[1, 2, 3, 4])
     yield
     assert column(session.built[0], "x") == [1, -1, -1, 1]
+
+
+@scene("sources.md#hugging-face-datasets")
+def _(session):
+    labelled().save_to_disk("saved")
+    yield
+    assert session.built[0].vocabulary("label") == ["cat", "dog"]
+
+
+@scene("media.md#webdataset")
+def _(session):
+    Path("shards").mkdir()
+    shard("shards/0.tar", [{"jpg": encoded(picture(), "JPEG"), "cls": 3}])
+    yield
+    assert types_of(session.built[0])["jpg"] == "uint8 [224, 224, 3]"
+
+
+@scene("detection.md#coco")
+def _(session):
+    source_of(Path(), instances())
+    Path("pictures").rename("train2017")
+    Path("a.json").rename("instances.json")
+    yield
+    assert column(session.built[0], "objects")[2]["bbox"] == [[20, 120, 90, 140]]
+
+
+@scene("detection.md#masks")
+def _(session):
+    write("pairs.csv", "image,mask\ntrain2017/7.jpg,7.png\n")
+    picture(24, 32).convert("P").save("7.png")
+    yield
+    assert next(iter(session.built[0].rows()))["mask"][0, 0] == 255
+
+
+@scene("detection.md#records-for-the-object-detection-api")
+def _(session):
+    yield
+    # As the API's TfExampleDecoder declares them.
+    lists = {f"bbox/{edge}": tf.float32 for edge in ("xmin", "xmax", "ymin", "ymax")}
+    lists |= {"class/text": tf.string, "class/label": tf.int64, "is_crowd": tf.int64}
+    singles = dict.fromkeys(["encoded", "filename", "source_id"], tf.string)
+    singles |= {"height": tf.int64, "width": tf.int64}
+    keys = {f"image/object/{key}": tf.io.VarLenFeature(dtype) for key, dtype in lists.items()}
+    keys |= {f"image/{key}": tf.io.FixedLenFeature((), dtype) for key, dtype in singles.items()}
+    found = tf.io.parse_example(list(tf.data.TFRecordDataset(session.built[0].files())), keys)
+    assert found["image/object/bbox/xmax"].values.numpy().tolist() == [5.5 / 32] * 3
+    assert found["image/object/class/label"].values.numpy().tolist() == [18, 16, 17]
+    assert found["image/object/is_crowd"].values.numpy().tolist() == [0, 1, 0]
+    assert tf.io.decode_jpeg(found["image/encoded"][1]).shape == (24, 32, 3)

@@ -33,6 +33,8 @@ TABLE = pa.table(
             encoded(picture(90, 70, 2).convert("CMYK"), "JPEG"),
             encoded(picture(seed=3), "WEBP"),
         ],
+        "mask": [encoded(picture(seed=n).convert("P")) if n else None for n in range(5)],
+        "boxes": [[[1.0, 2, 3, 4]], [], None, [[0, 0, 9, 9], [5, 5, 1, 1]], [[2, 2, 2, 2]]],
         "sound": pa.array(
             [_random.normal(size=n).tolist() for n in (900, 0, 50, 333)] + [[0.0] * 500],
             pa.list_(pa.float32()),
@@ -80,6 +82,8 @@ TRANSFORMS = {
     "pieces": _from("text", *_WORDS, {"subwords": PIECES}, {"add_tokens": {"start": "[CLS]"}}),
     "pixels": _from("photo", {"decode_image": {"size": [8, 12], "resize": "pad"}}),
     "whole": _from("photo", {"decode_image": {"channels": 1}}),
+    "classes": _from("mask", {"decode_mask": {"size": [8, 12], "resize": "pad", "fill": 255}}),
+    "moved": _from("boxes", {"resize_boxes": "pixels"}),
     "tiles": _after("pixels", {"z_score": {"per": "channel"}}, {"patches": 4}),
     "unit": _after("pixels", {"rescale": 1 / 255}),
     "mels": _from("sound", {"log_mel": {"bands": 12, "sample_rate": 8000}}),

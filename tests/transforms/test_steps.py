@@ -11,6 +11,7 @@ from shardmill.rows.exchange.parcels import by_group
 from shardmill.schemas.dtypes import FLOAT64, STRING
 from shardmill.schemas.hashing import hash_text
 from shardmill.transforms.accumulators import Counts, Moments, Quantiles, at_ranks
+from shardmill.transforms.steps import STEPS
 from tests.building import build_data, build_file, column, plain, rows_of, types_of
 
 NAN = float("nan")
@@ -267,3 +268,16 @@ def test_counts_spread_over_groups_give_the_same_top_tokens():
     assert counts.merge(map(counts.merge, groups.values())) == counts.merge(
         [counts.summarize(tokens)]
     )
+
+
+def test_an_unknown_step_is_shown_all_steps(tmp_path):
+    with pytest.raises(ShardmillError) as refusal:
+        build_data(tmp_path, {"x": [1]}, transforms={"x": ["scale"]})
+    assert all(name in str(refusal.value) for name in STEPS)
+
+
+def test_steps_share_a_vocabulary_if_one_spells_out_a_default(tmp_path):
+    steps = {"a": {}, "b": {"padding": True, "oov_buckets": 1}}
+    transforms = {n: [{"vocabulary": {"shared": "v", **own}}] for n, own in steps.items()}
+    dataset = build_data(tmp_path, {"a": [["x"], []], "b": [["y", "x"], []]}, transforms=transforms)
+    assert next(iter(dataset.rows()))["b"].tolist() == [2, 1]

@@ -14,6 +14,7 @@ from shardmill.transforms.steps.images import DecodeImage, Patches
 from shardmill.transforms.steps.impute import Impute
 from shardmill.transforms.steps.log1p import Log1p
 from shardmill.transforms.steps.map_values import MapValues
+from shardmill.transforms.steps.masks_and_boxes import DecodeMask, ResizeBoxes
 from shardmill.transforms.steps.normalize import Normalize
 from shardmill.transforms.steps.scaling import MinMax, Rescale, ZScore
 from shardmill.transforms.steps.sequences import AddTokens, Pad, Truncate
@@ -34,6 +35,7 @@ _ALL: list[type[Step]] = [
     Cross,
     DatePart,
     DecodeImage,
+    DecodeMask,
     HashBucket,
     Impute,
     Log1p,
@@ -48,6 +50,7 @@ _ALL: list[type[Step]] = [
     Pad,
     Patches,
     Rescale,
+    ResizeBoxes,
     Subwords,
     TargetEncode,
     TfIdf,

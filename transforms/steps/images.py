@@ -1,11 +1,15 @@
 """Decodes image files into pixels, and cuts pixels into patches."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from shardmill.graphs.images.decoding import decoder
+from shardmill.graphs.images.masks import BITS_AT, PALETTE_TYPE
 from shardmill.graphs.images.options import ImageOptions, Pair
 from shardmill.graphs.lists import offsets_from
 from shardmill.graphs.tensorflow_import import tensorflow
@@ -13,6 +17,15 @@ from shardmill.graphs.values import Tensors
 from shardmill.schemas.dtypes import BYTES, parse_dtype
 from shardmill.schemas.features import Feature
 from shardmill.transforms.step import Kernel, Step, StepError, StepInput
+
+
+def require_file(feature: Feature) -> None:
+    if feature.dtype != BYTES or not feature.is_scalar:
+        raise StepError(
+            f"needs the bytes of one image file, but gets {feature.describe()}. Read the files "
+            "with `format: images`, or declare the column as bytes, or as `{file: image}` if it "
+            "holds paths."
+        )
 
 
 class DecodeImage(Step, ImageOptions):
@@ -23,13 +36,23 @@ class DecodeImage(Step, ImageOptions):
     decodes = True
 
     def output(self, step_input: StepInput) -> Feature:
-        feature = step_input.feature
-        if feature.dtype != BYTES or not feature.is_scalar:
-            raise StepError(
-                f"needs the bytes of one image file, but gets {feature.describe()}. "
-                "Read the files with `format: images`, or declare the column as bytes."
-            )
+        require_file(feature := step_input.feature)
         return Feature(feature.name, parse_dtype("uint8"), "dense", self.shape, feature.nullable)
+
+    def doubts(self, step_input: StepInput, raw: pa.Table) -> Iterator[str]:
+        name = step_input.feature.name
+        if (
+            self.method == "nearest"
+            and name in raw.schema.names
+            and raw[name].type == BYTES.physical
+        ):
+            starts = pc.binary_slice(raw[name], 0, BITS_AT + 2).drop_null().to_pylist()
+            depths = {start[BITS_AT:] for start in starts if start.startswith(b"\x89PNG")}
+            if any(own[:1] == b"\x10" or own[1:] == bytes([PALETTE_TYPE]) for own in depths):
+                yield (
+                    "turns a palette into its colours, and 16 bits into 8. If these images are "
+                    "masks of class ids, use `decode_mask`."
+                )
 
     def expansion(self, step_input: StepInput) -> int:
         # Few images come near the limit, and each slice has a cost of its own.

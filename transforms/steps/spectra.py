@@ -61,8 +61,13 @@ class LogMel(Step):
         feature = step_input.feature
         if feature.dtype.family != "float" or feature.rank != 1 or feature.kind == "sparse":
             raise StepError(
-                f"needs mono samples as a list of floats, but gets {feature.describe()}. Read "
-                "the files with `format: audio`, or put `rescale` before it for whole numbers."
+                f"needs mono samples as a list of floats, but gets {feature.describe()}. "
+                + (
+                    f"For sound files or their paths, write `features: {{{feature.name}: "
+                    "{file: audio}}`, and set `sample_rate` under `source`."
+                    if feature.dtype.is_text
+                    else "Put `rescale` before it for whole numbers."
+                )
             )
         nullable = (0,) if feature.optional else ()
         return Feature(feature.name, FLOAT32, shape=(None, self._width()), nullable=nullable)

@@ -1,8 +1,10 @@
 """Numbers the tokens that the training rows hold."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, PrivateAttr, model_validator
@@ -13,7 +15,7 @@ from shardmill.reader.vocabularies import PADDING, file_content
 from shardmill.records.files import storage
 from shardmill.schemas.columns.parts import contiguous
 from shardmill.schemas.convert.fills import physical_values
-from shardmill.schemas.dtypes import INT64
+from shardmill.schemas.dtypes import INT64, STRING
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.file import SpecFile
@@ -125,6 +127,24 @@ class Vocabulary(Step):
     def facts(self, step_input: StepInput) -> TokenFacts:
         named = tuple((token, at) for at, token in enumerate(self._reserved(step_input)))
         return TokenFacts(step_input.facts.separator, self._is_padded(step_input), named)
+
+    def resolved(self, step_input: StepInput) -> Self:
+        """`padding` is compared through `facts`."""
+        defaults = {"padding": None, "oov_buckets": self._extra(step_input)}
+        return self.model_copy(update=defaults)
+
+    def doubts(self, step_input: StepInput, raw: pa.Table) -> Iterator[str]:
+        if self._is_label(step_input) and not self.file and step_input.feature.dtype == STRING:
+            tokens = self.listing(step_input).tokens
+            if pc.all(pc.match_substring_regex(tokens, "^[0-9]{1,18}$")).as_py():
+                numbers = tokens.cast(pa.int64()).to_numpy()
+                if len(late := np.flatnonzero(numbers[1:] < numbers[:-1])):
+                    before, after = tokens[late[0] : late[0] + 2].to_pylist()
+                    yield (
+                        f"sorts the classes as text, so {quoted(before)} comes before "
+                        f"{quoted(after)}. To sort them as numbers, write "
+                        f"`features: {{{step_input.feature.name}: int64}}`."
+                    )
 
     def accumulator(self, step_input: StepInput) -> Accumulator | None:
         counts = Counts(step_input.feature.dtype, self.top_k, self.min_count, tuple(self.reserved))

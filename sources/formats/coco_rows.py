@@ -1,0 +1,116 @@
+"""The row for one image of a COCO file. Each key of its annotations is a list under `objects`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.records.files import storage
+from shardmill.schemas.columns.parts import contiguous
+from shardmill.schemas.columns.tensor_columns import dense_column, field_for
+from shardmill.schemas.dtypes import FLOAT32
+from shardmill.schemas.errors import printable, quoted
+from shardmill.schemas.features import Feature
+from shardmill.sources.formats.json_files import parse_value
+from shardmill.sources.media import Loader
+
+IMAGE, OBJECTS = "image", "objects"
+_TAKEN = ("image_id", "segmentation")
+_BOXES = Feature("", FLOAT32, shape=(None, 4))
+# COCO's own keys have one type in every file, whatever values a file happens to have.
+_TYPES = {
+    "label": pa.large_string(),
+    "area": pa.float32(),
+    "iscrowd": pa.bool_(),
+    "polygons": pa.large_list(pa.large_list(pa.float32())),
+    "rle": pa.large_list(pa.int64()),
+}
+
+
+def row_of(
+    line: bytes, loader: Loader | None, folder: str, categories: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`line` has an image's entry and its annotations. Raises ValueError for a fault."""
+    image, annotations = parse_value(line)
+    if not isinstance(name := image.get("file_name"), str) or image.keys() & {IMAGE, OBJECTS}:
+        raise ValueError(f'its entry needs a "file_name", and no key "{IMAGE}" or "{OBJECTS}"')
+    path = storage.locate(name.replace("\\", "/"), folder)
+    try:
+        content = loader and loader.load(path)
+        objects = [_object(entry, image, categories) for entry in annotations]
+    except ValueError as error:
+        raise ValueError(f"{printable(storage.shown(path))}: {error}") from None
+    if len({entry.get("bbox") is None for entry in objects}) > 1:
+        raise ValueError(f"{printable(name)}: only some of its annotations have a box")
+    return {IMAGE: content, **image, OBJECTS: objects}
+
+
+def typed(table: pa.Table, keys: Sequence[str]) -> pa.Table:
+    """Turns the lists of objects into aligned lists, with COCO's own keys in their fixed types.
+
+    `keys` are those that any of the file's annotations has.
+    """
+    lists = contiguous(table[OBJECTS])
+    entries, offsets = lists.flatten(), lists.offsets
+    members = dict(zip(entries.type.names, entries.flatten(), strict=True)) if len(entries) else {}
+    fields, columns = [], []
+    for key in dict.fromkeys(["bbox", *_TYPES, *(key for key in keys if key not in _TAKEN)]):
+        values = members.get(key, pa.nulls(len(entries)))
+        own = pa.LargeListArray.from_arrays(
+            offsets, values.cast(_TYPES.get(key, values.type), False)
+        )
+        if key == "bbox":
+            boxes = [np.array([box for box in row if box], np.float32) for row in own.to_pylist()]
+            own = dense_column(_BOXES, [each.reshape(-1, 4) for each in boxes])
+        fields.append(field_for(_BOXES, key) if key == "bbox" else pa.field(key, own.type))
+        columns.append(own)
+    objects = pa.StructArray.from_arrays(columns, fields=fields)
+    return table.set_column(table.column_names.index(OBJECTS), OBJECTS, objects)
+
+
+def _object(entry: dict[str, Any], image: Mapping[str, Any], categories: Mapping[str, Any]) -> Any:
+    where = f"the annotation {entry.get('id', '')}".rstrip()
+    own = {key: value for key, value in entry.items() if key not in _TAKEN}
+    if "category_id" in entry:
+        own["label"] = categories.get(str(entry["category_id"]))
+        if not isinstance(own["label"], str):
+            raise ValueError(f"{where} has the category {entry['category_id']}, which has no name")
+    shape = entry.get("segmentation") or []
+    try:
+        own |= {"polygons": [], "rle": [], "iscrowd": bool(int(entry.get("iscrowd") or 0))}
+        if entry.get("bbox") is not None:
+            x, y, width, height = map(float, entry["bbox"])
+            own["bbox"] = [x, y, width, height]
+        if entry.get("area") is not None:
+            own["area"] = float(entry["area"])
+        if not isinstance(shape, dict):
+            return own | {"polygons": [list(map(float, polygon)) for polygon in shape]}
+        counts = shape["counts"]
+        own["rle"] = _run_lengths(counts) if isinstance(counts, str) else list(map(int, counts))
+        size = list(shape["size"])
+    except (ValueError, TypeError, KeyError):
+        raise ValueError(
+            f"{where} needs a box of four numbers, and polygons or run lengths as COCO writes "
+            f"them: {quoted(entry, 200)}"
+        ) from None
+    if size != [image.get("height"), image.get("width")] or sum(own["rle"]) != np.prod(size):
+        raise ValueError(f"{where} has a mask that doesn't cover the image's height and width")
+    return own
+
+
+def _run_lengths(packed: str) -> list[int]:
+    """Unpacks COCO's compressed counts.
+
+    A number is groups of five bits, the lowest first, each in a character from `0` on. The sixth
+    bit says that more follow. From the fourth on, a number is the change from two places before.
+    """
+    counts: list[int] = []
+    number = shift = 0
+    for group in (ord(character) - ord("0") for character in packed):
+        number, shift = number | (group & 31) << shift, shift + 5
+        if not group & 32:
+            number -= (1 << shift) if group & 16 else 0
+            counts.append(number + (counts[-2] if len(counts) > 2 else 0))
+            number = shift = 0
+    return counts

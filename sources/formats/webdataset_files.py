@@ -1,0 +1,154 @@
+"""WebDataset shards: tar archives in which the files of one row share a name and lie together."""
+
+import gzip
+import io
+import itertools
+import re
+import tarfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from shardmill.records.files import storage
+from shardmill.schemas.errors import quoted
+from shardmill.sources.format import MAX_RECORD_BYTES, Needs, Piece, SourceFile, Workspace
+from shardmill.sources.formats.class_folders import Audio, Images
+from shardmill.sources.formats.json_files import parse_value
+from shardmill.sources.media import GROUP_FILES, Loader, with_work
+from shardmill.sources.parsed_rows import parsed_rows
+from shardmill.sources.spooling import Batches, SpooledFormat
+from shardmill.sources.unpacking import DAMAGE, damaged
+
+KEY = "__key__"
+# A member's key, and its extension, which begins at the first dot of the file's own name.
+_NAME = re.compile(r"((?:.*/)?[^./]+)\.([^/]+)")
+_WHOLE_NUMBERS = (".cls", ".cls2", ".class", ".count", ".index", ".inx", ".id")
+_TEXTS = (".txt", ".text", ".transcript")
+# A row's key, and the content of each of its files by extension.
+Sample = tuple[str, dict[str, bytes]]
+
+
+class WebDataset(SpooledFormat):
+    """One worker reads a whole shard. Decoding its images is shared out afterwards."""
+
+    name = "webdataset"
+    extensions = (".tar", ".tgz")
+    has_header = False
+    traits = frozenset({"written_numbers"})
+    unit = "sample"
+
+    def recognises(self, start: bytes) -> bool:
+        return start[257:265] in (tarfile.POSIX_MAGIC, tarfile.GNU_MAGIC)
+
+    def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
+        with storage.open_read(file.path) as source:
+            first = [] if file.options.format else list(itertools.islice(_samples(source, file), 2))
+        kinds = {f".{extension}" for _, files in first for extension in files}
+        are_media = kinds <= {*Images.extensions, *Audio.extensions}
+        if first and not are_media and all(len(files) == 1 for _, files in first):
+            raise file.error(
+                "this tar archive doesn't look like a WebDataset shard. Unpack it to read its "
+                "files, or set `format: webdataset` for a row for each file's name."
+            )
+        return [Piece(file, 0, 0, storage.size(file.path))]
+
+    def scan(self, piece: Piece, workspace: Workspace) -> Iterator[Piece]:
+        pieces = super().scan(piece, workspace)
+        return (with_work(own, workspace) if own.file.needs.decoded else own for own in pieces)
+
+    def decode(self, piece: Piece, workspace: Workspace) -> Batches:
+        file = piece.file
+        most = GROUP_FILES if file.needs.decoded else None
+        with storage.open_read(file.path) as source:
+            for batch in _in_batches(_samples(source, file), workspace.piece_bytes, most):
+                yield parsed_rows(
+                    batch, lambda own: _row(own, file.needs), "replace the file", file.needs
+                )
+
+
+def _in_batches(samples: Iterator[Sample], size: int, most: int | None) -> Iterator[list[Sample]]:
+    batch, held = [], 0
+    for sample in samples:
+        batch.append(sample)
+        held += 64 + sum(map(len, sample[1].values()))
+        if held >= size or len(batch) == most:
+            yield batch
+            batch, held = [], 0
+    if batch:
+        yield batch
+
+
+def _samples(source: IO[bytes], file: SourceFile) -> Iterator[Sample]:
+    seen = set()
+    for key, members in itertools.groupby(_members(source, file), lambda member: member[0]):
+        files: dict[str, bytes] = {}
+        for _, extension, content in members:
+            if key in seen or extension in files:
+                raise file.error(
+                    f"the name {quoted(key)} comes up again, in {quoted(f'{key}.{extension}')}. "
+                    "Give each row a name of its own, and pack its files one after the other, as "
+                    "`tar --sort=name` does."
+                )
+            files[extension] = content
+        seen.add(key)
+        yield key, files
+
+
+def _members(source: IO[bytes], file: SourceFile) -> Iterator[tuple[str, str, bytes]]:
+    """Each file's key, extension and content."""
+    try:
+        with tarfile.open(fileobj=source, mode="r:") as archive:
+            for member in archive:
+                name = member.name.removeprefix("./")
+                if member.isdir() or _is_litter(name):
+                    continue
+                parts, content = _NAME.fullmatch(name), archive.extractfile(member)
+                if parts is None or content is None or member.size > MAX_RECORD_BYTES:
+                    raise file.error(
+                        f"{quoted(name)} is not a file with an extension, of at most "
+                        f"{MAX_RECORD_BYTES >> 20} MiB. Pack the shard without it."
+                    )
+                yield parts[1], parts[2].lower(), content.read()
+            # `tarfile` takes a damaged or missing header for the end.
+            source.seek(archive.offset)
+            if source.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+                raise tarfile.ReadError(f"no file begins at byte {archive.offset:,}")
+    except (tarfile.TarError, KeyError) as error:  # A KeyError is for a link that leads nowhere.
+        raise damaged(file, error) from None
+
+
+def _is_litter(name: str) -> bool:
+    """Keys may begin with one underscore, as YouTube's ids do, so `is_hidden` is too wide."""
+    top, own = name.partition("/")[0], name.rpartition("/")[2]
+    return own.startswith(".") or top == "__MACOSX" or bool(re.fullmatch("__.*__", top))
+
+
+def _row(sample: Sample, needs: Needs) -> dict[str, Any]:
+    key, files = sample
+    row: dict[str, Any] = {KEY: key}
+    for name, content in files.items():
+        try:
+            is_checked = name not in needs.decoded
+            row[name] = None if name in needs.unused else _value(f".{name}", content, is_checked)
+        except (ValueError, *DAMAGE) as error:
+            raise ValueError(f"{quoted(f'{key}.{name}')} can't be read: {error}") from None
+    return row
+
+
+def _value(extension: str, content: bytes, is_checked: bool) -> Any:
+    """As the `webdataset` library decodes it, but images stay encoded and pickles stay bytes."""
+    if extension.endswith(".gz"):
+        content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_RECORD_BYTES + 1)
+        if len(content) > MAX_RECORD_BYTES:
+            raise ValueError(f"it unpacks to over {MAX_RECORD_BYTES >> 20} MiB")
+        extension = extension.removesuffix(".gz")
+    if extension.endswith(Images.extensions):
+        return Loader("image", is_checked).value(content)
+    if extension.endswith(_WHOLE_NUMBERS):
+        return int(content)
+    if extension.endswith(_TEXTS):
+        return content.decode()
+    if extension.endswith((".json", ".jsn")):
+        return parse_value(content)
+    return np.lib.format.read_array(io.BytesIO(content)) if extension.endswith(".npy") else content

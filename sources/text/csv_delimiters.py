@@ -1,0 +1,86 @@
+"""Chooses the delimiter of a table of text from its first lines."""
+
+from dataclasses import replace
+
+from shardmill.schemas.errors import quoted
+from shardmill.sources.format import Note, SourceFile
+from shardmill.sources.text import table_head
+from shardmill.sources.text.csv_quotes import NO_DELIMITER, CsvText, Syntax
+from shardmill.sources.text.csv_trials import SAMPLE_ROWS, option_text, rare_delimiters
+from shardmill.sources.text.options import WHITESPACE, CsvOptions
+
+NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "pipes"}
+
+
+def choose_delimiter(
+    sample: bytes, expected: Syntax, file: SourceFile, *, is_table: bool
+) -> tuple[Syntax, list[Note]]:
+    """One of the usual delimiters; or a rare one, if it fits every row and none of those does.
+
+    `is_table` says that the file's name or the spec vouches for its being one.
+    """
+    delimiter, notes = _usual_delimiter(sample, expected, file)
+    text = CsvText(sample, replace(expected, delimiter=delimiter))
+    widths = set(text.cell_counts()[:SAMPLE_ROWS].tolist()) - {0}
+    is_one_column = len(file.options.own(CsvOptions).columns or ()) == 1
+    for rare, rows in () if is_one_column else rare_delimiters(text):
+        if delimiter == NO_DELIMITER or 1 in widths:
+            if _is_evident(rare, rows, is_table):
+                delimiter, notes = rare, []
+                break
+        elif delimiter in rare and rare.strip(delimiter) and len(rows[0]) > 2 and all(rows[0]):
+            doubt = f"every row has {quoted(rare)}, and is cut at its {NAMES[delimiter]}"
+            notes.append(Note(f"{doubt}; {option_text('delimiter', rare)} settles this", True))
+    if delimiter not in (expected.delimiter, NO_DELIMITER):
+        name = NAMES.get(delimiter) or (delimiter if delimiter == WHITESPACE else quoted(delimiter))
+        notes.append(Note(f"separated by {name}"))
+    return replace(expected, delimiter=delimiter), notes
+
+
+def _is_evident(delimiter: str, rows: list[list[str]], is_table: bool) -> bool:
+    """Spaces and single marks occur within values too, as in `Room 12` and `10:30`."""
+    if delimiter != WHITESPACE:
+        return len(rows) > 1 and (len(delimiter) > 1 or not delimiter.isprintable())
+    numeric = sum(map(table_head.is_numeric, zip(*rows[1:], strict=True)))
+    is_wide = len(rows[0]) > 2 or numeric == 2 or not is_table
+    return numeric > 0 and 2 * numeric >= len(rows[0]) and is_wide
+
+
+def _usual_delimiter(sample: bytes, syntax: Syntax, file: SourceFile) -> tuple[str, list[Note]]:
+    """The delimiter that gives most rows, and above all the header, the same number of cells.
+
+    The notes warn if another delimiter fits as well.
+    """
+    scores, numeric, doubts = {}, {}, []
+    options = file.options.own(CsvOptions)
+    for delimiter in (d for d in NAMES if d.encode() in sample):
+        candidate = replace(syntax, delimiter=delimiter)
+        text = CsvText(sample, candidate)
+        rows = text.first_rows(SAMPLE_ROWS + len(text.comments))
+        has_header = options.header or (options.header is None and not options.columns)
+        given = options.skip_rows is not None
+        top = 0 if given else table_head.title_rows(rows, has_header=has_header)
+        if not options.columns and table_head.is_one_column(rows, top):
+            doubt = f"read as one column, though its rows hold {NAMES[delimiter]}"
+            doubts = [Note(f"{doubt}; `skip_rows` settles this, if a title comes first", True)]
+            continue
+        table = [row for row in rows[top:] if any(row)]
+        width = len(options.columns or ()) or (len(table[0]) if table else 0)
+        if width > 1 and any(len(row) > 1 for row in table):
+            usual = table_head.usual_width(table)
+            fitting = sum(len(row) in (width, usual) and len(row) > 1 for row in table)
+            clean = not len(text.stray_quotes)
+            scores[delimiter] = (usual == width, round(fitting / len(table), 1), -top, clean)
+            numbers = sum(table_head.is_number(cell) for row in table for cell in row)
+            # A decimal comma can make other files look like ones of commas, but not the reverse.
+            numeric[delimiter] = (numbers / sum(map(len, table)), delimiter != ",", width)
+    if not scores:
+        return NO_DELIMITER, doubts
+    best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
+    chosen = max(best, key=numeric.__getitem__)
+    if len(best) == 1:
+        return chosen, []
+    doubt = f"{' or '.join(map(NAMES.__getitem__, best))} might separate the cells"
+    return chosen, [
+        Note(f"{doubt}, and {NAMES[chosen]} were taken; `delimiter` settles this", True)
+    ]
