@@ -10,7 +10,8 @@ from shardmill.schemas.spec.model import Section
 _Side = Annotated[StrictInt, Field(ge=1, le=16_384)]
 _Level = Annotated[int, Field(ge=0, le=255)]
 Pair = Annotated[
-    tuple[_Side, _Side], BeforeValidator(lambda v: (v, v) if isinstance(v, int) else v)
+    tuple[_Side, _Side],
+    BeforeValidator(lambda v: (v, v) if isinstance(v, int) else v, _Side | tuple[_Side, _Side]),
 ]
 
 # The default pixel limits. An image that is resized is at full size only while it is decoded, so

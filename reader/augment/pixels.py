@@ -1,18 +1,22 @@
-"""Decodes image files with Pillow, for readers that have no TensorFlow or that fork.
+"""Decodes image files with Pillow and NumPy, for readers that have no TensorFlow or that fork.
 
-It places pixels as `graphs/images/` does. Their values may differ by rounding.
+Each step repeats the float32 arithmetic of `graphs/images/decoding.py`, so that a model sees the
+same pixels in training and in serving. Pillow's own resizing differs in an eighth of them.
 """
 
+import functools
 import io
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from shardmill.graphs.images.options import JPEG_MARGIN, UNDECODABLE, ImageOptions
+from shardmill.graphs.images.options import JPEG_MARGIN, LUMA, UNDECODABLE, ImageOptions
+from shardmill.graphs.images.placement import REVERSED
 from shardmill.schemas.errors import DataError
 
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP")
+_RADII = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 _ORIENTATION_TAG = 0x0112
 
 
@@ -38,23 +42,42 @@ def _pixels(content: bytes, options: ImageOptions) -> np.ndarray:
     try:
         image: Any = Image.open(io.BytesIO(content), formats=_FORMATS)
         if image.width * image.height <= options.pixel_limit:
-            return np.atleast_3d(np.array(_finished(_resized(image, options), options)))
+            return _placed(image, options)
         reason, fix = options.too_large
     except Exception:  # Pillow's decoders raise all kinds for a damaged file.
         reason, fix = UNDECODABLE
     raise DataError(f"A file {reason}; {fix}.")
 
 
-def _resized(image: Any, options: ImageOptions) -> Image.Image:
-    """The upright picture as RGB or RGBA, before any padding."""
+def _placed(image: Any, options: ImageOptions) -> np.ndarray:
+    orientation = image.getexif().get(_ORIENTATION_TAG)
+    orientation = orientation if orientation in range(1, 9) else 1
+    if options.size:
+        pixels = _resized(image, options.size[:: -1 if orientation > 4 else 1], options)
+    else:
+        pixels = _samples(image, options)
+    pixels = np.flip(_coloured(pixels, options), tuple(np.flatnonzero(REVERSED[orientation])))
+    pixels = pixels.swapaxes(0, 1) if orientation > 4 else pixels
+    if options.resize != "pad":
+        return np.array(pixels)
+    spare = np.subtract(options.shape[:2], pixels.shape[:2])  # type: ignore[arg-type]
+    top, left = np.round(spare / 2).astype(int)
+    colour = _coloured(np.zeros((1, 1, 4), np.uint8), options) if options.background else 0
+    canvas = np.full(pixels.shape + np.append(spare, 0), colour, np.uint8)
+    canvas[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
+    return canvas
+
+
+def _samples(image: Any, options: ImageOptions) -> np.ndarray:
+    """As RGB, or as RGBA where transparency matters."""
+    if image.mode.startswith("I"):  # Of 16 bits, the high byte stays.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     mode = "RGBA" if options.channels == 4 or options.background else "RGB"
-    if not options.size:
-        return ImageOps.exif_transpose(_converted(image, mode))
-    stored, is_turned = (
-        np.array(image.size, float),
-        image.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8),
-    )
-    made = np.array(options.size if is_turned else options.size[::-1], float)
+    return np.asarray(image if image.mode == mode else image.convert(mode))
+
+
+def _resized(image: Any, size: tuple[int, ...], options: ImageOptions) -> np.ndarray:
+    stored, made = np.array(image.size[::-1], float), np.array(size, float)
     scale = made / stored
     if options.resize == "crop":
         scale[:] = scale.max()
@@ -63,40 +86,61 @@ def _resized(image: Any, options: ImageOptions) -> Image.Image:
         scale = made / stored
     shift = (made - stored * scale) / 2
     if options.method == "nearest":
-        image = _converted(image, mode)
-        across, down = (
-            np.clip(((np.arange(size) + 0.5 - move) / factor).astype(int), 0, int(most) - 1)
-            for size, move, factor, most in zip(made, shift, scale, stored, strict=True)
-        )
-        resized = Image.fromarray(np.asarray(image)[down][:, across])
-        resized.info = image.info
-        return ImageOps.exif_transpose(resized)
+        pixels = _samples(image, options)
+        for axis in (0, 1):
+            centres = (np.arange(made[axis]) + 0.5 - shift[axis]) / scale[axis]
+            pixels = pixels.take(centres.astype(int), axis, mode="clip")
+        return pixels
     ratio = max(r for r in (1, 2, 4, 8) if r == 1 or scale.max() * r * JPEG_MARGIN <= 1)
-    reduced = image.draft(None, (max(1, image.width // ratio), max(1, image.height // ratio)))
-    scale *= stored[0] / reduced[1][2] if reduced else 1
-    box = np.clip(np.append(-shift / scale, (made - shift) / scale), 0, image.size * 2)
-    method = Image.Resampling[options.method.upper()]
-    image = _converted(image, mode).resize(tuple(made.astype(int).tolist()), method, tuple(box))
-    return ImageOps.exif_transpose(image)
-
-
-def _converted(image: Any, mode: str) -> Any:
-    if image.mode.startswith("I"):  # Of 16 bits, the high byte stays.
-        info, image = image.info, Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        image.info = info
-    return image if image.mode == mode else image.convert(mode)
-
-
-def _finished(image: Image.Image, options: ImageOptions) -> Image.Image:
-    """With the background, the padding and the channels that the options ask for."""
-    if options.background:
-        below = Image.new("RGBA", image.size, (*options.background, 255))
-        image = Image.alpha_composite(below, image).convert("RGB")
-    if options.size and options.resize == "pad":
-        canvas = Image.new(image.mode, options.size[::-1], options.background or 0)
-        canvas.paste(
-            image,
-            (round((canvas.width - image.width) / 2), round((canvas.height - image.height) / 2)),
+    if ratio > 1 and image.draft(None, (image.width // ratio, image.height // ratio)):
+        scale *= ratio
+    pixels = _samples(image, options)
+    if has_alpha := pixels.shape[2] == 4:
+        pixels = pixels.astype(np.float32)
+        pixels[:, :, :3] *= pixels[:, :, 3:]
+    for axis in (0, 1):
+        places, weights = _taps(
+            len(pixels), int(made[axis]), scale[axis], shift[axis], options.method
         )
-        image = canvas
-    return image.convert("L") if options.channels == 1 else image
+        total = np.zeros((int(made[axis]), *pixels.shape[1:]), np.float32)
+        for place, weight in zip(places, weights, strict=True):
+            total += weight[:, None, None] * pixels[place]
+        pixels = np.ascontiguousarray(total.swapaxes(0, 1))
+    if has_alpha:
+        pixels[:, :, :3] /= np.maximum(pixels[:, :, 3:], 1e-3)
+    return pixels
+
+
+@functools.lru_cache(256)
+def _taps(
+    length: int, size: int, scale: float, shift: float, method: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The lines that each of `size` lines is a weighted sum of, as [taps, size]; and weights."""
+    step = np.float32(1 / float(np.float32(scale)))
+    width = max(step, np.float32(1))
+    centres = (np.arange(size, dtype=np.float32) + 0.5) * step - step * np.float32(shift)
+    reach = _RADII[method] * width
+    first = np.ceil(centres - reach - 0.5).clip(0, length - 1)
+    last = np.floor(centres + reach - 0.5).clip(0, length - 1)
+    places = first + np.arange((last - first).max() + 1, dtype=np.float32)[:, None]
+    x = np.abs((places + 0.5 - centres) * (1 / width))
+    if method == "bilinear":
+        weights = np.maximum(1 - x, 0)
+    elif method == "bicubic":
+        weights = np.where(x >= 1, ((2.5 - 0.5 * x) * x - 4) * x + 2, (1.5 * x - 2.5) * x * x + 1)
+    else:
+        pi, away = np.float32(np.pi), np.maximum(x, 1e-3)
+        one, third = (np.sin(own, dtype=float).astype(np.float32) for own in (pi * x, pi * x / 3))
+        weights = np.where(x <= 1e-3, 1, 3 * one * third / (pi * pi * away * away))
+    weights = weights * ((places <= last) & (x <= _RADII[method]))
+    return np.minimum(places, last).astype(int), weights * (1 / weights.cumsum(axis=0)[-1])
+
+
+def _coloured(pixels: np.ndarray, options: ImageOptions) -> np.ndarray:
+    if options.background:
+        below, pixels = np.array(options.background, np.float32), pixels.astype(np.float32)
+        pixels = (pixels[:, :, :3] - below) * (pixels[:, :, 3:] * (1 / 255)) + below
+    if options.channels == 1:
+        red, green, blue = np.split(pixels * np.array(LUMA, np.float32), 3, 2)
+        pixels = red + green + blue
+    return pixels if pixels.dtype == np.uint8 else (pixels + 0.5).clip(0, 255).astype(np.uint8)

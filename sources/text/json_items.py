@@ -138,8 +138,8 @@ class Items:
         held = len(self._text) - self._at
         if held > MAX_RECORD_BYTES:
             raise self._file.error(
-                f"a record is over {MAX_RECORD_BYTES >> 20} MiB long. If it is an object that holds "
-                "the rows, name their key in `records`.",
+                f"a record is over {MAX_RECORD_BYTES >> 20} MiB long. If it is an object that "
+                "holds the rows, name their key in `records`.",
                 self._line,
             )
         if not (data := self._source.read(max(1 << 20, held))):

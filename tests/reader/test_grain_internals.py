@@ -10,7 +10,7 @@ from shardmill.reader.grain_internals import GrainBatchedReads
 class Source(GrainBatchedReads):
     def __len__(self): return 4
     def __getitem__(self, index): return -1
-    def __getitems__(self, indices): return [len(indices)] * len(indices)
+    def _rows_at(self, indices): return [len(indices)] * len(indices)
 
 print(grain.MapDataset.source(Source())._getitems(range(4)))
 """

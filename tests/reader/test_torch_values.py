@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from PIL import Image
 
 import shardmill
 from shardmill.images import DecodeImages, decode_image
@@ -69,6 +70,7 @@ def test_loader_workers_decode_images_after_a_peek(tmp_path):
     [
         {},
         {"size": [20, 31]},
+        {"size": [120, 7], "method": "lanczos", "channels": 4},
         {"size": [20, 31], "resize": "crop", "method": "bicubic", "channels": 1},
         {"size": [9, 14], "resize": "pad", "background": [9, 99, 200]},
         {"size": [20, 31], "resize": "pad", "method": "nearest", "channels": 4},
@@ -77,8 +79,11 @@ def test_loader_workers_decode_images_after_a_peek(tmp_path):
 def test_numpy_elements_get_the_pixels_that_tensorflow_gives(options):
     files = [encoded(picture(90, 70), "JPEG", orientation=number) for number in range(1, 9)]
     files += [encoded(picture().convert(mode)) for mode in ("P", "L", "RGBA")]
+    files += [encoded(picture(), kind) for kind in ("WEBP", "BMP", "GIF")]
+    files.append(encoded(Image.merge("RGBA", [*picture().split(), picture(seed=1).convert("L")])))
+    files.append(encoded(Image.fromarray(np.asarray(picture(), np.uint16)[..., 0] * 200)))
     found = DecodeImages(**options)({"image": np.array(files, object)})["image"]
     for content, pixels in zip(files, found, strict=True):
         expected = decode_image(content, **options).numpy()
         assert (pixels.dtype, pixels.shape) == (np.uint8, expected.shape)
-        assert np.abs(pixels.astype(int) - expected).max() <= 3
+        assert (pixels == expected).all()

@@ -55,7 +55,7 @@ def test_each_image_is_a_row_with_all_of_its_objects(tmp_path, small_pieces):
     assert first["bbox"] == [[1, 2, 4.5, 7]] * 2
     assert first["polygons"] == [[[1, 2, 5, 2, 5.5, 9], [0, 0, 1, 0, 1, 1]], []]
     assert first["rle"] == [[], [700, 60, 8]]
-    assert empty == dict.fromkeys(first, [])
+    assert empty == {key: [] for key in first}
     (counts,) = last["rle"]
     assert (np.repeat(np.arange(len(counts)) % 2, counts).reshape(32, 24).T == MASK).all()
 
