@@ -193,8 +193,8 @@ def _nearly(item: Evidence, column: str, family: str, fit: Fit) -> Note | None:
         return Note(f'{text}. To read them, set a format such as `date_format: "%m/%d/%y"`.', True)
     total = item.cells - item.spelled_missing
     if 2 * item.fits.get(AMOUNTS, Fit()).count > total:
-        text = f"{column} has numbers with a currency or percent sign, and stays text"
-        return Note(f"{text}. For numbers, take the sign away in a `map`.")
+        text = f"{column} has numbers with a currency sign, a percent sign or full-width digits"
+        return Note(f"{text}, and stays text. For numbers, convert it in a `map`.")
     wrong = total - fit.count
     both_marks = all(item.fits.get(mark, Fit()).traits & {"fraction"} for mark in DECIMALS)
     if both_marks and sum(item.fits[mark].count for mark in DECIMALS) >= total and wrong > 3:

@@ -13,13 +13,15 @@ from shardmill.schemas.convert import date_cells, number_cells
 BOOL = "bool"
 # Dates with two-digit years, which are recognised only to ask for their format.
 SHORT_DATES = "short dates"
-# Numbers with a currency or a percent sign, which are recognised only to say that they stay text.
+# Numbers with a currency or percent sign, or full-width digits. A note says that they stay text.
 AMOUNTS = "amounts"
 DECIMALS = (".", ",")
 _SAMPLE_CELLS = 24
 _MISFITS_KEPT = 3
 _SHORT_DATE = re.compile(r"^(\d\d?/\d\d?/|\d\d\.\d\d\.|\d\d?-(\d\d|[A-Za-z]{3})-)\d\d( |$)")
-_AMOUNT = re.compile(r"^[-+(]?([$€£¥₹] ?-?[0-9][0-9.,' ]*|[0-9][0-9.,' ]*[$€£¥₹%])\)?$")
+_AMOUNT = re.compile(
+    "^[-+(]?([$€£¥₹] ?-?[0-9][0-9.,' ]*|[0-9][0-9.,' ]*[$€£¥₹%]|[\uff0c-\uff19]+)[)]?$"
+)
 _TRUTH = re.compile("true$|false$", re.IGNORECASE)
 
 
