@@ -9,7 +9,7 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-ROOT = Path(__file__).parent
+ROOT = Path(__file__).resolve().parent
 MOUNTED = runpy.run_path(str(ROOT / "schemas" / "packages.py"))["MOUNTED"]
 
 
@@ -21,7 +21,7 @@ def packages() -> list[str]:
     return found
 
 
-setup(
+ARGUMENTS = dict(  # noqa: C408
     name="shardmill",
     version=runpy.run_path(str(ROOT / "schemas" / "version.py"))["VERSION"],
     description="Raw files in, typed and counted GZIP TFRecords out, on Apache Beam",
@@ -74,6 +74,7 @@ setup(
         "s3": ["boto3>=1.36"],
         "sqlite": ["adbc-driver-sqlite>=1.13,<2"],
         "text": ["tensorflow-text>=2.21,<2.22"],
+        "tokenizers": ["tokenizers>=0.21,<0.24"],  # Version 1 has another interface.
         "torch": ["torch>=2.4"],
         "test": [
             "adbc-driver-postgresql>=1.13,<2",
@@ -113,3 +114,7 @@ setup(
     },
     entry_points={"console_scripts": ["shardmill = shardmill.cli:main"]},
 )
+
+# deploy/reader/setup.py reads the arguments too.
+if __name__ == "__main__":
+    setup(**ARGUMENTS)

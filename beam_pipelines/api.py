@@ -18,6 +18,7 @@ from shardmill.records.files.store import StoreError
 from shardmill.records.manifest import Stored
 from shardmill.records.publish import overtaking_explained
 from shardmill.schemas.errors import ShardmillError, UsageError, quoted
+from shardmill.schemas.extras import full_install
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import TRAIN
 from shardmill.sources.format import Note
@@ -136,7 +137,7 @@ def _build(
             if not note.warning:
                 reporter.note(note)
         return current, False
-    with lean(() if engine else BESIDE_BEAM):
+    with full_install("A build"), lean(() if engine else BESIDE_BEAM):
         from shardmill.beam_pipelines.build import run_build
         from shardmill.beam_pipelines.runtime.engine import Engine
 

@@ -11,12 +11,12 @@ import apache_beam as beam
 from shardmill.beam_pipelines.partitions.change import PartitionChange
 from shardmill.beam_pipelines.partitions.saving import write_partitions
 from shardmill.beam_pipelines.plan.context import BuildContext
+from shardmill.beam_pipelines.plan.id_names import save_tokenizers, with_class_names
 from shardmill.beam_pipelines.plan.ledger import manifest_of
 from shardmill.beam_pipelines.plan.live_tables import with_query_partitions
 from shardmill.beam_pipelines.plan.origin import (
     origin_of,
     save_spec_and_inputs,
-    with_class_names,
     with_notes,
 )
 from shardmill.beam_pipelines.plan.states import NoNewRows, Started
@@ -94,6 +94,7 @@ def publish_build(written: Written, tell: Tell) -> Stored:
     manifest, more = _with_source_transforms(manifest, written)
     notes += more
     manifest, more = with_class_names(manifest, written.plan, context, _mapped(written))
+    manifest = save_tokenizers(manifest, written.plan, context, folder)
     notes += [*more, *(Note(text, warning=True) for text in sorted(written.tally.doubts))]
     if written.rows.change:
         made = {at: (own, of_partitions.get(at)) for at, own in _by_partition(written).items()}
@@ -207,7 +208,8 @@ def _manifest_of_new_rows(written: Written) -> Manifest:
 
 
 def _inheritance(manifest: Manifest) -> dict[str, Any]:
-    return {key: own for key, own in manifest.origin.items() if key in ("inherits", "class_names")}
+    kept = ("inherits", "class_names", "tokenizers")
+    return {key: own for key, own in manifest.origin.items() if key in kept}
 
 
 def _with_source_transforms(manifest: Manifest, written: Written) -> tuple[Manifest, list[Note]]:

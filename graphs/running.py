@@ -1,7 +1,7 @@
 """Applies a build's stored transform graph to Arrow batches."""
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,15 @@ from shardmill.schemas.features import Feature
 
 
 class StoredGraph:
-    """A build's saved transforms, loaded on first use. It is thread-safe."""
+    """A build's saved transforms, loaded on first use. It is thread-safe.
 
-    def __init__(self, directory: str, description: GraphDescription) -> None:
+    With `only`, it makes no other outputs, and checks nothing for their sake.
+    """
+
+    def __init__(
+        self, directory: str, description: GraphDescription, only: Collection[str] | None = None
+    ) -> None:
+        self._only = only
         self._directory = directory
         self._description = description
         self._lock = threading.Lock()
@@ -52,17 +58,33 @@ class StoredGraph:
                 "Make it handle such values, or clean them with `missing` or `transforms`."
             ) from None
 
-    def _apply(self, table: pa.Table) -> tuple[pa.Table, list[Fault]]:
-        described, given = self._description, set(table.column_names)
-        names = described.available(given)
+    def call_for(self, given: set[str]) -> tuple[list[str], set[str], list[str]]:
+        """The outputs that these raw features give, and the inputs and keys of `function`."""
+        described, only = self._description, self._only
+        names = [name for name in described.available(given) if only is None or name in only]
         computed = [name for name in names if name in described.needs]
+        faults = {
+            f"fault{at}": fault
+            for at, fault in enumerate(described.faults)
+            if fault.sources <= given and (only is None or set(fault.outputs) & set(names))
+        }
         inputs = {source for name in computed for source in described.needs[name]}
-        inputs = inputs.union(*(f.sources for f in described.faults if f.sources <= given))
-        keys = [
-            f"fault{at}" for at, fault in enumerate(described.faults) if fault.sources <= inputs
-        ]
+        inputs, keys = inputs.union(*(fault.sources for fault in faults.values())), list(faults)
         for at, feature in enumerate(described.output.features):
             keys += specs_of(feature).flat(f"out{at}") if feature.name in computed else []
+        return names, inputs, keys
+
+    def function(self, inputs: set[str], keys: list[str]) -> Any:
+        """The part of `exact_fn` that makes these outputs from these raw features."""
+        with self._lock:
+            if (key := (frozenset(inputs), tuple(keys))) not in self._functions:
+                self._functions[key] = self._trace(inputs, keys)
+        return self._functions[key]
+
+    def _apply(self, table: pa.Table) -> tuple[pa.Table, list[Fault]]:
+        described = self._description
+        names, inputs, keys = self.call_for(set(table.column_names))
+        computed = [name for name in names if name in described.needs]
         results = self._call(table, inputs, keys) if computed else {}
         columns = {
             name: table[described.passed[name]] for name in names if name in described.passed
@@ -94,10 +116,7 @@ class StoredGraph:
             if feature.name in inputs:
                 parts = take_apart(feature, table[feature.name])
                 flat |= to_tensors(feature, parts).flat(f"in{at}")
-        with self._lock:
-            if (key := (frozenset(inputs), tuple(keys))) not in self._functions:
-                self._functions[key] = self._trace(inputs, keys)
-        results: dict[str, Any] = self._functions[key](flat)
+        results: dict[str, Any] = self.function(inputs, keys)(flat)
         return results
 
     def _trace(self, inputs: set[str], keys: list[str]) -> Any:

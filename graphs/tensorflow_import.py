@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardmill.graphs.lean_imports import collector_paused, owns_process
+from shardmill.schemas.extras import full_install
 
 _LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _LOG_LINE = re.compile(rb"[IWE]\d{4} |WARNING: All log messages|To enable the following")
@@ -29,8 +30,11 @@ def tensorflow() -> Any:
     In a user's program this is a plain import, which changes nothing else in the process.
     """
     with _lock:
-        if "tensorflow" in sys.modules or not owns_process():
+        if "tensorflow" in sys.modules:
             return importlib.import_module("tensorflow")
+        if not owns_process():
+            with full_install("Whatever gives tensors or runs transforms"):
+                return importlib.import_module("tensorflow")
         with _quiet(), collector_paused():
             module = importlib.import_module("tensorflow")
             # Looking for accelerators prints too, whatever the log level.

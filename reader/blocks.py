@@ -13,6 +13,7 @@ from shardmill.records.example.foreign import transcode
 from shardmill.records.files import storage
 from shardmill.records.files.store import at_once
 from shardmill.records.manifest import Shard, Stored
+from shardmill.records.shards.framing import FRAME_BYTES, HEADER_BYTES
 from shardmill.records.shards.index import BlockIndex
 from shardmill.records.shards.shard_reader import Block, ShardReader, check_sizes
 from shardmill.schemas.columns.parts import text_array
@@ -40,6 +41,7 @@ class BlockSource:
         largest = max((shard.rows for shard in stored.manifest.shards), default=0)
         self._reader = functools.lru_cache(max(8, _INDEXED_ROWS // (largest + 1000)))(self._open)
         self._recent = functools.lru_cache(None if cache is True else _RECENT_BLOCKS)(self._read)
+        self._inflated = functools.lru_cache(_RECENT_BLOCKS)(self._inflate)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BlockSource, (self.stored, self._cache)
@@ -94,6 +96,18 @@ class BlockSource:
         self.for_each(gather_span, list(_grouped(selection.firsts, positions)))
         return found
 
+    def record(self, selection: Selection, position: int) -> bytes:
+        """One record, at little more than the cost of inflating its block."""
+        if self.stored.manifest.adopted is not None:
+            return bytes(self.gather(selection, np.array([position]))[0])
+        number = selection.firsts.searchsorted(position, "right") - 1
+        shard, start, _ = selection.spans[number]
+        row, index = position + start - int(selection.firsts[number]), self.index(shard)
+        block = index.block_of(row)
+        before = index.lengths[index.first_rows[block] : row]
+        at = int(before.sum()) + FRAME_BYTES * len(before) + HEADER_BYTES
+        return bytes(self._inflated(shard, block)[at : at + int(index.lengths[row])])
+
     def block_slices(self, selection: Selection) -> Iterator[BlockSlice]:
         """The slices of blocks that make up a selection, in order."""
         for shard, start, stop in selection.spans:
@@ -114,9 +128,13 @@ class BlockSource:
         """Frees the blocks and indexes that are held in memory."""
         self._reader.cache_clear()
         self._recent.cache_clear()
+        self._inflated.cache_clear()
 
     def _open(self, shard: Shard) -> ShardReader:
         return ShardReader(shard, self.stored.path(shard.path), self.stored.path(shard.index))
+
+    def _inflate(self, shard: Shard, number: int) -> bytes | bytearray:
+        return self._reader(shard).inflated(number)
 
     def _block(self, shard: Shard, number: int) -> Block:
         reader = self._reader(shard)

@@ -5,7 +5,7 @@ TensorFlow is imported only inside the members that return its types.
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from shardmill.graphs.tensorflow_internals import without_autograph
@@ -23,6 +23,7 @@ from shardmill.records.names import SCHEMA_FILE
 from shardmill.records.opening import open_manifest
 from shardmill.records.partitions import counts_of, with_shards
 from shardmill.schemas.errors import DamagedError, UsageError, printable, quoted
+from shardmill.schemas.extras import full_install
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,6 +88,7 @@ class Dataset:
         return Dataset(where(self._stored, expression))
 
     @functools.cached_property
+    @full_install("`schema`")
     def schema(self) -> "schema_pb2.Schema":
         """What the shards hold, as tensorflow_metadata describes it."""
         from google.protobuf import text_format
@@ -125,8 +127,12 @@ class Dataset:
           split: `"train"`, `"train[:10%]"`, `"train[100:200]"` or `"train+validation"`.
           **options:
             batch_size: Rows in a batch, for one replica. None gives single rows.
+            global_batch_size: In its place: the rows in a step of all workers together, which are
+              the same for any number of workers.
             remainder: `"keep"`, `"drop"`, or `"pad"` with rows of weight 0.
             pad: `"longest"` or `{feature: length}`, for dense batches in place of ragged ones.
+            pad_value: `{feature: value}`, to pad with.
+            bucket_boundaries: The lengths that batches may be padded to.
             bucket_by: A feature by whose length rows are grouped into batches.
             shuffle, seed: A reproducible order that differs in every epoch.
             epochs: How often to repeat; None for ever.
@@ -140,14 +146,14 @@ class Dataset:
             cache: True, or a folder, in which to keep the inflated records.
             map: A function of `(element, seed)` that returns the element to yield.
         """
-        step_reader = StepReader(self._stored, split, CheckedOptions.of(options))
+        step_reader = self._step_reader(split, options)
         from shardmill.reader.tf import loading
 
         return loading.load(step_reader)
 
     def batches(self, split: str = "train", **options: Unpack[ReadOptions]) -> Batches:
         """The elements of `load` with the same options, as NumPy arrays, without TensorFlow."""
-        step_reader = StepReader(self._stored, split, CheckedOptions.of(options))
+        step_reader = self._step_reader(split, options)
         return Batches(step_reader.schedule, functools.partial(read_elements, step_reader))
 
     def rows(
@@ -196,6 +202,7 @@ class Dataset:
         """A whole split with logical types and nulls, one column for each feature."""
         return tables.to_arrow(self._stored, split, features)
 
+    @full_install("`to_pandas`")
     def to_pandas(self, split: str = "train", *, features: Names | None = None) -> "pd.DataFrame":
         """A whole split, one column for each feature. A tensor's cells are as in `rows`."""
         return tables.to_pandas(self._stored, split, features)
@@ -210,6 +217,8 @@ class Dataset:
         label: Names | bool | None = None,
         masks: bool = False,
         pad: Padding | None = None,
+        pad_value: Mapping[str, Any] | None = None,
+        bucket_boundaries: Sequence[int] | None = None,
     ) -> Any:
         """Typed tensors from a batch of records, or from one, in pure TensorFlow ops.
 
@@ -220,7 +229,15 @@ class Dataset:
 
         manifest = self._stored.manifest
         splits = {} if split is None else select(manifest, split).splits
-        options = CheckedOptions(batch_size=1, features=features, label=label, masks=masks, pad=pad)
+        options = CheckedOptions(
+            batch_size=1,
+            features=features,
+            label=label,
+            masks=masks,
+            pad=pad,
+            pad_value=pad_value,
+            bucket_boundaries=bucket_boundaries,
+        )
         projection = project(manifest, splits, options)
         check_missing(projection, splits or manifest.splits)
         return loading.parse(projection, manifest, serialized)
@@ -228,6 +245,16 @@ class Dataset:
     def transform(self, raw: Any) -> Any:
         """The fitted transforms applied to a dict of lists or arrays, or to a DataFrame."""
         return self._transformer(raw)
+
+    def transformer(self, features: Names | None = None) -> Callable[[Any], Any]:
+        """A thread-safe function for serving, from raw values to NumPy.
+
+        One row gives what `rows` would, and a batch what `batches` would. With `features`, it
+        makes just those, and needs just what they are made from.
+        """
+        from shardmill.reader.serving.row_transformer import RowTransformer
+
+        return RowTransformer(self._stored, features)
 
     def vocabulary(self, name: str) -> Any:
         """A feature's tokens, in the order of their ids."""
@@ -241,6 +268,7 @@ class Dataset:
 
         return num_ids(self._opened, name)
 
+    @full_install("`statistics`")
     def statistics(
         self, split: str = "train", *, raw: bool = False
     ) -> "statistics_pb2.DatasetFeatureStatisticsList":
@@ -270,18 +298,31 @@ class Dataset:
         label: Names | bool | None = None,
         masks: bool = False,
         pad: Padding | None = None,
+        pad_value: Mapping[str, Any] | None = None,
+        bucket_boundaries: Sequence[int] | None = None,
         map: Callable[[Any, Any], Any] | None = None,
     ) -> None:
         """Saves a model behind the fitted transforms, as a SavedModel that takes raw values.
 
-        Give the options that `load` had in training; `map` gets the features without a label.
+        Give the options that `load` had in training; `map` gets the features without a label. With
+        None for a model, the outputs are the features themselves, padded if their lengths vary.
         """
         from shardmill.reader.serving.exporting import export
 
         options = CheckedOptions(
-            batch_size=1, features=features, label=label, masks=masks, pad=pad, map=map
+            batch_size=1,
+            features=features,
+            label=label,
+            masks=masks,
+            pad=pad,
+            pad_value=pad_value,
+            bucket_boundaries=bucket_boundaries,
+            map=map,
         )
         export(self._stored, model, path, options)
+
+    def _step_reader(self, split: str, options: ReadOptions) -> StepReader:
+        return StepReader.of(self._stored, split, options)
 
     @functools.cached_property
     def _transformer(self) -> Any:

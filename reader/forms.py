@@ -18,6 +18,8 @@ class BatchForm:
       shape: The shape of one row in a batch. Where padded, None means the batch's longest.
       depth: How many of the first dimensions are lists, in a ragged or padded form.
       masks: The key of each mask, and the level whose entries it describes.
+      padding: What a padded form is filled up with, in the dtype's physical form. None is zero.
+      boundaries: If any, the lengths to which the batch's longest is rounded up.
     """
 
     feature: Feature
@@ -25,6 +27,8 @@ class BatchForm:
     shape: Shape
     depth: int = 0
     masks: dict[str, int] = field(default_factory=dict)
+    padding: bool | int | float | str | None = None
+    boundaries: tuple[int, ...] = ()
 
     @property
     def inner(self) -> tuple[int, ...]:
@@ -34,18 +38,30 @@ class BatchForm:
     @property
     def fill(self) -> Any:
         """What stands for a missing value: bytes, or a NumPy scalar of the feature's dtype."""
-        dtype, fill = self.feature.dtype, self.feature.fill
-        if dtype.is_text:
-            return b"" if fill is None else str(fill).encode()
-        default = np.nan if dtype.family == "float" else 0
-        return np.array(default if fill is None else fill, dtype.numpy)[()]
+        return self._typed(self.feature.fill, np.nan if self.feature.dtype.family == "float" else 0)
+
+    @property
+    def pad_value(self) -> Any:
+        return self._typed(self.padding, 0)
+
+    def _typed(self, value: Any, default: float) -> Any:
+        if self.feature.dtype.is_text:
+            return b"" if value is None else str(value).encode()
+        return np.array(default if value is None else value, self.feature.dtype.numpy)[()]
+
+    def limit(self, level: int) -> int | None:
+        """The greatest length that a padded dimension can have, if there is one."""
+        dim = self.shape[level]
+        return max(self.boundaries, default=None) if dim is None else dim
 
     def too_long(self, level: int) -> str:
         """The message for a row that doesn't fit its padding."""
+        fix = 'a greater length, or pad="longest"'
+        fix = "greater bucket_boundaries" if self.shape[level] is None else fix
         where = f" in dimension {level}" if self.feature.rank > 1 else ""
         return (
-            f"pad: a row of {quoted(self.feature.name)} is longer than {self.shape[level]}{where}. "
-            'Give a greater length, or pad="longest". Its length is'
+            f"pad: a row of {quoted(self.feature.name)} is longer than {self.limit(level)}{where}. "
+            f"Give {fix}. Its length is"
         )
 
 

@@ -21,9 +21,13 @@ class ReadOptions(TypedDict, total=False):
     """What a caller may pass; docs/reader.md gives each option's meaning."""
 
     batch_size: int | None
+    global_batch_size: int | None
+    steps: int | None
     remainder: Remainder
     pad: Padding | None
+    pad_value: Mapping[str, Any] | None
     bucket_by: str | None
+    bucket_boundaries: Sequence[int] | None
     shuffle: bool
     seed: int
     epochs: int | None
@@ -40,12 +44,19 @@ class ReadOptions(TypedDict, total=False):
 
 @dataclass(kw_only=True)
 class CheckedOptions:
-    """`ReadOptions` with their defaults, checked as far as they can be without the dataset."""
+    """`ReadOptions` with their defaults, checked as far as they can be without the dataset.
+
+    With a `global_batch_size`, `batch_size` is this worker's part of it.
+    """
 
     batch_size: int | None = None
+    global_batch_size: int | None = None
+    steps: int | None = None
     remainder: Remainder = "keep"
     pad: Padding | None = None
+    pad_value: Mapping[str, Any] | None = None
     bucket_by: str | None = None
+    bucket_boundaries: Sequence[int] | None = None
     shuffle: bool = False
     seed: int = 0
     epochs: int | None = 1
@@ -80,6 +91,10 @@ class CheckedOptions:
         self.masks = _flag("masks", self.masks)
         self.shard = _shard(self.shard)
         self.cache = _cache(self.cache)
+        self.steps = None if self.steps is None else whole("steps", self.steps, 0)
+        self._check_padding()
+        if self.global_batch_size is not None:
+            self._take_part()
         if self.remainder not in ("keep", "drop", "pad"):
             raise wrong("remainder", '"keep", "drop" or "pad"', self.remainder)
         if self.map is not None:
@@ -91,8 +106,26 @@ class CheckedOptions:
         if not isinstance(self.weight, str | None):
             raise wrong("weight", "the name of a feature", self.weight)
         if self.batch_size is None and (self.bucket_by or self.pad == "longest"):
-            option = "bucket_by" if self.bucket_by else 'pad="longest"'
+            option = "bucket_boundaries" if self.bucket_boundaries else 'pad="longest"'
+            option = "bucket_by" if self.bucket_by else option
             raise UsageError(f"{option} works on batches. Give a batch_size too.")
+
+    def _check_padding(self) -> None:
+        if (given := self.bucket_boundaries) is not None:
+            if isinstance(given, str) or not hasattr(given, "__len__") or not len(given):
+                raise wrong("bucket_boundaries", "a list of lengths", given)
+            self.bucket_boundaries = sorted({whole("bucket_boundaries", n, 1) for n in given})
+            self.pad = self.pad or "longest"
+        if not isinstance(self.pad_value, Mapping | None):
+            raise wrong("pad_value", "{feature: value}", self.pad_value)
+
+    def _take_part(self) -> None:
+        if self.batch_size is not None:
+            raise UsageError("Give batch_size or global_batch_size, not both.")
+        index, count = self.shard
+        rows = whole("global_batch_size", self.global_batch_size, count, f", for {count} worker(s)")
+        self.global_batch_size = rows
+        self.batch_size = (index + 1) * rows // count - index * rows // count
 
 
 # What other libraries call our options.

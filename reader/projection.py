@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from shardmill.reader.forms import BatchForm
 from shardmill.reader.options import CheckedOptions, whole, wrong
 from shardmill.records.manifest import Manifest, Split, absent_from
 from shardmill.schemas import nests
+from shardmill.schemas.convert.fills import physical_fill
 from shardmill.schemas.errors import DataError, ShardmillWarning, UsageError, listed, quoted
 from shardmill.schemas.features import RowSchema
 
@@ -126,11 +127,16 @@ def check_missing(projection: Projection, splits: Mapping[str, Split]) -> None:
 def _check_padded_labels(manifest: Manifest, labels: Iterable[BatchForm]) -> None:
     vocabularies = (manifest.transform or {}).get("vocabularies", {})
     for form in (form for form in labels if form.kind == "padded" and not form.masks):
-        entry = vocabularies.get(form.feature.name)
-        if entry and form.feature.ids and not entry.get("padded"):
+        name = form.feature.name
+        fix = None
+        if form.feature.ids and name in vocabularies and not vocabularies[name].get("padded"):
+            fix = "Build it with `{vocabulary: {padding: true}}`, or pass"
+        elif name in manifest.origin.get("class_names", ()):
+            fix = "Pass"
+        if fix and form.padding is None:
             warn(
-                f"The label {quoted(form.feature.name)} is padded with 0, which is also a class. "
-                "Build it with `{vocabulary: {padding: true}}`, or pass masks=True."
+                f"The label {quoted(name)} is padded with 0, which is also a class. {fix} "
+                "pad_value or masks."
             )
 
 
@@ -207,4 +213,17 @@ def _forms(schema: RowSchema, names: list[str], options: CheckedOptions) -> dict
                 )
             if name in found:
                 found[name] = form
+    if cuts := options.bucket_boundaries:
+        found = {name: replace(form, boundaries=tuple(cuts)) for name, form in found.items()}
+    for key, value in (options.pad_value or {}).items():
+        for name in (name for name in schema.resolve([key], "pad_value") if name in found):
+            if found[name].kind != "padded":
+                raise UsageError(
+                    f"pad_value: {quoted(name)} isn't padded. If its length varies, give pad= or "
+                    "bucket_boundaries= too."
+                )
+            plain = value.item() if isinstance(value, np.generic) else value
+            plain = plain.decode() if isinstance(plain, bytes) else plain
+            padding = physical_fill(plain, schema[name].dtype, f"pad_value[{quoted(key)}]")
+            found[name] = replace(found[name], padding=padding)
     return {name: forms.masked(form) for name, form in found.items()} if options.masks else found

@@ -75,7 +75,8 @@ class Rows(GrainBatchedReads, Sequence[Any]):
             return view
         if isinstance(index, list | range) or getattr(index, "ndim", 0) == 1:
             return self._rows_at(index)
-        return self._rows_at([index])[0]
+        record = self._source.record(self._selection, self._position(index))
+        return nests.pack(self._nest, self._one(record))
 
     def __getitems__(self, indices: Iterable[Any]) -> list[Any]:
         """The rows with these numbers, reading no block twice. PyTorch's DataLoader calls this."""
@@ -126,7 +127,7 @@ class Rows(GrainBatchedReads, Sequence[Any]):
 def _natural(feature: Feature, value: Any) -> Any:
     dtype = feature.dtype
     if not feature.is_scalar:
-        return natural_rows(feature, value)[0]
+        return value if isinstance(value, np.ndarray) else natural_rows(feature, value)[0]
     if value is None or not (dtype.is_temporal or dtype.family == "decimal"):
         return value
     return Decimal(value) if dtype.is_text else dtype.to_natural(np.array([value]))[0]

@@ -1,24 +1,23 @@
 """Reads the serialized records of training steps, which TensorFlow or NumPy code then decodes."""
 
 import copy
-import functools
-from typing import NamedTuple
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.reader.blocks import BlockSource
-from shardmill.reader.number_rows import NumberSource, is_plain_number
+from shardmill.reader.feeds import Feed, MixedFeed
 from shardmill.reader.options import CheckedOptions
 from shardmill.reader.order.bucketing import Bucketing
 from shardmill.reader.order.plan import EpochPlan, Schedule
 from shardmill.reader.order.randomness import key_of, seeds_of
-from shardmill.reader.order.windows import ShuffledRecords
-from shardmill.reader.projection import check_missing, project
-from shardmill.reader.selection import select
-from shardmill.records.example.decode import Decoder
+from shardmill.reader.projection import Projection, check_missing, project
+from shardmill.reader.selection import Selection, select
 from shardmill.records.example.layout import layout_of
-from shardmill.records.manifest import Stored
+from shardmill.records.manifest import Manifest, Split, Stored
 from shardmill.schemas.columns.parts import Parts, offsets_of, positions_in
+from shardmill.schemas.errors import UsageError
 
 # A fetch is large enough to hide the cost of a call, and small enough for a processor's cache.
 _FETCH_BYTES = 4 << 20
@@ -38,6 +37,28 @@ class FetchedRows(NamedTuple):
     seeds: np.ndarray
 
 
+class Readable(NamedTuple):
+    """The rows that a read is of.
+
+    Attributes:
+      manifest, splits: What describes them.
+      plan: How an epoch of `feed` is cut into steps. With a `global_batch_size`, into whole ones.
+      identity: The same for any copy of these rows, and for no others.
+    """
+
+    manifest: Manifest
+    splits: Mapping[str, Split]
+    projection: Projection
+    feed: Feed | MixedFeed
+    plan: EpochPlan
+    identity: str
+
+
+def identity_of(selections: Sequence[Selection], *more: object) -> str:
+    spans = [[(span.shard.sha256, *span[1:]) for span in own.spans] for own in selections]
+    return hashlib.sha256(repr([spans, more]).encode()).hexdigest()[:16]
+
+
 class StepReader:
     """Reads the rows of one worker's training steps.
 
@@ -45,26 +66,22 @@ class StepReader:
     returns depends on its arguments alone.
     """
 
-    def __init__(self, stored: Stored, split: str, options: CheckedOptions) -> None:
-        manifest = stored.manifest
-        selection = select(manifest, split)
-        self.options = options
-        self.layout = layout_of(manifest.schema)
-        self.projection = project(manifest, selection.splits, options)
-        self.plan = EpochPlan(
-            selection.rows, options.batch_size or 1, options.remainder, *options.shard
-        )
-        self.source = BlockSource(stored, options.cache)
-        self._own = selection.cut(self.plan.start, self.plan.stop)
-        self._first_row = selection.cut(0, 1)
-        self.source.check_sizes(self._own)
-        if self._suits_numbers():
-            self.source = NumberSource(stored, options.cache, self.projection.forms)
-        row_bytes = self.source.row_bytes(self._own)
-        fetch_steps = min(_FETCH_ROWS, _FETCH_BYTES // row_bytes) // self.plan.batch_size
+    def __init__(self, rows: Readable, options: CheckedOptions) -> None:
+        manifest, splits, self.projection, self.feed, self.plan, self.identity = rows
+        self.options, self.layout = options, layout_of(manifest.schema)
+        # Which part of each of the plan's steps this worker takes, and how many parts there are.
+        self._part = options.shard if options.global_batch_size else (0, 1)
+        last = self.plan.total % self.plan.batch_size
+        if options.remainder == "keep" and 0 < last < self._part[1]:
+            raise UsageError(
+                f"global_batch_size: an epoch's last step has {last} row(s), for "
+                f'{self._part[1]} workers.\nUse remainder="pad" or "drop".'
+            )
+        row_bytes = self.feed.row_bytes
+        fetch_steps = min(_FETCH_ROWS, _FETCH_BYTES // row_bytes) // (options.batch_size or 1)
         self._bucketing = None
         if options.bucket_by is not None:
-            self._bucketing = Bucketing(stored, selection.splits, options.bucket_by)
+            self._bucketing = Bucketing(manifest.schema, splits, options.bucket_by)
             fetch_steps = Bucketing.pool_steps(row_bytes * self.plan.batch_size)
         self.schedule = Schedule(
             self.plan.steps,
@@ -73,77 +90,76 @@ class StepReader:
             options.start_step,
             options.start_epoch,
         )
-        check_missing(self.projection, selection.splits)
-        self._key = key_of(options.seed, *options.shard)
-        self._shuffled: ShuffledRecords | None = None
+        check_missing(self.projection, splits)
 
-    @functools.cached_property
-    def decoder(self) -> Decoder:
-        return Decoder.of(self.source.stored, self.projection.forms)
+    @staticmethod
+    def of(stored: Stored, split: str, given: Mapping[str, Any]) -> "StepReader":
+        options = CheckedOptions.of(given)
+        if options.steps is not None:
+            raise UsageError("steps is for a mixture. For one dataset, give epochs.")
+        selection = select(stored.manifest, split)
+        projection = project(stored.manifest, selection.splits, options)
+        shard = (0, 1) if options.global_batch_size else options.shard
+        size = options.global_batch_size or options.batch_size or 1
+        plan = EpochPlan(selection.rows, size, options.remainder, *shard)
+        feed = Feed(stored, selection, options)
+        if not options.bucket_by:
+            feed.prefer_numbers(projection.forms)
+        identity = identity_of([selection])
+        rows = Readable(stored.manifest, selection.splits, projection, feed, plan, identity)
+        return StepReader(rows, options)
 
     def parts(self, records: np.ndarray) -> dict[str, Parts]:
         """Decodes the `records` that `read` returned."""
-        if isinstance(self.source, NumberSource):
-            return self.decoder.parts(self.source.lanes(records))
-        return self.decoder.decode(records)
+        return self.feed.parts(records, self.projection.forms)
 
     def opened(self) -> "StepReader":
         """A copy that is ready to `read`. It holds its own shuffle windows until `release`."""
         opened = copy.copy(self)
-        if self.options.shuffle:
-            opened._shuffled = ShuffledRecords(self.source, self._own, self._key)
+        opened.feed = self.feed.opened()
         return opened
-
-    def release(self) -> None:
-        if self._shuffled is not None:
-            self._shuffled.release()
 
     def read(self, epoch: int, steps: np.ndarray) -> FetchedRows:
         """The rows of these steps, which must ascend and lie in one fetch of the schedule."""
+        firsts = self.plan.firsts(steps)
         if self._bucketing is None:
-            records, bounds = self._in_order(epoch, steps)
+            starts, stops = self._own_rows(self.plan.firsts(steps + 1) - firsts)
+            records, bounds = self._gather(epoch, firsts + starts, stops - starts)
         else:
-            size = self.schedule.fetch_steps
-            first = int(steps[0]) // size * size
-            pool = self._in_order(epoch, np.arange(first, min(first + size, self.plan.steps)))
-            key = key_of("buckets", self._key, epoch, first) if self.options.shuffle else None
-            batches = self._bucketing.regroup(*pool, key)
-            batches = [batches[step - first] for step in steps]
-            records, bounds = np.concatenate(batches), offsets_of(np.array([*map(len, batches)]))
-        seeds = seeds_of(key_of("map", self._key, epoch), steps)
+            batches = self._bucketed(epoch, steps)
+            starts, stops = self._own_rows(np.array([*map(len, batches)]))
+            batches = [batch[a:b] for batch, a, b in zip(batches, starts, stops, strict=True)]
+            records, bounds = np.concatenate(batches), offsets_of(stops - starts)
+        key = key_of("map", key_of(self.options.seed, *self.options.shard), epoch)
         weights = np.ones(len(records), np.float32)
-        lacking = len(steps) * self.plan.batch_size - len(records)
+        lacking = len(steps) * (self.options.batch_size or 1) - len(records)
         if lacking and self.options.remainder == "pad":
             # Copies of a real row are valid input to any model; zeros or NaN may not be.
-            spare = records[-1:] if len(records) else self._any_record()
+            spare = records[-1:] if len(records) else self.feed.any_record()
             records = np.concatenate([records, spare.repeat(lacking)])
             weights = np.concatenate([weights, np.zeros(lacking, np.float32)])
             bounds[-1] += lacking
-        return FetchedRows(records, weights, bounds, seeds)
+        return FetchedRows(records, weights, bounds, seeds_of(key, steps))
 
-    def _suits_numbers(self) -> bool:
-        """Whether to read through a NumberSource.
+    def _own_rows(self, sizes: np.ndarray) -> list[np.ndarray]:
+        """Where this worker's part of steps of these sizes starts and stops."""
+        index, count = self._part
+        padded = self.plan.batch_size if self.options.remainder == "pad" else sizes
+        return [np.minimum(at * padded // count, sizes) for at in (index, index + 1)]
 
-        All features must be plain numbers, and the first block's records all of one length.
-        """
-        features = [form.feature for form in self.projection.forms.values()]
-        if not features or not all(map(is_plain_number, features)) or self.options.bucket_by:
-            return False
-        block_slice = next(self.source.block_slices(self._own), None)
-        if block_slice is None or self.source.stored.manifest.adopted is not None:
-            return False
-        lengths = self.source.index(block_slice.shard).block_lengths(block_slice.block)
-        return bool(lengths.min() == lengths.max())
-
-    def _in_order(self, epoch: int, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        firsts = self.plan.firsts(steps)
-        sizes = self.plan.firsts(steps + 1) - firsts
+    def _gather(
+        self, epoch: int, firsts: np.ndarray, sizes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         bounds = offsets_of(sizes)
-        positions = np.repeat(firsts, sizes) + positions_in(bounds)
-        if not self.options.shuffle:
-            return self.source.gather(self._own, positions), bounds
-        assert self._shuffled is not None
-        return self._shuffled.gather(epoch, positions), bounds
+        return self.feed.gather(epoch, np.repeat(firsts, sizes) + positions_in(bounds)), bounds
 
-    def _any_record(self) -> np.ndarray:
-        return self.source.gather(self._first_row, np.zeros(1, np.int64))
+    def _bucketed(self, epoch: int, steps: np.ndarray) -> list[np.ndarray]:
+        assert self._bucketing is not None
+        size, name = self.schedule.fetch_steps, str(self.options.bucket_by)
+        first = int(steps[0]) // size * size
+        firsts = self.plan.firsts(np.arange(first, min(first + size, self.plan.steps) + 1))
+        records, bounds = self._gather(epoch, firsts[:-1], np.diff(firsts))
+        key = key_of("buckets", self.feed.key, epoch, first) if self.options.shuffle else None
+        parts = self.feed.parts(records, [name])[name]
+        batches = self._bucketing.regroup(records, parts, bounds, key)
+        return [batches[step - first] for step in steps]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.reader.tokenizers import tokenized, tokenizer_of
 from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
 from shardmill.records.names import TRANSFORM_FN
@@ -56,6 +57,7 @@ def num_ids(stored: Stored, name: str) -> int:
     counts = {n: entry["ids"] for n, entry in known.items() if entry.get("ids")}
     counts |= {feature.name: feature.ids for feature in schema.features if feature.ids}
     counts = {n: len(names) for n, names in _class_names(stored).items()} | counts
+    counts |= {n: entry["ids"] for n, entry in tokenized(stored).items()}
     if name in counts:
         return int(counts[name])
     if name in known:
@@ -82,9 +84,11 @@ def read_vocabulary(stored: Stored, name: str) -> list[Any]:
     """The tokens in id order, as the values that they were: str, bytes, int, bool or a date."""
     known = (stored.manifest.transform or {}).get("vocabularies", {})
     if name not in known:
+        if name in tokenized(stored):
+            return list(map(tokenizer_of(stored, name).id_to_token, range(num_ids(stored, name))))
         if name in (classes := _class_names(stored)):
             return list(classes[name])
-        advice = suggestion(name, [*known, *classes])
+        advice = suggestion(name, [*known, *classes, *tokenized(stored)])
         raise UsageError(f"There is no vocabulary {quoted(name)}. {advice}")
     entry = known[name]
     path = storage.join(stored.directory, TRANSFORM_FN, "assets", entry["file"].rpartition("/")[2])
@@ -109,9 +113,31 @@ def decode(stored: Stored, name: str, ids: Any) -> Any:
     Padding is left out of lists. Where the tokens were cut from text, each innermost list is
     joined into one string.
     """
+    if name in tokenized(stored):
+        return _as_text(ids, tokenizer_of(stored, name), num_ids(stored, name), name)
     tokens = read_vocabulary(stored, name)
     entry = (stored.manifest.transform or {}).get("vocabularies", {}).get(name, {})
     return _decoded(ids, tokens, entry, name)
+
+
+def meaning_of(stored: Stored, name: str) -> object:
+    """What is equal for two datasets if a feature's ids mean the same. None if it has no tokens."""
+    known = (stored.manifest.transform or {}).get("vocabularies", {})
+    if entry := tokenized(stored).get(name):
+        return entry["tokens"]
+    return read_vocabulary(stored, name) if name in known else _class_names(stored).get(name)
+
+
+def _as_text(ids: Any, tokenizer: Any, count: int, name: str) -> Any:
+    """A list of ids gives its text, without special tokens. A single id gives its own."""
+    if (ids := _plain(ids)) is None:
+        return None
+    items = [_plain(item) for item in ids] if isinstance(ids, list | tuple) else [ids]
+    if any(isinstance(item, list | tuple) for item in items):
+        return [_as_text(item, tokenizer, count, name) for item in items]
+    for item in items:
+        _token(item, [], count, name)
+    return tokenizer.decode(items, skip_special_tokens=isinstance(ids, list | tuple))
 
 
 def _class_names(stored: Stored) -> dict[str, list[str]]:

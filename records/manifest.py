@@ -150,8 +150,9 @@ def absent_from(splits: Iterable[Split]) -> set[str]:
 
 @dataclass(frozen=True)
 class Ledger:
-    """Where every row went: read + added = written + rejected + filtered. Only `explode` adds.
+    """Where every row went: read + added = written + rejected + filtered.
 
+    Only `explode` and `pack` add.
     `filtered_by` has the filtered rows by the stage that left them out, or merged them into others.
     """
 

@@ -14,6 +14,7 @@ INDEX_FOLDER = "index"
 STATISTICS_FOLDER = "statistics"
 PARTITIONS_FOLDER = "partitions"
 EVENTS_FOLDER = "events"
+TOKENIZERS_FOLDER = "tokenizers"
 SCHEMA_FILE = "schema.pbtxt"
 SPEC_FILE = "spec.yaml"
 INPUTS_FILE = "inputs.json"
@@ -46,6 +47,7 @@ WRITTEN = re.compile(
             rf"{PARTITIONS_FOLDER}/[a-z]+-\d+\.(jsonl|arrow)",
             rf"{EVENTS_FOLDER}/[a-z]+(-\d+)+\.(jsonl|arrow)",
             rf"{TRANSFORM_FN}/((saved_model|fingerprint)\.pb|(assets|variables)/.+)",
+            rf"{TOKENIZERS_FOLDER}/\d+\.json",
             *map(re.escape, _FILES),
             TEMPORARY.pattern,
         ]
@@ -60,3 +62,8 @@ def shard_path(build: str, split: str, stem: str, *, compressed: bool) -> str:
 
 def index_path(build: str, stem: str) -> str:
     return f"{build}/{INDEX_FOLDER}/{stem}.index"
+
+
+def tokenizer_path(number: int) -> str:
+    """From the build's folder, for the map at this position in the spec."""
+    return f"{TOKENIZERS_FOLDER}/{number}.json"

@@ -1,8 +1,9 @@
 """The libraries that only some users need, and the commands that install them."""
 
+import contextlib
 import importlib
-import importlib.metadata
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from shardmill.schemas.errors import UsageError
@@ -20,5 +21,23 @@ def needed(module: str, extra: str, what: str) -> Any:
 
 def install_command(extra: str) -> str:
     """It names the extra's own libraries, since the name `shardmill` on PyPI is not ours."""
+    import importlib.metadata
+
     wanted = (line.partition(";") for line in importlib.metadata.requires("shardmill") or ())
     return shlex.join(["pip", "install", *(own for own, _, when in wanted if f'"{extra}"' in when)])
+
+
+@contextlib.contextmanager
+def full_install(what: str) -> Iterator[None]:
+    """Explains an import that fails because only the reader is installed."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        import importlib.metadata
+
+        if not importlib.metadata.version("shardmill").endswith("+reader"):
+            raise
+        raise UsageError(
+            f"{what} needs {error.name}, and only Shardmill's reader is installed. For all of it, "
+            "run `pip install .` in Shardmill's folder, or give pip its git URL."
+        ) from None

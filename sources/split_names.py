@@ -29,7 +29,10 @@ def paths_by_split(paths: Sequence[str]) -> tuple[dict[str, list[str]], bool]:
         found.items(), key=lambda item: not item[0][0].startswith("train")
     ):
         splits.setdefault(_USUAL.get(word, word), []).append(_pattern(own, word))
-    return (splits, is_whole) if len(splits) > 1 else ({}, False)
+    are_folders = all(parts[-1] == word for word, parts in filter(None, marks))
+    if len(splits) < 2 or not ("train" in splits or are_folders):
+        return {}, False
+    return splits, is_whole and "train" in splits
 
 
 def _mark(parts: list[str], above: int) -> tuple[str, tuple[str, ...]] | None:

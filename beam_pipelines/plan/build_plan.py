@@ -60,6 +60,7 @@ class WritePlan:
     schema: RowSchema
     label: tuple[str, ...]
     compression: Compression
+    block_bytes: int | None
     shards: int | None
     routes: dict[SplitKey, Route]
     first_units: dict[int, int]
@@ -114,6 +115,7 @@ def plan_write(rows: Prepared, levels: int = 1) -> WritePlan:
         schema=schema,
         label=label,
         compression=(previous.kept and previous.kept.compression) or output.compression,
+        block_bytes=output.block_size and int(output.block_size),
         shards=output.shards,
         routes={
             key: Route.of(senders[key.partition], count, levels, draft.scratch)
@@ -135,7 +137,7 @@ def output_schema(
     `columns` are all that the source's files have, including those that were never typed.
     """
     spec_file, spec, fitted = context.spec_file, context.spec, context.previous.fitted
-    unused = set(spec.drop) if fitted else context.hints.unused.intersection(columns)
+    unused = set(spec.drop) if fitted or spec.pack else context.hints.unused.intersection(columns)
     never_read = unused - schema.by_name.keys()
     dropped = schema.resolve([n for n in spec.drop if n not in never_read], spec_file.where("drop"))
     if not (kept := [name for name in schema.names if name not in dropped]):
@@ -185,11 +187,6 @@ def _shuffle_buckets(
     units: Sequence[Unit],
     splits: Sequence[str],
 ) -> dict[SplitKey, int]:
-    spec = context.spec
-    chosen = spec.output.shuffle
-    if chosen is None:
-        chosen = [TRAIN] if spec.splits else []
-    shuffled = chosen if isinstance(chosen, list) else splits if chosen else []
     keys = sum(
         len(slot.key) + _ENTRY_BYTES for slots in layout_of(schema).values() for slot in slots
     )
@@ -202,6 +199,7 @@ def _shuffle_buckets(
             size = int(share * (values + (keys + FRAME_BYTES) * unit.rows))
             sizes[SplitKey(split, unit.partition)] += size
     limit = bucket_bytes(context)
+    shuffled = set(filter(context.spec.shuffles, splits))
     return {key: 1 + size // limit for key, size in sizes.items() if key.split in shuffled}
 
 

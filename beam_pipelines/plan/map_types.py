@@ -38,7 +38,7 @@ def mapper_for(rows: Surveyed) -> Mapper:
     loaders = loaders_of(spec_file, schema, set(names if function.features else ()) - rows.contents)
     usual = min(max(rows.rows_read // _BATCHES, _FEWEST_ROWS), _MOST_ROWS)
     return Mapper(
-        function=function,
+        function=function.for_workers(rows.scratch),
         schema=schema,
         names=tuple(names),
         loaders=loaders,

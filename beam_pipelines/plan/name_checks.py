@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.splits import named_splits
+from shardmill.rows.operations.packing import ADDED
 from shardmill.rows.operations.plan import names_read
 from shardmill.schemas.errors import UsageError, quoted, suggestion
 from shardmill.schemas.language.expression import Expression
@@ -82,7 +83,8 @@ def _check(context: BuildContext, tables: list[list[SourceFile]]) -> None:
             )
         known.add(join.added(side.features).values())
     if spec.map:  # Nothing tells which columns it adds.
-        require(spec.map[0].features or (), ("map", 0, "features"))
+        first = spec.map[0]
+        require(first.names_read or (), ("map", 0, "from" if first.tokenizer else "features"))
         return
     for at, history in enumerate(spec.history):
         require(history.names_read, ("history", at))
@@ -100,6 +102,8 @@ def _check(context: BuildContext, tables: list[list[SourceFile]]) -> None:
         groups = tuple(f"{name}/" for name in spec.windows.targets)
         targets = [name for name in known.features if name.startswith(groups)]
         known.add(f"{name}_target" for name in (*spec.windows.targets, *targets))
+    if spec.pack:
+        known.add(ADDED)
     if spec.explode and spec.explode.index:
         known.add([spec.explode.index])
     for chain in context.request.chains:

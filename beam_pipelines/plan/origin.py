@@ -1,10 +1,9 @@
 """Records what a build was made from: in its manifest, and in files for later builds."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from shardmill.beam_pipelines.plan.build_plan import WritePlan
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.live_tables import recorded
 from shardmill.beam_pipelines.previous.previous_build import Mode
@@ -12,7 +11,6 @@ from shardmill.beam_pipelines.previous.saved_files import save_spec
 from shardmill.beam_pipelines.previous.seen_files import SeenFiles
 from shardmill.beam_pipelines.runtime.packaging import DECISIVE, installed_version
 from shardmill.records.manifest import Manifest
-from shardmill.schemas.errors import DataError, listed, quoted
 from shardmill.schemas.version import VERSION
 from shardmill.sources.format import Note
 
@@ -53,30 +51,6 @@ def origin_of(context: BuildContext, code: dict[str, str], notes: Sequence[Note]
         "appended_to": appended_to.manifest.build if appended_to else None,
         "notes": _texts(notes),
     }
-
-
-def with_class_names(
-    manifest: Manifest, plan: WritePlan, context: BuildContext, mapped: Collection[str]
-) -> tuple[Manifest, list[Note]]:
-    """Keeps the names that the source gave to class numbers, where those are stored unchanged."""
-    given, fitted = plan.reader.source.class_names, context.previous.fitted
-    kept = dict(fitted.stored.manifest.origin.get("class_names", {})) if fitted else {}
-    notes = []
-    for name in (name for name in given if name in plan.schema):
-        is_same = (
-            plan.graph.passed.get(name) == name if plan.graph else name not in plan.program.by_name
-        )
-        if not is_same or name in mapped:
-            notes.append(Note(f"the class names of {quoted(name)} aren't kept, as it is changed"))
-        elif kept.setdefault(name, given[name]) != given[name]:
-            raise DataError(
-                f"The source's numbers in {quoted(name)} stand for other classes than the earlier "
-                "build's did. Write the new files with the same list of classes."
-            )
-        else:
-            notes.append(Note(f"{quoted(name)} has the classes {listed(given[name], 5)}"))
-    origin = manifest.origin | ({"class_names": kept} if kept else {})
-    return replace(manifest, origin=origin), notes
 
 
 def with_notes(manifest: Manifest, notes: Sequence[Note]) -> Manifest:

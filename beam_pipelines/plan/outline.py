@@ -24,6 +24,7 @@ class Outline:
     stratifies: bool
     has_windows: bool
     has_groups: bool
+    packs: bool
     shuffles: bool
     is_partitioned: bool
     replaces: bool
@@ -41,7 +42,8 @@ class Outline:
             stratifies=bool(spec.splits and spec.splits.stratify),
             has_windows=bool(spec.windows),
             has_groups=bool(spec.group),
-            shuffles=bool(spec.splits if spec.output.shuffle is None else spec.output.shuffle),
+            packs=bool(spec.pack),
+            shuffles=bool(spec.shuffled),
             is_partitioned=bool(spec.partition),
             replaces=request.replaces,
             fit_levels=max(fitting_levels(request.chains), request.grows),

@@ -1,14 +1,15 @@
 """What a user asks a build to do, checked as far as it can be without listing any file."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from shardmill.beam_pipelines.previous.previous_build import Mode, PreviousBuild, find_previous
 from shardmill.records.files import storage
 from shardmill.records.files.sharing import Shared
-from shardmill.rows.maps.function import MapFunction, maps_of
+from shardmill.rows.maps.function import MapFunction
+from shardmill.rows.maps.tokenizing import TokenizerMap
 from shardmill.rows.operations.filtering import Filter, filters_of
 from shardmill.schemas.errors import UsageError
 from shardmill.schemas.spec.escaping import escaped
@@ -47,7 +48,7 @@ class BuildRequest:
     data_splits: tuple[str, ...]
     chains: tuple[Chain, ...]
     function: Shared[UserCode] | None
-    maps: tuple[MapFunction, ...]
+    maps: tuple[MapFunction | TokenizerMap, ...]
     filters: tuple[Filter, ...]
     sources: dict[str, Resolved]
     sides: tuple[Resolved, ...]
@@ -130,7 +131,7 @@ def make_request(
         data_splits=splits,
         chains=() if previous.fitted else read_chains(finder),
         function=None if previous.fitted else _preprocessing_fn(finder),
-        maps=maps_of(finder),
+        maps=tuple(_maps(finder, previous)),
         filters=filters_of(finder),
         sources=sources,
         sides=tuple(options.resolve(j, finder, ("join", at)) for at, j in enumerate(spec.join)),
@@ -151,6 +152,19 @@ def splits_in(data: Any) -> list[str]:
     if not isinstance(data, Mapping) or not data:
         raise UsageError('Give the splits as a dict, such as {"train": a, "test": b}.')
     return list(data)
+
+
+def _maps(finder: CodeFinder, previous: PreviousBuild) -> Iterator[MapFunction | TokenizerMap]:
+    for at, entry in enumerate(finder.spec_file.spec.map):
+        where = finder.spec_file.where("map", at)
+        if entry.tokenizer:
+            stored = previous.fitted.tokenizer(entry.tokenizer) if previous.fitted else None
+            yield TokenizerMap.of(entry, where, finder, stored)
+        else:
+            features = tuple(entry.features) if entry.features else None
+            yield MapFunction(
+                finder.shared(entry.function, where, "map"), features, entry.batch_size
+            )
 
 
 def _preprocessing_fn(finder: CodeFinder) -> Shared[UserCode] | None:

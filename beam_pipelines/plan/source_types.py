@@ -18,9 +18,9 @@ from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Declared
 from shardmill.sources.format import Needs, Note, SourceFile
+from shardmill.sources.inference.doubts import notes_on_absent_files, notes_on_wrapped_rows
 from shardmill.sources.inference.evidence import Hints
 from shardmill.sources.inference.source_plan import plan_source
-from shardmill.sources.inference.wrapped_rows import notes_on_wrapped_rows
 from shardmill.sources.registry import format_of
 
 
@@ -111,6 +111,10 @@ def typed_reader(
     read = [each.piece.file for each in survey.pieces]
     if not (kept or table.spec_file.spec.explode or table.spec_file.spec.map):
         notes += notes_on_wrapped_rows(evidence, read, rows.total())
+    if not any(
+        declared.file for name, declared in hints.declared.items() if name.endswith("/path")
+    ):
+        notes += notes_on_absent_files(evidence)
     if len(named := {f.detail["classes"]: f.name for f in read if "classes" in f.detail}) > 1:
         text = f"{' and '.join(list(named.values())[:2])} give their class numbers different names"
         notes.append(Note(f"{text}, so none are kept. Write them with one list of classes", True))

@@ -22,7 +22,7 @@ _KINDS: tuple[Kind, ...] = ("dense", "ragged")
 
 
 def check_declared_types(spec: Spec, chains: Sequence[Chain], files: Sequence[SourceFile]) -> None:
-    if spec.map:  # It may replace any feature.
+    if spec.map or spec.pack:  # Either may replace any feature.
         return
     reshaped, format_ = bool(spec.windows or spec.explode or spec.group), format_of(files[0])
     known = {} if reshaped else {f.name: [f] for f in format_.known_features(files[0])}

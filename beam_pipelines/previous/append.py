@@ -20,8 +20,8 @@ from shardmill.sources.format import Note
 
 # Rows made under other values of these wouldn't belong with the old ones.
 _FIXED = (
-    "features", "map", "history", "splits", "sample", "windows", "explode", "group", "transforms",
-    "preprocessing_fn", "fitted_from", "drop", "label", "partition",
+    "features", "map", "history", "splits", "sample", "windows", "explode", "group", "pack",
+    "transforms", "preprocessing_fn", "fitted_from", "drop", "label", "partition",
 )  # fmt: skip
 
 

@@ -10,7 +10,7 @@ from shardmill.beam_pipelines.previous.saved_files import saved_json, saved_spec
 from shardmill.graphs.description import GraphDescription, description_of
 from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
-from shardmill.records.names import GRAPH_FOLDERS, TYPES_FILE
+from shardmill.records.names import GRAPH_FOLDERS, TYPES_FILE, tokenizer_path
 from shardmill.records.opening import open_stored
 from shardmill.records.publish import Draft
 from shardmill.schemas.errors import DataError, ShardmillError, listed
@@ -84,6 +84,11 @@ class FittedBuild:
         saved = self.saved_types["maps"][at]
         return SourceTypes.from_json(saved) if saved else None
 
+    def tokenizer(self, name: str) -> bytes | None:
+        """Its copy of the tokenizer that its spec names so."""
+        at = next((at for at, own in enumerate(self.maps) if own["tokenizer"] == name), None)
+        return None if at is None else self.stored.read(tokenizer_path(at))
+
     def declared(self) -> dict[str, Declared]:
         """Declarations that make new text be read as the old was, whatever it alone suggests."""
         if types := self.types():
@@ -137,7 +142,7 @@ class FittedBuild:
 def map_identities(saved: dict[str, Any]) -> list[Any]:
     """What decides the results of a saved spec's maps, which their `batch_size` doesn't."""
     entries = map(Map.model_validate, as_list(saved.get("map") or []))
-    return [(entry.function, entry.features) for entry in entries]
+    return [entry.model_copy(update={"batch_size": None}).model_dump() for entry in entries]
 
 
 def open_fitted_from(spec_file: SpecFile) -> FittedBuild:

@@ -77,7 +77,9 @@ def write_wheel(folder: str) -> str:
 def _pins() -> list[str]:
     required = importlib.metadata.requires("shardmill") or []
     # Workers need these extras if the driver has them; no other is used in a job.
-    kept = (line for line in required if re.search(r"^[^;]*$|extra == .(s3|text).", line))
+    kept = (
+        line for line in required if re.search(r"^[^;]*$|extra == .(s3|text|tokenizers).", line)
+    )
     names = sorted({re.split(r"[^\w.-]", line)[0] for line in kept})
     return [f"{name}=={version}" for name in names if (version := installed_version(name))]
 

@@ -23,7 +23,12 @@ from shardmill.records.files import storage
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 # The driver's own way to interrupt a call. The usual signals may go to a whole process group.
 INTERRUPT = signal.SIGUSR1
-_THREAD_COUNTS = ("TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
+_THREAD_COUNTS = (
+    "TF_NUM_INTRAOP_THREADS",
+    "TF_NUM_INTEROP_THREADS",
+    "OMP_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+)
 _to_the_driver: list[Connection] = []
 _sending = threading.Lock()
 

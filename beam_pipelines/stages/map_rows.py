@@ -130,7 +130,7 @@ def _plan_calls(rows: Surveyed) -> Work:
 def _call_map(some: _Rows, plan: tuple[Mapper, str]) -> Iterator[Findings | Count]:
     mapper, counter = plan
     table = _table_of(some.unit).slice(some.start, some.stop - some.start)
-    with mapper.function.code.value.importable():
+    with mapper.function.running():
         every = list(mapper.run(some.unit, table, some.start))
     yield Count(counter, len(table))
     yield from every

@@ -7,6 +7,7 @@ from dataclasses import replace
 import apache_beam as beam
 
 from shardmill.beam_pipelines.plan.build_plan import bucket_bytes, output_schema
+from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.inputs import decoded_images
 from shardmill.beam_pipelines.plan.ledger import empty_split
 from shardmill.beam_pipelines.plan.outline import Outline
@@ -31,6 +32,7 @@ from shardmill.beam_pipelines.stages.judge import Judge
 from shardmill.beam_pipelines.stages.map_rows import JoinRows, MapRows
 from shardmill.beam_pipelines.stages.match import MatchSideTable
 from shardmill.beam_pipelines.stages.operate_tasks import ROWS_OPERATED, OperatePlan
+from shardmill.beam_pipelines.stages.pack import PackRows, packer_of
 from shardmill.beam_pipelines.stages.spread_keys import FindPaddings
 from shardmill.beam_pipelines.stages.survey import SurveySideTable
 from shardmill.records.files.sharing import Shared
@@ -95,7 +97,8 @@ class ApplyOperations(Stage):
                 buckets = passes[-1].Sent | Exchange(job)
                 last.append(buckets | InParallel(job, tasks.gather_partition, plan=plan))
         tallies = [*(each.Tally for each in passes), *last]
-        return (dealt.state, *tallies) | Conclude(job, _use_operated_rows, Tally)
+        prepared = (dealt.state, *tallies) | Conclude(job, _use_operated_rows, Tally)
+        return prepared | PackRows(job) if outline.packs else prepared
 
 
 def _keep_rows(rows: Surveyed) -> Iterator[Prepared]:
@@ -192,9 +195,15 @@ def _retained(rows: Surveyed, units: list[Unit]) -> Surveyed:
 def _check_features(rows: Surveyed, schema: RowSchema) -> None:
     """Finds mistakes in steps, `drop` and `label`, which needn't wait for another pass."""
     context = rows.context
-    made = Program(schema, context.request.chains).schema
+    made = _program(schema, context).schema
     if not context.request.function and not context.previous.fitted:
         output_schema(made, rows.columns, context)
+
+
+def _program(schema: RowSchema, context: BuildContext) -> Program:
+    """The steps, for rows of these features once they are packed."""
+    raw = packer_of(context, schema).schema if context.spec.pack else schema
+    return Program(raw, context.request.chains)
 
 
 def _prepared(rows: Surveyed, reader: UnitReader, splits: list[str]) -> Prepared:
@@ -214,5 +223,5 @@ def _prepared(rows: Surveyed, reader: UnitReader, splits: list[str]) -> Prepared
         **vars(replace(rows, reader=reader, sides=())),
         splits=splits,
         types=types,
-        program=Program(reader.schema, request.chains),
+        program=_program(reader.schema, rows.context),
     )

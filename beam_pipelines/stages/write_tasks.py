@@ -86,7 +86,7 @@ def encode_unit(unit: Unit | SaveGraph, plan: WritePlan) -> Iterator[Tally | Sen
             else:
                 held.setdefault(key, HeldRecords(plan.scratch)).extend(_framed(table, plan))
     for key, records in held.items():
-        run = write_run(unit.number, [records], plan.scratch, plan.compression)
+        run = write_run(unit.number, [records], plan.scratch, plan.compression, plan.block_bytes)
         tally.splits[key].runs.append(run)
         yield Count(ROWS_WRITTEN, run.rows)
     if plan.measurer:
@@ -131,7 +131,7 @@ def sort_bucket(bucket: Bucket, plan: WritePlan) -> Iterator[Tally | Count]:
         batches = (HeldRecords(plan.scratch, [record]) for record in singles)
     else:
         batches = (HeldRecords(plan.scratch, parts) for parts in [framed])
-    run = write_run(bucket.number, batches, plan.scratch, plan.compression)
+    run = write_run(bucket.number, batches, plan.scratch, plan.compression, plan.block_bytes)
     yield Count(ROWS_WRITTEN, run.rows)
     yield Tally({bucket.channel: SplitTally(runs=[run])})
 

@@ -43,7 +43,7 @@ class ArrayColumn:
             values = [self._values[start:stop] for start, stop in cuts]
         elif form.kind == "padded":
             entries = self._values.reshape(self._entries(form.depth), *form.inner)
-            values = [self._padded(entries, form.depth, *cut) for cut in cuts]
+            values = [self._padded(entries, form.depth, *cut, form.pad_value) for cut in cuts]
         elif form.kind == "sparse":
             shapes = known_shapes(form.feature, self._parts)
             values = [self._sparse(shapes, *cut) for cut in cuts]
@@ -78,13 +78,15 @@ class ArrayColumn:
         valid = self._parts.valid.get(level)
         mask: Any = np.ones(shape, bool) if valid is None else valid.reshape(shape)
         if form.kind == "padded":
-            return [self._padded(mask, depth, *cut) for cut in cuts]
+            return [self._padded(mask, depth, *cut, padding=False) for cut in cuts]
         for offsets in reversed(self._offsets[:depth]):
             mask = [mask[start:stop] for start, stop in itertools.pairwise(offsets.tolist())]
         mask = _objects(mask) if depth else mask
         return [mask[start:stop] for start, stop in cuts]
 
-    def _padded(self, entries: np.ndarray, depth: int, start: int, stop: int) -> np.ndarray:
+    def _padded(
+        self, entries: np.ndarray, depth: int, start: int, stop: int, padding: Any
+    ) -> np.ndarray:
         """The rows `start` to `stop` as one padded array. `entries` are those of level `depth`."""
         dims = [stop - start]
         places = np.arange(stop - start)
@@ -92,14 +94,15 @@ class ArrayColumn:
             offsets = all_offsets[start : stop + 1]
             lengths = np.diff(offsets)
             longest, dim = int(lengths.max(initial=0)), self._form.shape[level]
-            if dim is not None and longest > dim:
+            if (limit := self._form.limit(level)) is not None and longest > limit:
                 raise DataError(f"{self._form.too_long(level)} {longest}.")
+            longest = next((n for n in self._form.boundaries if n >= longest), longest)
             dims.append(longest if dim is None else dim)
             places = np.repeat(places * dims[-1], lengths) + positions_in(offsets - offsets[0])
             start, stop = offsets[0], offsets[-1]
         dense = np.zeros((np.prod(dims), *entries.shape[1:]), entries.dtype)
-        if dense.dtype == object:
-            dense.fill(b"")
+        if dense.dtype == object or padding:
+            dense.fill(padding)
         dense[places] = entries[start:stop]
         return dense.reshape(*dims, *entries.shape[1:])
 

@@ -55,7 +55,10 @@ class Batches:
 
 def length_of(schedule: Schedule) -> int:
     if schedule.length is None:
-        raise EndlessError("With epochs=None there is no length. Use epochs=1 to count an epoch.")
+        raise EndlessError(
+            "With epochs=None there is no length. Use epochs=1 to count an epoch, or give a "
+            "mixture its steps."
+        )
     return schedule.length
 
 
@@ -66,7 +69,7 @@ def read_elements(step_reader: StepReader, fetches: Fetches) -> Iterator[Any]:
         for element, seed in prefetched(lambda *fetch: _decoded(step_reader, *fetch), fetches):
             yield element if function is None else function(element, seed)
     finally:
-        step_reader.release()
+        step_reader.feed.release()
 
 
 def prefetched(read: Callable[[int, np.ndarray], Iterable[Any]], fetches: Fetches) -> Iterator[Any]:

@@ -18,7 +18,7 @@ from shardmill.schemas.columns.parts import Parts, dense_offsets, nest, put_toge
 from shardmill.schemas.errors import UsageError, listed, quoted
 from shardmill.schemas.features import Feature
 
-_ARRAY_OPTIONS = ("features", "label", "weight", "masks", "pad")
+_ARRAY_OPTIONS = ("features", "label", "weight", "masks", "pad", "pad_value")
 _DECODED_BYTES = 4 << 20
 
 

@@ -2,16 +2,16 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Unpack
 
 from shardmill.reader.dataset import Dataset, open
-from shardmill.reader.numpy.batches import length_of, read_elements
+from shardmill.reader.mixture import Mixture
+from shardmill.reader.numpy.batches import Fetches, length_of, read_elements
 from shardmill.reader.numpy.torch_values import AWKWARD, for_torch
-from shardmill.reader.options import CheckedOptions, ReadOptions, whole
+from shardmill.reader.options import ReadOptions, whole
 from shardmill.reader.order.plan import Schedule
 from shardmill.reader.projection import warn
-from shardmill.reader.step_reader import StepReader
 from shardmill.schemas.errors import UsageError
 
 try:
@@ -20,6 +20,17 @@ except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "shardmill.torch needs PyTorch. Install it with `pip install torch`.", name="torch"
     ) from error
+
+
+@dataclasses.dataclass
+class _Place:
+    """One of a rank's `readers` began at a `step` of an `epoch`, and has `taken` so many."""
+
+    epoch: int
+    step: int
+    reader: int
+    readers: int
+    taken: int = 0
 
 
 class StreamingDataset(torch.utils.data.IterableDataset):
@@ -35,24 +46,35 @@ class StreamingDataset(torch.utils.data.IterableDataset):
 
     def __init__(
         self,
-        dataset: Dataset | str | os.PathLike[str],
+        dataset: Dataset | Mixture | str | os.PathLike[str],
         split: str = "train",
         **options: Unpack[ReadOptions],
     ) -> None:
-        stored = (dataset if isinstance(dataset, Dataset) else open(dataset))._stored
         self._finds_rank = options.get("shard") is None
         if self._finds_rank:
             options["shard"] = _rank()
-        self._step_reader = StepReader(stored, split, CheckedOptions.of(options))
-        # The first epoch, and whether it has been read. Persistent workers share this memory.
-        self._state = torch.tensor([self._step_reader.options.start_epoch, 0]).share_memory_()
+        opened = dataset if isinstance(dataset, Dataset | Mixture) else open(dataset)
+        self._step_reader = opened._step_reader(split, options)
+        checked = self._step_reader.options
+        # Where steps may be resumed on other workers, their order must not depend on the loader's.
+        is_elastic = bool(checked.global_batch_size) or isinstance(dataset, Mixture)
+        self._in_runs = checked.shuffle and not is_elastic
+        # The first epoch, whether it has been read, and whether by loader workers. Persistent
+        # workers share this memory.
+        self._shared = torch.tensor([checked.start_epoch, 0, 0]).share_memory_()
+        # How far this process's iterator has come, and where its next one is to begin.
+        self._reached: _Place | None = None
+        self._resumed: _Place | None = None
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch whose order the next iterator starts with."""
-        self._state[0], self._state[1] = whole("epoch", epoch, 0), 0
+        self._shared[0], self._shared[1:] = whole("epoch", epoch, 0), 0
+        self._reached = None
+        if self._resumed and self._resumed.epoch != epoch:
+            self._resumed = None
 
     def __len__(self) -> int:
-        return length_of(self._schedule())
+        return length_of(self._schedule(self._resumed or self._start()))
 
     def __iter__(self) -> Iterator[Any]:
         step_reader, options = self._step_reader, self._step_reader.options
@@ -61,23 +83,93 @@ class StreamingDataset(torch.utils.data.IterableDataset):
                 "This StreamingDataset was made before torch.distributed was initialised, so "
                 "every rank would read every row. Make it afterwards, or pass shard=(rank, count)."
             )
-        worker = torch.utils.data.get_worker_info()
-        reader, readers = (0, 1) if worker is None else (worker.id, worker.num_workers)
-        if not reader:
-            if self._state[1] and options.shuffle:
+        place, is_resumed = self._place(), self._resumed is not None
+        self._reached, self._resumed = place, None
+        if not place.reader:
+            if self._shared[1] and options.shuffle and not is_resumed:
                 warn("This epoch repeats the last one's order. Call set_epoch(epoch) before each.")
-            self._state[1] = 1
-        schedule = self._schedule()
-        fetches = schedule.dealt(schedule.start_epoch, reader, readers, in_runs=options.shuffle)
-        elements = read_elements(step_reader, fetches)
+            self._shared[1] = int(not is_resumed or place.epoch == int(self._shared[0]))
+            self._shared[2] = int(torch.utils.data.get_worker_info() is not None)
+        fetches = self._schedule(place).dealt(
+            place.epoch, place.reader, place.readers, in_runs=self._in_runs
+        )
+        elements = read_elements(step_reader, _after(fetches, place.taken))
         dtypes = {form.feature.dtype.name for form in step_reader.projection.forms.values()}
-        return map(for_torch, elements) if options.map or dtypes & AWKWARD else elements
+        return _counted(
+            map(for_torch, elements) if options.map or dtypes & AWKWARD else elements, place
+        )
 
-    def _schedule(self) -> Schedule:
-        schedule, epoch = self._step_reader.schedule, int(self._state[0])
-        if epoch == schedule.start_epoch:
-            return schedule
-        return dataclasses.replace(schedule, start_epoch=epoch, start_step=0)
+    def state_dict(self) -> dict[str, Any]:
+        """How far this process has read. torchdata's StatefulDataLoader asks each worker."""
+        if self._shared[2] and torch.utils.data.get_worker_info() is None and not self._resumed:
+            raise UsageError(
+                "A DataLoader's workers have read this dataset, and only they know how far. Use "
+                "torchdata's StatefulDataLoader, or count the steps and resume with start_step."
+            )
+        place = self._resumed or self._reached or self._start()
+        return {"options": self._decisive(), "place": dataclasses.asdict(place)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Has the next iterator go on from a state, which must be of the same rows and order."""
+        try:
+            before, place = state["options"], _Place(**state["place"])
+        except (KeyError, TypeError):
+            raise UsageError("This is not what StreamingDataset.state_dict gave.") from None
+        for name, value in self._decisive().items():
+            if before.get(name) != value:
+                advice = " To change the number of ranks, use global_batch_size." * (
+                    name == "shard"
+                )
+                raise UsageError(
+                    f"The state was saved with {name}={before.get(name)}, and this dataset has "
+                    f"{name}={value}. Resume with the same.{advice}"
+                )
+        self._resumed = place
+        self._schedule(place)  # Raises if that is past the end.
+
+    def _decisive(self) -> dict[str, Any]:
+        """What decides which rows a step has."""
+        options = self._step_reader.options
+        names = ("global_batch_size", "remainder", "shuffle", "seed", "bucket_by")
+        found = {name: getattr(options, name) for name in names}
+        if not options.global_batch_size:
+            found |= {"shard": "{}/{}".format(*options.shard), "batch_size": options.batch_size}
+        return found | {"rows": self._step_reader.identity}
+
+    def _start(self) -> _Place:
+        worker, epoch = torch.utils.data.get_worker_info(), int(self._shared[0])
+        options = self._step_reader.options
+        step = options.start_step if epoch == options.start_epoch else 0
+        return _Place(epoch, step, *((worker.id, worker.num_workers) if worker else (0, 1)))
+
+    def _place(self) -> _Place:
+        """Where this process's next iterator begins."""
+        start, resumed = self._start(), self._resumed
+        if resumed is None or (resumed.reader, resumed.readers) == (start.reader, start.readers):
+            return dataclasses.replace(resumed or start)
+        if resumed.readers > 1 or (self._in_runs and resumed.step + resumed.taken):
+            raise UsageError(
+                f"The state is that of loader worker {resumed.reader} of {resumed.readers}, and "
+                f"this is {start.reader} of {start.readers}. Resume with the same num_workers."
+            )
+        return dataclasses.replace(start, epoch=resumed.epoch, step=resumed.step + resumed.taken)
+
+    def _schedule(self, place: _Place) -> Schedule:
+        schedule = self._step_reader.schedule
+        return dataclasses.replace(schedule, start_epoch=place.epoch, start_step=place.step)
+
+
+def _after(fetches: Fetches, taken: int) -> Fetches:
+    for epoch, steps in fetches:
+        if taken < len(steps):
+            yield epoch, steps[taken:]
+        taken = max(0, taken - len(steps))
+
+
+def _counted(elements: Iterator[Any], place: _Place) -> Iterator[Any]:
+    for element in elements:
+        place.taken += 1
+        yield element
 
 
 def _rank() -> tuple[int, int] | None:

@@ -9,9 +9,10 @@ import numpy as np
 
 from shardmill.reader.order.randomness import permutation
 from shardmill.reader.projection import require_present
-from shardmill.records.example.decode import Decoder
-from shardmill.records.manifest import Split, Stored
+from shardmill.records.manifest import Split
+from shardmill.schemas.columns.parts import Parts
 from shardmill.schemas.errors import UsageError, listed, quoted
+from shardmill.schemas.features import RowSchema
 
 _POOL_BATCHES = 64
 _POOL_BYTES = 64 << 20
@@ -20,8 +21,7 @@ _POOL_BYTES = 64 << 20
 class Bucketing:
     """Groups rows by a feature's length: that of its first dimension that varies."""
 
-    def __init__(self, stored: Stored, splits: Mapping[str, Split], name: str) -> None:
-        schema = stored.manifest.schema
+    def __init__(self, schema: RowSchema, splits: Mapping[str, Split], name: str) -> None:
         schema.resolve([name], "bucket_by")
         if name not in schema or schema[name].is_static:
             varying = [feature.name for feature in schema.features if not feature.is_static]
@@ -29,18 +29,19 @@ class Bucketing:
             raise UsageError(f"bucket_by: {quoted(name)} has no length that varies. {fix}")
         require_present([name], splits, "bucket_by")
         self._feature = schema[name]
-        self._decoder = Decoder.of(stored, [name])
 
     @staticmethod
     def pool_steps(batch_bytes: int) -> int:
         return min(max(_POOL_BYTES // batch_bytes, 2), _POOL_BATCHES)
 
-    def regroup(self, records: np.ndarray, bounds: np.ndarray, key: int | None) -> list[np.ndarray]:
-        """Sorts a pool's records by length, and cuts them into batches at `bounds`.
+    def regroup(
+        self, records: np.ndarray, parts: Parts, bounds: np.ndarray, key: int | None
+    ) -> list[np.ndarray]:
+        """Sorts a pool's records by their `parts`' length, and cuts them at `bounds`.
 
         The batches come shortest first, or in a random order if there is a `key`.
         """
-        order = np.argsort(self._lengths(records), kind="stable")
+        order = np.argsort(self._lengths(parts), kind="stable")
         batches = np.split(records[order], bounds[1:-1])
         if key is not None:
             # Only an epoch's last batches are smaller, and they stay last.
@@ -48,8 +49,7 @@ class Bucketing:
             batches[:full] = [batches[at] for at in permutation(key, full)]
         return batches
 
-    def _lengths(self, records: np.ndarray) -> np.ndarray:
-        parts = self._decoder.decode(records)[self._feature.name]
+    def _lengths(self, parts: Parts) -> np.ndarray:
         level = self._feature.shape.index(None)
         if parts.shapes is not None:
             return parts.shapes[:, level]

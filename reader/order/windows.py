@@ -2,6 +2,7 @@
 
 import functools
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,11 +17,14 @@ _HELD_WINDOWS = 4
 class ShuffledRecords:
     """Reads a selection's records in shuffled order.
 
-    It is thread-safe, and what `gather` returns depends on its arguments alone.
+    It is thread-safe, and what `gather` returns depends on its arguments alone. Unless the reader
+    `takes_all` rows, it reads only the blocks that those which it asks for lie in.
     """
 
-    def __init__(self, source: BlockSource, selection: Selection, key: int) -> None:
-        self._source = source
+    def __init__(
+        self, source: BlockSource, selection: Selection, key: int, *, takes_all: bool = True
+    ) -> None:
+        self._source, self._takes_all = source, takes_all
         self._rows = selection.rows
         self._shuffle = ShuffledOrder(selection, source.index, key, source.fetch_indexes)
         self._lock = threading.Lock()
@@ -35,10 +39,11 @@ class ShuffledRecords:
             window = held.window
             stop = int(np.searchsorted(positions, window.stop))
             places = positions[done:stop] - window.start
-            held.load(range(len(window.block_slices)))
-            found[done:stop] = held.records.take(window.order[places])
+            rows = window.order[places]
+            held.load(range(len(window.block_slices)) if self._takes_all else held.slices_of(rows))
+            found[done:stop] = held.records.take(rows)
             done = stop
-            if window.stop < self._rows:
+            if self._takes_all and window.stop < self._rows:
                 # Each read takes its share of the next window, so that none stalls on all of it.
                 ahead = self._window(epoch, window.stop)
                 count, rows = len(ahead.window.block_slices), len(window.order)
@@ -64,7 +69,11 @@ class _HeldWindow:
         self.records = source.holder(window.block_slices)
         self._unread = {number: threading.Lock() for number in range(len(window.block_slices))}
 
-    def load(self, block_slices: range) -> None:
+    def slices_of(self, rows: np.ndarray) -> list[int]:
+        ends = np.cumsum([own.stop - own.start for own in self.window.block_slices])
+        return list(np.unique(np.searchsorted(ends, rows, "right")).tolist())
+
+    def load(self, block_slices: Sequence[int]) -> None:
         """Reads these slices into `records`, unless another thread does.
 
         It first reads those that no thread has begun, and then waits for the rest.

@@ -36,13 +36,18 @@ def export(
     raw features that the model's outputs depend on.
     """
     tf, manifest, target = tensorflow(), stored.manifest, storage.locate(path)
-    check_model(model)
+    if model is None:
+        options.pad = options.pad or "longest"
+    else:
+        check_model(model)
     _check_target(target)
 
     def predict(projection: Projection, batches: Mapping[str, Tensors]) -> dict[str, Tensor]:
         element = projection.pack(loaded_tensors(projection.forms, batches))
         try:
             element = options.map(element, tf.zeros([2], tf.int32)) if options.map else element
+            if model is None:
+                return named_outputs(tf.nest.map_structure(_dense, element))
             return named_outputs(model(model_inputs(model, element), training=False))
         except ShardmillError:
             raise
@@ -53,7 +58,7 @@ def export(
             ) from error
 
     projection = _inputs_only(manifest, options)
-    if options.features is None and (used := _used(projection, predict)):
+    if model is not None and options.features is None and (used := _used(projection, predict)):
         projection = _inputs_only(manifest, replace(options, features=used))
     described, module = description_of(manifest), tf.Module()
     if described.needs.keys() & projection.forms.keys():
@@ -72,6 +77,15 @@ def export(
         raise UsageError(
             f"export: {storage.shown(target)} can't be written: {error}. Choose another folder."
         ) from error
+
+
+def _dense(tensor: Any) -> Tensor:
+    tf = tensorflow()
+    return (
+        tf.sparse.to_dense(tf.sparse.reorder(tensor))
+        if isinstance(tensor, tf.SparseTensor)
+        else tensor
+    )
 
 
 def _check_target(target: str) -> None:

@@ -34,8 +34,9 @@ def model_inputs(model: Any, element: Any) -> Any:
     if isinstance(structure, Mapping):
         return dict(zip(structure, _members(element, list(structure)), strict=True))
     names = [tensor.name for tensor in declared]
-    if len(names) == len(element) == 1:
-        return next(iter(element.values()))
+    leaves = tensorflow().nest.flatten(element)
+    if len(names) == len(leaves) == 1:
+        return leaves[0]
     members = _members(element, names)
     return members if len(members) > 1 else members[0]
 
@@ -68,6 +69,6 @@ def resources_of(model: Any, functions: Iterable[Any]) -> list[Any]:
     """The variables that the functions read, and the model's lookup tables; no optimizer state."""
     tf = tensorflow()
     variables = {id(v): v for function in functions for v in function.variables}
-    parts = tf.train.TrackableView(model).descendants()
+    parts = () if model is None else tf.train.TrackableView(model).descendants()
     kinds = (tf.saved_model.experimental.TrackableResource, tf.saved_model.Asset)
     return [*variables.values(), *(part for part in parts if isinstance(part, kinds))]

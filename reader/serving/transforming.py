@@ -1,7 +1,7 @@
 """`Dataset.transform`: raw values in, the tensors that `load` would give for them out."""
 
 import difflib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,33 +40,49 @@ class RefusedRowError(DataError):
 
 
 class Transformer:
-    """Types raw values as the build typed its source, and runs the stored graph on them."""
+    """Types raw values as the build typed its source, and runs the stored graph on them.
 
-    def __init__(self, stored: Stored) -> None:
+    With `only`, it makes just those features, and ignores whatever they aren't made from.
+    """
+
+    def __init__(self, stored: Stored, only: Sequence[str] | None = None) -> None:
         manifest = stored.manifest
-        self._described = description_of(manifest)
+        self.described = description_of(manifest)
         self._label = manifest.label
         self._stored_shapes = {f.name: f.stored_shape for f in manifest.schema.features}
-        self._graph = StoredGraph(storage.join(stored.directory, TRANSFORM_FN), self._described)
+        self.graph = StoredGraph(storage.join(stored.directory, TRANSFORM_FN), self.described, only)
+        made_from = self.described.needs | {n: [raw] for n, raw in self.described.passed.items()}
+        self.sources = None if only is None else {raw for n in only for raw in made_from[n]}
 
     def __call__(self, raw: Any) -> Any:
-        schema, table = self.to_table(raw)
-        schema = schema.updated(self._batchable(schema[name], table) for name in table.column_names)
+        schema, table = self.to_batch(raw)
         # Going through records makes the result what `load` gives, by construction.
         layout = layout_of(schema)
         records = to_tensor(encode(schema, layout, table), BYTES)
         return nests.pack(schema.structure, parse_features(schema, layout, schema.names, records))
+
+    def to_batch(self, raw: Any) -> tuple[RowSchema, pa.Table]:
+        """As `to_table`, with the features in the form that they take in a batch of these rows."""
+        schema, table = self.to_table(raw)
+        return schema.updated(self._batchable(schema[n], table) for n in table.column_names), table
 
     def to_table(self, raw: Any, *, fills_in: bool = False) -> tuple[RowSchema, pa.Table]:
         """The transformed features that `raw` is enough for, and a column for each.
 
         With `fills_in`, any optional feature that `raw` lacks counts as missing, except a label.
         """
-        table, faults = self._graph.apply(self._typed(_columns(raw), fills_in))
+        table, faults = self.graph.apply(self.typed(raw, fills_in=fills_in))
         _refuse(faults)
-        return self._described.output.select(table.column_names), table
+        return self.described.output.select(table.column_names), table
 
-    def _typed(self, columns: dict[str, Any], fills_in: bool) -> pa.Table:
+    def typed(self, raw: Any, *, fills_in: bool = False, only: Collection[str] = ()) -> pa.Table:
+        """A column for each raw feature that is given or needed, or for `only` some."""
+        columns, only = _columns(raw), only or self.sources or ()
+        if only:
+            used = {
+                n: c for n, c in columns.items() if any(f"{s}/".startswith(f"{n}/") for s in only)
+            }
+            columns = used or {"": [None] * len(next(iter(columns.values())))}
         tables, faults = columns_table(columns)
         _refuse(faults)
         trees = [(Tree(table), rows) for table, rows in tables]
@@ -75,10 +91,10 @@ class Transformer:
             for route in tree.nodes:
                 name = "/".join(path_of(route))
                 routes[name] = max(routes.get(name, ()), route, key=len)
-        implied = _implied(self._described.raw, routes) if fills_in else {}
+        implied = _implied(self.described.raw, routes) if fills_in or only else {}
         routes, typed = routes | implied, {}
-        for feature in self._wanted(routes, fills_in):
-            rules = self._described.rules.get(feature.name, CellRules())
+        for feature in self._needed(routes, only) if only else self._wanted(routes, fills_in):
+            rules = self.described.rules.get(feature.name, CellRules())
             route, arrays = routes.get(feature.name, (feature.name,)), []
             is_marker = feature.name in implied and route[-1] == nests.MARKER
             route = route[:-1] if is_marker else route
@@ -91,9 +107,14 @@ class Transformer:
             typed[feature.name] = pa.concat_arrays(arrays).take(order)
         return pa.table(typed)
 
+    def _needed(self, given: Mapping[str, Route], names: Collection[str]) -> list[Feature]:
+        features = [feature for feature in self.described.raw.features if feature.name in names]
+        _require(features, given)
+        return features
+
     def _wanted(self, given: Mapping[str, Route], fills_in: bool) -> list[Feature]:
         """The raw features to type: those given, and absent optional ones that steps read."""
-        described = self._described
+        described = self.described
         needed = {
             s
             for name, sources in described.needs.items()
@@ -119,8 +140,7 @@ class Transformer:
                     f"`raw` has {quoted(name)}, which the source hadn't. "
                     f"Did you mean {quoted(absent[near[0]])}? If not, leave it out."
                 )
-        if lacking := [f.name for f in features if f.name not in given and not f.optional]:
-            raise UsageError(f"The transforms need {listed(lacking)}, which `raw` lacks. Add it.")
+        _require(features, given)
         if not given.keys() & described.raw.by_name.keys():
             raise UsageError(
                 f"`raw` has none of the source's features: {listed(described.raw.names)}."
@@ -142,6 +162,11 @@ class Transformer:
             parts = take_apart(feature, table[feature.name])
             shape = shape if (shapes_of(feature, parts)[parts.is_valid(0)] == shape).all() else None
         return replace(feature, stored_shape=shape)
+
+
+def _require(features: Sequence[Feature], given: Mapping[str, Route]) -> None:
+    if lacking := [f.name for f in features if f.name not in given and not f.optional]:
+        raise UsageError(f"The transforms need {listed(lacking)}, which `raw` lacks. Add it.")
 
 
 def _implied(raw: RowSchema, routes: Mapping[str, Route]) -> dict[str, Route]:

@@ -6,6 +6,7 @@ tf.train.Checkpoint can save.
 """
 
 import contextlib
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
@@ -15,7 +16,6 @@ import numpy as np
 
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.reader.cores import usable_cores
-from shardmill.reader.number_rows import NumberSource
 from shardmill.reader.options import CheckedOptions
 from shardmill.reader.order.plan import Schedule
 from shardmill.reader.projection import WEIGHT, Projection
@@ -42,22 +42,20 @@ _released: list[Callable[[], None]] = []
 
 def load(step_reader: StepReader) -> Any:
     step_reader = step_reader.opened()
-    options, source = step_reader.options, step_reader.source
+    options, feed = step_reader.options, step_reader.feed
     records = tf.TensorSpec([None], tf.string)
-    if isinstance(source, NumberSource):
-        records = tf.TensorSpec([None, len(source.wires)], tf.int64)
+    if feed.numbers:
+        records = tf.TensorSpec([None, feed.numbers], tf.int64)
 
     def read(epoch: int, numbers: np.ndarray) -> FetchedRows:
         fetched = step_reader.read(epoch, numbers)
-        if isinstance(source, NumberSource):
-            return fetched._replace(records=source.matrix(fetched.records))
-        return fetched
+        return fetched._replace(records=feed.for_tensorflow(fetched.records))
 
     types, shapes = [tf.float32, tf.int64, tf.int32], [[None], [None], [None, 2]]
     specs = [records, *map(tf.TensorSpec, shapes, types)]
     varies = options.shuffle or options.map is not None
     fetches = _fetched(step_reader.schedule, read, specs, varies=varies)
-    _release_with(fetches, step_reader.release, step_reader.source.release)
+    _release_with(fetches, functools.partial(feed.release, blocks_too=True))
     dataset = _batches(fetches, step_reader) if options.batch_size else _rows(fetches, step_reader)
     if options.map is not None:
         dataset = dataset.map(options.map, _PARSERS, deterministic=True)
@@ -75,8 +73,8 @@ def load_tokens(lanes: TokenLanes) -> Any:
     return _finished(fetches.map(plain(lanes.pack)).unbatch(), lanes.schedule, lanes.options)
 
 
-def _release_with(dataset: Any, *releases: Callable[[], None]) -> None:
-    """Calls `releases`, which empty caches, when `dataset` is garbage collected.
+def _release_with(dataset: Any, release: Callable[[], None]) -> None:
+    """Calls `release`, which empties caches, when `dataset` is garbage collected.
 
     TensorFlow never frees the Python functions that a dataset calls. Fetches still under way may
     fill the caches again, so they are emptied once more when the next pipeline is made.
@@ -84,9 +82,8 @@ def _release_with(dataset: Any, *releases: Callable[[], None]) -> None:
     with contextlib.suppress(IndexError):
         while True:
             _released.pop()()
-    for release in releases:
-        weakref.finalize(dataset, release)
-        weakref.finalize(dataset, _released.append, release)
+    weakref.finalize(dataset, release)
+    weakref.finalize(dataset, _released.append, release)
 
 
 def _fetched(
@@ -167,7 +164,7 @@ def _for_ever(epoch: Any) -> Any:
 
 
 def _columns(step_reader: StepReader, records: Any) -> list[tensors.TensorColumn]:
-    if isinstance(step_reader.source, NumberSource):
+    if step_reader.feed.numbers:
         return number_columns(step_reader.projection.forms, records)
     return parse_columns(step_reader.projection.forms, step_reader.layout, records)
 

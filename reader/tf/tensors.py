@@ -157,7 +157,7 @@ def _tensor(column: TensorColumn) -> Any:
     if form.kind == "fixed":
         return _sized(column, column.values)
     if form.kind != "sparse":
-        return _nested(column, column.values, form.depth)
+        return _nested(column, column.values, form.depth, form.pad_value)
     largest = tf.maximum(tf.reduce_max(column.shapes, axis=0), 0)
     dims = [largest[at] if dim is None else dim for at, dim in enumerate(form.shape)]
     shape = tf.stack([tf.cast(dim, tf.int64) for dim in [column.rows, *dims]])
@@ -173,16 +173,15 @@ def _masks(column: TensorColumn) -> dict[str, Any]:
         shape = [entries, *form.shape[depth:level]]
         valid = column.valid.get(level)
         flat = tf.ones(shape, tf.bool) if valid is None else tf.reshape(valid, shape)
-        masks[key] = _nested(column, flat, depth) if depth else _sized(column, flat)
+        masks[key] = _nested(column, flat, depth, padding=False) if depth else _sized(column, flat)
     return masks
 
 
-def _nested(column: TensorColumn, values: Any, depth: int) -> Any:
+def _nested(column: TensorColumn, values: Any, depth: int, padding: Any) -> Any:
     """The entries of a level as a ragged tensor, or as a dense one if the form is padded."""
     form = column.form
-    inner = values.shape[1:].as_list()
     if form.kind == "padded":
-        return _padded(column, values, depth, inner)
+        return _padded(column, values, depth, padding)
     for level in reversed(range(depth)):
         splits, dim = column.splits[level], form.shape[level]
         if not level and isinstance(column.rows, int):
@@ -197,20 +196,23 @@ def _nested(column: TensorColumn, values: Any, depth: int) -> Any:
     return values
 
 
-def _padded(column: TensorColumn, values: Any, depth: int, inner: list[int]) -> Any:
-    form = column.form
+def _padded(column: TensorColumn, values: Any, depth: int, padding: Any) -> Any:
+    form, inner = column.form, values.shape[1:].as_list()
     dims, checks = [column.rows], []
     for level, splits in enumerate(column.splits[:depth]):
         longest = tf.maximum(tf.reduce_max(splits[1:] - splits[:-1]), 0)
         dim = form.shape[level]
-        if dim is not None:
-            checks.append(assertion(longest <= dim, form.too_long(level), longest))
+        if (limit := form.limit(level)) is not None:
+            checks.append(assertion(longest <= limit, form.too_long(level), longest))
+        if dim is None and form.boundaries:
+            cuts = tf.constant(form.boundaries, longest.dtype)
+            longest = tf.reduce_min(tf.where(cuts >= longest, cuts, cuts[-1]))
         dims.append(longest if dim is None else dim)
     with tf.control_dependencies([check for check in checks if check is not None]):
         dense = tf.raw_ops.RaggedTensorToTensor(
             shape=tf.stack([tf.cast(dim, tf.int64) for dim in [*dims, *inner]]),
             values=values,
-            default_value=tf.zeros([], values.dtype),
+            default_value=tf.constant(padding, values.dtype),
             row_partition_tensors=column.splits[:depth],
             row_partition_types=["ROW_SPLITS"] * depth,
         )

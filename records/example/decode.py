@@ -16,7 +16,13 @@ import pyarrow as pa
 from shardmill.records.example.encode import FIELD_1, FIELD_2, LIST_TAGS, varint
 from shardmill.records.example.lanes import Lane, from_lanes
 from shardmill.records.example.layout import Layout, Slot, layout_of
-from shardmill.records.example.wire import WireBuffer, read_field, read_varint, require
+from shardmill.records.example.wire import (
+    WireBuffer,
+    read_field,
+    read_varint,
+    read_varints,
+    require,
+)
 from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
 from shardmill.schemas.columns.parts import Parts, offsets_of, text_buffers
@@ -38,6 +44,7 @@ class Decoder:
         self._origin = origin
         self._keys = [(slot, _key_bytes(slot)) for slots in layout.values() for slot in slots]
         self._slack = max((len(key) for _, key in self._keys), default=0)
+        self._arrays = {feature.name for feature in self._features if _is_array(feature)}
         self._wanted = {
             slot.key: feature
             for feature in self._features
@@ -84,7 +91,7 @@ class Decoder:
         """Decodes one record, to the Parts of each feature.
 
         A scalar feature gives its bare value instead: a NumPy scalar of the physical dtype, `str`,
-        `bytes`, or None if it is missing.
+        `bytes`, or None if it is missing. A plain array of numbers gives that array.
         """
         with self._refusing():
             lists = self._lists(record)
@@ -107,6 +114,8 @@ class Decoder:
 
     def _one(self, feature: Feature, lists: dict[str, bytes]) -> Any:
         slots = self._layout[feature.name]
+        if feature.name in self._arrays and slots[0].key in lists:
+            return _array(feature, slots[0], lists[slots[0].key])
         if not feature.is_scalar:
             lanes = {}
             for slot in slots:
@@ -170,6 +179,25 @@ class Decoder:
                 f"A record of {self._origin} doesn't fit its schema: {error}.\n"
                 "Restore the dataset from a good copy, or build it again."
             ) from error
+
+
+def _is_array(feature: Feature) -> bool:
+    """Whether a row is an array of numbers whose shape follows from their count."""
+    is_plain = feature.size or (feature.kind == "dense" and feature.shape == (None,))
+    return bool(feature.rank and is_plain and feature.dtype.is_number)
+
+
+def _array(feature: Feature, slot: Slot, data: bytes) -> np.ndarray:
+    at = 0
+    for tag in (FIELD_2, LIST_TAGS[slot.wire], FIELD_1):
+        if at < len(data):  # An empty list has no field for its values.
+            at, stop = read_field(data, at, tag)
+            require(stop == len(data), "a field's length is wrong")
+    if slot.wire == "int64":
+        values = read_varints(np.frombuffer(data, np.uint8, offset=at))
+    else:
+        values = np.frombuffer(data, feature.dtype.numpy, offset=at).copy()
+    return values.astype(feature.dtype.numpy, copy=False).reshape([d or -1 for d in feature.shape])
 
 
 def _key_bytes(slot: Slot) -> bytes:

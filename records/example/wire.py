@@ -32,6 +32,26 @@ def read_varint(data: bytes, at: int) -> tuple[int, int]:
     raise ValueError("a number is too long")
 
 
+def read_varints(data: np.ndarray) -> np.ndarray:
+    """The int64 values of packed varints. It takes one pass for each byte of the longest."""
+    ends = (data < 0x80).nonzero()[0]
+    if len(ends) == len(data):
+        return data.astype(np.int64)
+    require(data[-1] < 0x80, "a list of numbers is cut short")
+    # A number's last byte has its highest bits. The byte before the very first is the very last.
+    values, places = data[ends].astype(np.int64), ends - 1
+    earlier = data[places]
+    longer = (earlier > 0x7F).nonzero()[0]
+    for _ in range(9):
+        places = places[earlier > 0x7F]
+        values[longer] = values[longer] << 7 | data[places] & 0x7F
+        places -= 1
+        earlier = data[places]
+        if not len(longer := longer[earlier > 0x7F]):
+            return values
+    raise ValueError("a number is too long")
+
+
 def read_field(data: bytes, at: int, tag: int) -> tuple[int, int]:
     """Where the contents of one length-delimited field start and stop."""
     require(data[at] == tag, "a field has the wrong tag")

@@ -45,7 +45,7 @@ class BlockIndex:
         return self.lengths[self.first_rows[block] : self.first_rows[block + 1]]
 
     def block_of(self, row: int) -> int:
-        return int(np.searchsorted(self.first_rows, row, side="right")) - 1
+        return int(self.first_rows.searchsorted(row, "right")) - 1
 
     def to_bytes(self) -> bytes:
         tables = [self.offsets.astype("<i8"), self.first_rows.astype("<i8")]

@@ -77,11 +77,15 @@ class HeldRecords:
 
 
 def write_run(
-    rank: int, batches: Iterable[HeldRecords], scratch: str, compression: Compression
+    rank: int,
+    batches: Iterable[HeldRecords],
+    scratch: str,
+    compression: Compression,
+    block_bytes: int | None = None,
 ) -> Run:
     """No block holds records of two batches."""
     with storage.create(path := storage.unique(scratch, "run")) as file:
-        writer = ShardWriter(file, compression)
+        writer = ShardWriter(file, compression, block_bytes)
         for batch in batches:
             batch.move_to(writer)
         index = writer.index()

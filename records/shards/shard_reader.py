@@ -82,6 +82,9 @@ class ShardReader:
 
     def block(self, block: int, stored: bytes | None = None) -> Block:
         """`stored` are its bytes as they lie in the file, if those have been read already."""
+        return Block.of(self.inflated(block, stored), self.index, block)
+
+    def inflated(self, block: int, stored: bytes | None = None) -> bytes | bytearray:
         index = self.index
         start, stop = index.plain_offsets[block : block + 2].tolist()
         data: bytes | bytearray
@@ -100,7 +103,7 @@ class ShardReader:
             raise self._damaged(f"block {block} doesn't decompress") from error
         if len(data) != stop - start or crc32c(data) != index.checksums[block]:
             raise self._damaged(f"block {block} doesn't match its checksum")
-        return Block.of(data, index, block)
+        return data
 
     def blocks(self) -> Iterator[tuple[bytes, Block]]:
         """Each block of one of our own shards, as it is stored and as it reads, in few requests."""

@@ -28,7 +28,10 @@ BytesLike: TypeAlias = bytes | bytearray | memoryview
 class ShardWriter:
     """Appends blocks to a file and keeps its index. The same calls give the same bytes."""
 
-    def __init__(self, file: IO[bytes], compression: Compression) -> None:
+    def __init__(
+        self, file: IO[bytes], compression: Compression, block_bytes: int | None = None
+    ) -> None:
+        self._block_bytes = block_bytes or BLOCK_BYTES
         self._file = file
         self._compression = compression
         self._sizes: list[int] = []
@@ -41,7 +44,7 @@ class ShardWriter:
 
     def add_framed(self, offsets: np.ndarray, read: Callable[[int, int], BytesLike]) -> None:
         """Cuts framed records into blocks of about equal size. `read` gives a range of them."""
-        blocks = max(1, round(offsets[-1] / BLOCK_BYTES))
+        blocks = max(1, round(offsets[-1] / self._block_bytes))
         cuts = np.unique(np.searchsorted(offsets, np.arange(blocks + 1) * offsets[-1] // blocks))
         lengths = np.diff(offsets) - FRAME_BYTES
         level = 1 if offsets[-1] > _LONG_RECORD_BYTES * len(lengths) else _GZIP_LEVEL

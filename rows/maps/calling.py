@@ -14,6 +14,7 @@ from shardmill.rows import rejects
 from shardmill.rows.maps.findings import Findings, Results, Witness, forms_in
 from shardmill.rows.maps.function import Call, MapFunction
 from shardmill.rows.maps.returned import Misreturned, Returned, returned_by
+from shardmill.rows.maps.tokenizing import TokenizerMap
 from shardmill.rows.operations.loading import load_files
 from shardmill.rows.operations.tracked_rows import ORDER, describe, place_of
 from shardmill.rows.units import Unit
@@ -42,7 +43,7 @@ class Mapper:
       workspace: Results are spooled there whenever they have grown to its `piece_bytes`.
     """
 
-    function: MapFunction
+    function: MapFunction | TokenizerMap
     schema: RowSchema
     names: tuple[str, ...]
     loaders: dict[str, Loader]

@@ -15,7 +15,6 @@ from shardmill.records.files.sharing import Shared
 from shardmill.schemas.errors import UsageError
 from shardmill.schemas.faults import Fault
 from shardmill.user_code.code import UserCode
-from shardmill.user_code.references import CodeFinder
 
 _making = threading.RLock()
 
@@ -43,6 +42,13 @@ class MapFunction:
     @property
     def where(self) -> str:
         return self.code.value.where
+
+    def for_workers(self, scratch: str) -> "MapFunction":
+        return self
+
+    def running(self) -> contextlib.AbstractContextManager[Any]:
+        """Surrounds its calls."""
+        return self.code.value.importable()
 
     def calls(self, given: pa.Table, rows: np.ndarray) -> Iterator[Call | Fault]:
         """Calls it on a batch. If it raises, on each half, down to the single rows at fault."""
@@ -78,14 +84,3 @@ class MapFunction:
                     "that takes a table."
                 )
         return found, contextlib.nullcontext() if inspect.isfunction(found) else threading.Lock()
-
-
-def maps_of(finder: CodeFinder) -> tuple[MapFunction, ...]:
-    return tuple(
-        MapFunction(
-            finder.shared(entry.function, finder.spec_file.where("map", at), "map"),
-            tuple(entry.features) if entry.features else None,
-            entry.batch_size,
-        )
-        for at, entry in enumerate(finder.spec_file.spec.map)
-    )

@@ -82,6 +82,7 @@ def has_operations(spec: Spec) -> bool:
         or spec.filter
         or spec.sample
         or spec.group
+        or spec.pack
         or spec.deduplicate
         or spec.windows
         or spec.explode
@@ -94,7 +95,7 @@ def names_used(spec: Spec, filters: tuple[Filter, ...]) -> set[str] | None:
     """The features that splits and row operations read; None if that may be any."""
     if (
         not all(isinstance(filter_, Expression) for filter_ in filters)
-        or not all(entry.features for entry in spec.map)
+        or not all(entry.names_read for entry in spec.map)
         or (spec.deduplicate and not spec.deduplicate.key)
         or (spec.sample and not spec.sample.key)
     ):
@@ -102,7 +103,7 @@ def names_used(spec: Spec, filters: tuple[Filter, ...]) -> set[str] | None:
     used = {
         name for filter_ in filters if isinstance(filter_, Expression) for name in filter_.names()
     }
-    used.update(*(join.key for join in spec.join), *(entry.features or () for entry in spec.map))
+    used.update(*(join.key for join in spec.join), *(entry.names_read or () for entry in spec.map))
     if spec.sample and spec.sample.where:
         used |= Expression(spec.sample.where, "sample").names()
     used.update(join.as_of.time for join in spec.join if join.as_of)
@@ -129,6 +130,8 @@ def names_read(spec: Spec) -> Iterator[tuple[Location, list[str]]]:
         yield ("explode",), spec.explode.features
     if spec.group:
         yield ("group",), [*spec.group.by, *spec.group.order]
+    if spec.pack:
+        yield ("pack", "features"), spec.pack.features
 
 
 def plan_operations(

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
+    ByteSize,
     Field,
     field_validator,
     model_validator,
@@ -20,6 +21,7 @@ from shardmill.schemas.spec.operations import (
     Group,
     Join,
     Map,
+    Pack,
     Sample,
     Splits,
     Windows,
@@ -49,6 +51,7 @@ class Output(Section):
     compression: Literal["gzip", "none"] = "gzip"
     shuffle: bool | list[Name] | None = None
     seed: Annotated[int, Field(ge=-(1 << 63), lt=1 << 64)] = 0
+    block_size: Annotated[ByteSize, Field(ge=1 << 10, le=8 << 20)] | None = None
 
     @field_validator("compression", mode="before")
     @classmethod
@@ -97,6 +100,7 @@ class Spec(Section):
     windows: Windows | None = None
     explode: Explode | None = None
     group: Group | None = None
+    pack: Pack | None = None
     # `transforms.chains` reads the entries.
     transforms: dict[Name, Any] = {}
     fitted_from: PathName | None = None
@@ -116,6 +120,17 @@ class Spec(Section):
     def _agrees_with_itself(self) -> Self:
         if both := [name for name in self.label if name in self.drop]:
             raise ValueError(f"{quoted(both[0])} is both the label and in `drop`. Keep one.")
-        if (given := [key for key in ("windows", "explode", "group") if getattr(self, key)])[1:]:
+        reshaping = ("windows", "explode", "group", "pack")
+        if (given := [key for key in reshaping if getattr(self, key)])[1:]:
             raise ValueError(f"give `{given[0]}` or `{given[1]}`, not both.")
         return self
+
+    @property
+    def shuffled(self) -> bool | list[str]:
+        """The splits that are written in a random order; True for all."""
+        if self.output.shuffle is None:
+            return [TRAIN] if self.splits else []
+        return self.output.shuffle
+
+    def shuffles(self, split: str) -> bool:
+        return self.shuffled if isinstance(self.shuffled, bool) else split in self.shuffled

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from shardmill.schemas.spec.sections import Name, Names, Section, SplitName, as_list
+from shardmill.schemas.spec.sections import Name, Names, PathName, Section, SplitName, as_list
 from shardmill.schemas.spec.source import Declared, Files
 
 STEP = re.compile(r"([1-9][0-9]{0,11}) ?(ms|[smhdw])")
@@ -73,13 +73,54 @@ class Join(Files):
 
 
 class Map(Section):
-    function: str | Callable[..., Any]
+    """A user's `function`, or a `tokenizer` that makes the ids `to` from the text `from`."""
+
+    function: str | Callable[..., Any] | None = None
     features: SomeNames | None = None
     batch_size: Count | None = None
+    tokenizer: PathName | None = None
+    source: Annotated[Name, Field(alias="from")] = "text"
+    to: Name = "ids"
+    special_tokens: bool = True
 
     @classmethod
     def expand(cls, data: Any) -> Any:
         return data if isinstance(data, dict) else {"function": data}
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if (self.function is None) == (self.tokenizer is None):
+            raise ValueError("give a `function` or a `tokenizer`.")
+        if self.tokenizer and self.features:
+            raise ValueError("a `tokenizer` names its text in `from`, and not in `features`.")
+        if self.function and self.model_fields_set & {"source", "to", "special_tokens"}:
+            raise ValueError("`from`, `to` and `special_tokens` are for a `tokenizer`.")
+        return self
+
+    @property
+    def names_read(self) -> list[str] | None:
+        """None if it gets all features."""
+        return [self.source] if self.tokenizer else self.features
+
+
+class Pack(Section):
+    """A `separator` that is one value is the first feature's. The others then get 0 there."""
+
+    features: SomeNames
+    length: Annotated[int, Field(ge=1, le=1 << 24)]
+    separator: StrictInt | dict[Name, bool | int | float] | None = None
+    mode: Literal["concat", "fit"] = "concat"
+
+    @model_validator(mode="after")
+    def _separates_its_features(self) -> Self:
+        if others := (self.separators or {}).keys() - set(self.features):
+            raise ValueError(f'`separator` names "{min(others)}", which is not in `features`.')
+        return self
+
+    @property
+    def separators(self) -> dict[str, Any] | None:
+        given = self.separator
+        return {self.features[0]: given} if isinstance(given, int) else given
 
 
 class Deduplicate(Section):

@@ -17,6 +17,7 @@ from shardmill.cli import build_commands, dataset_commands, history_commands
 from shardmill.cli.output import standard_error
 from shardmill.graphs.lean_imports import claim_process
 from shardmill.schemas.errors import ShardmillError, UsageError, printable
+from shardmill.schemas.extras import full_install
 from shardmill.schemas.version import VERSION
 
 __all__ = ["main"]
@@ -44,7 +45,8 @@ def main() -> NoReturn:
     with contextlib.suppress(AttributeError):
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        status = commands.main(prog_name="shardmill", standalone_mode=False) or 0
+        with full_install("This command"):
+            status = commands.main(prog_name="shardmill", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show(errors)
         status = error.exit_code

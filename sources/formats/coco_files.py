@@ -72,7 +72,7 @@ class Coco(SpooledFormat):
         file, needs = piece.file, piece.file.needs
         loader = None if IMAGE in needs.unused else Loader("image", IMAGE not in needs.decoded)
         lines = storage.read_exactly(file.path, piece.start, piece.stop - piece.start).splitlines()
-        size, fix = 0, "fix it, or set `images` to the folder that holds the pictures"
+        size, fix = 0, "fix it"
 
         def parse(line: bytes) -> dict[str, Any]:
             nonlocal size
@@ -122,7 +122,7 @@ def _fill(database: sqlite3.Connection, file: SourceFile, start: int) -> list[st
             )
     for name in _LISTS:
         database.execute(f"create index {name}_ids on {name} (id)")
-    return list(keys)
+    return list(keys) or ["id", "category_id"]
 
 
 def _paired(database: sqlite3.Connection, file: SourceFile) -> Iterator[bytes]:

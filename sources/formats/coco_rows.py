@@ -17,6 +17,7 @@ from shardmill.sources.media import Loader
 
 IMAGE, OBJECTS = "image", "objects"
 _TAKEN = ("image_id", "segmentation")
+_IDS = ("id", "category_id")
 _BOXES = Feature("", FLOAT32, shape=(None, 4))
 # COCO's own keys have one type in every file, whatever values a file happens to have.
 _TYPES = {
@@ -40,7 +41,8 @@ def row_of(
         content = loader and loader.load(path)
         objects = [_object(entry, image, categories) for entry in annotations]
     except ValueError as error:
-        raise ValueError(f"{printable(storage.shown(path))}: {error}") from None
+        hint = "" if not loader or storage.exists(path) else "; `images` names the pictures' folder"
+        raise ValueError(f"{printable(storage.shown(path))}: {error}{hint}") from None
     if len({entry.get("bbox") is None for entry in objects}) > 1:
         raise ValueError(f"{printable(name)}: only some of its annotations have a box")
     return {IMAGE: content, **image, OBJECTS: objects}
@@ -56,7 +58,7 @@ def typed(table: pa.Table, keys: Sequence[str]) -> pa.Table:
     members = dict(zip(entries.type.names, entries.flatten(), strict=True)) if len(entries) else {}
     fields, columns = [], []
     for key in dict.fromkeys(["bbox", *_TYPES, *(key for key in keys if key not in _TAKEN)]):
-        values = members.get(key, pa.nulls(len(entries)))
+        values = members.get(key, pa.nulls(len(entries), pa.int64() if key in _IDS else None))
         own = pa.LargeListArray.from_arrays(
             offsets, values.cast(_TYPES.get(key, values.type), False)
         )

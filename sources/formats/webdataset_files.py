@@ -44,9 +44,7 @@ class WebDataset(SpooledFormat):
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         with storage.open_read(file.path) as source:
             first = [] if file.options.format else list(itertools.islice(_samples(source, file), 2))
-        kinds = {f".{extension}" for _, files in first for extension in files}
-        are_media = kinds <= {*Images.extensions, *Audio.extensions}
-        if first and not are_media and all(len(files) == 1 for _, files in first):
+        if first and not _is_evident(first):
             raise file.error(
                 "this tar archive doesn't look like a WebDataset shard. Unpack it to read its "
                 "files, or set `format: webdataset` for a row for each file's name."
@@ -65,6 +63,14 @@ class WebDataset(SpooledFormat):
                 yield parsed_rows(
                     batch, lambda own: _row(own, file.needs), "replace the file", file.needs
                 )
+
+
+def _is_evident(first: list[Sample]) -> bool:
+    """Whether rows are pictures or sounds, or have several files, some of a usual kind."""
+    kinds = {f".{extension}" for _, files in first for extension in files}
+    media = (*Images.extensions, *Audio.extensions)
+    is_usual = any(kind in (*media, *_WHOLE_NUMBERS, *_TEXTS, ".json", ".npy") for kind in kinds)
+    return kinds <= set(media) or (is_usual and any(len(files) > 1 for _, files in first))
 
 
 def _in_batches(samples: Iterator[Sample], size: int, most: int | None) -> Iterator[list[Sample]]:

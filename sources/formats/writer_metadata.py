@@ -1,6 +1,8 @@
 """What the writer of a Parquet or Arrow file recorded beside its columns."""
 
+import functools
 import json
+import operator
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,7 +29,7 @@ def data_columns(schema: pa.Schema) -> list[int]:
 
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:
     """Those of Hugging Face's ClassLabel features."""
-    return dict(_classes(_json(schema, b"huggingface").get("info", {}).get("features"), ()))
+    return dict(_classes(_recorded(schema, b"huggingface", "info", "features"), ()))
 
 
 def with_metadata(file: SourceFile, schema: pa.Schema) -> SourceFile:
@@ -37,7 +39,7 @@ def with_metadata(file: SourceFile, schema: pa.Schema) -> SourceFile:
     notes = []
     if others := [key for key in texts if not key.startswith(_ROUTINE)]:
         notes.append(Note(f"its writer's metadata {listed(others, 5)} isn't kept"))
-    for index in _json(schema, b"pandas").get("index_columns", ()):
+    for index in _recorded(schema, b"pandas", "index_columns") or ():
         if isinstance(index, dict):  # A range, which is stored as its ends alone.
             is_data, name = index.get("name") is not None, f" {quoted(index.get('name'))}"
         else:
@@ -53,8 +55,12 @@ def with_metadata(file: SourceFile, schema: pa.Schema) -> SourceFile:
     return replace(file, notes=(*file.notes, *notes), detail=detail)
 
 
-def _json(schema: pa.Schema, key: bytes) -> Any:
-    return json.loads((schema.metadata or {}).get(key, "{}"))
+def _recorded(schema: pa.Schema, key: bytes, *path: str) -> Any:
+    """None where a writer has used the key for something else."""
+    try:
+        return functools.reduce(operator.getitem, path, json.loads(schema.metadata[key]))
+    except (ValueError, LookupError, TypeError):
+        return None
 
 
 def _classes(described: Any, path: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:

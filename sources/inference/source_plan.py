@@ -92,7 +92,11 @@ def plan_source(
         hints, tuple(columns), schema, aliases, {s: tuple(n) for s, n in absent.items()}
     )
     notes = [Note(f"took the column {quoted(a)} for {quoted(b)}") for a, b in aliases.items()]
-    return plan, [*notes, *resolver.notes, *_uneven_files(heads, aliases, schema)]
+    return plan, [
+        *notes,
+        *resolver.notes,
+        *(_unrelated_files(heads) or _uneven_files(heads, aliases, schema)),
+    ]
 
 
 def check_declared(names: Iterable[str], schema: RowSchema, spec_file: SpecFile) -> None:
@@ -118,6 +122,17 @@ def _aliases(heads: Sequence[FileHead]) -> dict[str, str]:
         for name in names
         if name != usual[name.casefold()] and name.casefold() not in ambiguous
     }
+
+
+def _unrelated_files(heads: Sequence[FileHead]) -> list[Note]:
+    """A warning if files of different formats share no column, as data and its summary don't."""
+    firsts: dict[str, FileHead] = {}
+    for head in (head for head in heads if head.names):
+        first = firsts.setdefault(head.file.split, head)
+        if first.file.format != head.file.format and not set(first.names) & set(head.names):
+            text = f"{first.file.name} and {head.file.name} share no column, and both give rows"
+            return [Note(f"{text}. If one only describes the data, leave it out of `path`", True)]
+    return []
 
 
 def _uneven_files(

@@ -25,7 +25,7 @@ def choose_delimiter(
     is_one_column = len(file.options.own(CsvOptions).columns or ()) == 1
     for rare, rows in () if is_one_column else rare_delimiters(text):
         if delimiter == NO_DELIMITER or 1 in widths:
-            if _is_evident(rare, rows, is_table):
+            if _is_evident(rare, rows, sample, is_table):
                 delimiter, notes = rare, []
                 break
         elif delimiter in rare and rare.strip(delimiter) and len(rows[0]) > 2 and all(rows[0]):
@@ -37,13 +37,13 @@ def choose_delimiter(
     return replace(expected, delimiter=delimiter), notes
 
 
-def _is_evident(delimiter: str, rows: list[list[str]], is_table: bool) -> bool:
-    """Spaces and single marks occur within values too, as in `Room 12` and `10:30`."""
+def _is_evident(delimiter: str, rows: list[list[str]], sample: bytes, is_table: bool) -> bool:
+    """Spaces and single marks occur within values too, as in `12 Jan 1990` and `10:30`."""
     if delimiter != WHITESPACE:
         return len(rows) > 1 and (len(delimiter) > 1 or not delimiter.isprintable())
     numeric = sum(map(table_head.is_numeric, zip(*rows[1:], strict=True)))
-    is_wide = len(rows[0]) > 2 or numeric == 2 or not is_table
-    return numeric > 0 and 2 * numeric >= len(rows[0]) and is_wide
+    is_laid_out = b"  " in sample or (not is_table and table_head.has_number(rows[0]))
+    return numeric == len(rows[0]) or (is_laid_out and 2 * numeric >= len(rows[0]))
 
 
 def _usual_delimiter(sample: bytes, syntax: Syntax, file: SourceFile) -> tuple[str, list[Note]]:

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -10,12 +9,11 @@ import numpy as np
 from shardmill.records.files import storage
 from shardmill.schemas.errors import quoted
 from shardmill.sources.format import MAX_RECORD_BYTES, Note, SourceFile
-from shardmill.sources.text import csv_trials, encodings, table_head
+from shardmill.sources.text import csv_heads, encodings, table_head
 from shardmill.sources.text.csv_delimiters import NAMES, choose_delimiter
-from shardmill.sources.text.csv_quotes import NO_DELIMITER, CsvText, Syntax
+from shardmill.sources.text.csv_quotes import CsvText, Syntax
 from shardmill.sources.text.csv_trials import SAMPLE_ROWS, option_text
 from shardmill.sources.text.options import WHITESPACE, CsvOptions
-from shardmill.sources.text.table_head import Row, TableHead
 from shardmill.sources.text.text_lines import LINE_END, too_long
 
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
@@ -30,6 +28,7 @@ _SQLITE = (
     "this is an SQLite database. Read it with a query: "
     '`source: {sql: "SELECT * FROM TABLE", connection: "sqlite:///FILE"}`.'
 )
+_JSON_OBJECT = re.compile(rb'\{\s*"[^"]*"\s*:')
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?(\r\n?|\n)')
 
 
@@ -43,6 +42,8 @@ def sniff(file: SourceFile, start: int, expected: str) -> tuple[SourceFile, int,
     sample = _sample(file, start)
     if _is_binary(sample):
         raise file.error(_SQLITE if sample.startswith(b"SQLite format") else _NOT_TEXT)
+    if _JSON_OBJECT.match(sample) and not (options.delimiter or options.columns):
+        raise file.error("it holds JSON, whatever its name says. Set `format: jsonl`.")
     delimiter = options.delimiter
     if hint := _EXCEL_HINT.match(sample):
         delimiter = delimiter or hint[1].decode("ascii", "ignore")
@@ -72,12 +73,10 @@ def sniff(file: SourceFile, start: int, expected: str) -> tuple[SourceFile, int,
         text = CsvText(sample, syntax := replace(syntax, quote=False))
         notes.append(Note(f"quotes are read as ordinary characters; {settles} settles this", True))
     rows = text.first_rows(SAMPLE_ROWS + len(text.comments))
-    _check_columns(text, rows, file)
+    csv_heads.check_columns(text, rows, file)
     head = table_head.read_head(rows, file)
     if options.header is None and not options.columns:
-        head = _with_comments(head, text, rows)
-        if syntax.delimiter == NO_DELIMITER and not is_table:
-            head = _as_one_column(head, rows, file)
+        head = csv_heads.reviewed(head, text, rows, file, is_table=is_table)
     end = int(text.record_bounds[head.rows])
     if text.ends_inside and head.rows and end == len(sample):
         raise file.error("a quote in the header is never closed. Close it, or remove it.", line)
@@ -97,60 +96,6 @@ def _is_binary(sample: bytes) -> bool:
     counts = np.bincount(np.frombuffer(sample[:_SAMPLE_BYTES], np.uint8), minlength=32)[:32]
     counts[list(b"\t\n\r")] = 0
     return bool(counts.sum() - counts[1:].max() > 4 + min(len(sample), _SAMPLE_BYTES) // 20)
-
-
-def _check_columns(text: CsvText, rows: list[list[str]], file: SourceFile) -> None:
-    """Raises if it is another delimiter that gives as many cells as `columns` has names."""
-    width = len(file.options.own(CsvOptions).columns or ())
-    if width and all(len(row) != width for row in rows):
-        for delimiter, others in csv_trials.rare_delimiters(text):
-            if len(others[0]) == width:
-                raise file.error(
-                    f"`columns` has {width} names, but the rows have "
-                    f"{table_head.usual_width(rows)} cells. "
-                    f"Set {option_text('delimiter', delimiter)}."
-                )
-
-
-def _with_comments(head: TableHead, text: CsvText, rows: Sequence[Row]) -> TableHead:
-    """Takes the names from a comment, where NumPy puts them; and warns of a comment as names."""
-    syntax, below = text.syntax, [row for row in rows[head.rows :] if any(row)]
-    if syntax.comment and head.unnamed == head.names and head.rows - 1 in text.comments:
-        line = text.record(head.rows - 1).lstrip(syntax.comment.encode() + b" ")
-        names = next(iter(CsvText(line, replace(syntax, comment=None)).first_rows(1)), [])
-        if len(set(names)) == len(names) == len(head.names) and table_head.names_all(names):
-            return TableHead(head.rows, names, [], [Note("the last comment names the columns")])
-    marked = [name for name in head.names if re.match(r"#+ ", name)]
-    if not syntax.comment and marked and marked == head.names[:1] and below:
-        is_numeric = all(all(map(table_head.is_number, row)) for row in below)
-        is_over_names = table_head.names_all(below[0]) and any(map(table_head.has_number, below))
-        if is_numeric or is_over_names:
-            doubt = f"the first line begins with {quoted(marked[0], 40)}, and is taken for names"
-            note = Note(f"{doubt}; {option_text('comment', '#')} or `header` settles this", True)
-            return replace(head, notes=[*head.notes, note])
-    return head
-
-
-def _as_one_column(head: TableHead, rows: Sequence[Row], file: SourceFile) -> TableHead:
-    """For text that only fell through to being a table. Its first line must look like a name."""
-    if len(head.names) != 1 or head.unnamed:
-        return head
-    name, below = head.names[0], [row for row in rows[head.rows :] if any(row)]
-    advice = (
-        "For one row a line, set `format: lines`. For a table, set `delimiter`, or "
-        "`header: true` if it has one column"
-    )
-    if mark := csv_trials.comment_mark(name.encode()):
-        advice = f"If it is a comment, set {option_text('comment', mark)}. {advice}"
-    if not re.fullmatch(r"\w[\w.-]*( [\w()%/-]+){0,2}", name) or name.endswith("."):
-        raise file.error(
-            f"this doesn't look like a table. It has no delimiter, and its first line, "
-            f"{quoted(name, 40)}, is no column's name.\n{advice}."
-        )
-    if " " not in name and table_head.stands_out([name], below):
-        return head
-    doubt = f"read as one column, whose name is the first line, {quoted(name)}"
-    return replace(head, notes=[Note(f"{doubt}. {advice}", warning=True)])
 
 
 def _totals(file: SourceFile, start: int, syntax: Syntax) -> list[Note]:

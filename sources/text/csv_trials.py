@@ -80,6 +80,8 @@ def fix_for(text: CsvText, record: int, width: int, otherwise: str) -> str:
     """What to do about a record that can't be parsed. `otherwise` is for a fault of its own."""
     if option := mending_option(text, record, width):
         return f"set {option} under `source`"
+    if re.search(rb"(^|%b) *'" % re.escape(text.syntax.delimiter.encode()), text.record(record)):
+        return "write it with double quotes, since single ones are ordinary characters"
     counts = text.cell_counts()
     counts = counts[counts > 0]
     if len(counts) > 1 and (counts == counts[0]).all() and counts[0] != width:

@@ -13,6 +13,7 @@ from shardmill.sources.text.options import TableOptions
 
 Row = Sequence[str]
 _MAX_TITLE_ROWS = 30
+_SENTENCE_WORDS = 4
 
 
 @dataclass(frozen=True)
@@ -202,7 +203,10 @@ def stands_out(first: Row, below: Sequence[Row]) -> bool:
     """Whether a cell of the first row is a word, over cells that all have digits or are long."""
     return any(
         not re.search(r"\d", name)
-        and (all(re.search(r"\d", cell) for cell in cells) or _words([name]) * 4 <= _words(cells))
+        and (
+            all(re.search(r"\d", cell) for cell in cells)
+            or _words([name]) * _SENTENCE_WORDS <= _words(cells)
+        )
         for name, cells in _columns(first, below)
     )
 
@@ -217,8 +221,10 @@ def _like_the_rest(first: Row, below: Sequence[Row]) -> str | None:
             2 * sum(form(cell) == form(name) for cell in cells) > len(cells)
             for form in ([_digits_alike, _marks] if re.search(r"[^\w ]", name) else [_digits_alike])
         )
-        is_prose = min(_words([name]), _words(cells)) >= 3 and not stands_out(first, below)
-        if (name in cells and len(below) > 1) or is_code or (is_prose and not name.istitle()):
+        # A class, which is common in its column; a code of the others' form; or a sentence.
+        is_class = len(below) > 1 and 10 * cells.count(name) >= len(cells)
+        is_prose = min(_words([name]), _words(cells)) >= _SENTENCE_WORDS and name[-1] != "?"
+        if is_class or is_code or (is_prose and not (name.istitle() or stands_out(first, below))):
             return name
     return None
 

@@ -11,13 +11,13 @@ from shardmill.records.shards.shard_reader import ShardReader
 @pytest.fixture
 def blocks_read(monkeypatch):
     """Every `(shard, block)` that is read from disk, in order."""
-    read, original = [], ShardReader.block
+    read, original = [], ShardReader.inflated
 
-    def block(self, number):
+    def inflated(self, number, stored=None):
         read.append((self.path, number))
-        return original(self, number)
+        return original(self, number, stored)
 
-    monkeypatch.setattr(ShardReader, "block", block)
+    monkeypatch.setattr(ShardReader, "inflated", inflated)
     return read
 
 

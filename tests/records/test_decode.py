@@ -50,6 +50,8 @@ def test_varints_of_every_length_are_exact():
     assert parts["one"].values.tolist() == parts["list"].values[::2].tolist() == numbers
     assert [decoder.decode([record])["one"].values[0] for record in records] == numbers
     assert [decoder.decode_one(record)["one"] for record in records] == numbers
+    schema, layout, (record,) = encoded({feature("all", shape=[None]): [np.array(numbers)]})
+    assert Decoder(schema, layout, ["all"]).decode_one(record)["all"].tolist() == numbers
 
 
 def test_strings_are_exact_where_their_lengths_gain_a_byte():

@@ -73,7 +73,7 @@ def test_a_file_that_is_read_as_json_gets_a_warning_that_names_the_format(tmp_pa
         Read(tmp_path, path)
     source_of(tmp_path, instances() | {"annotations": instances()["annotations"][:1]})
     assert advised(Read(tmp_path, path).warnings[0]) == {"format": "coco"}
-    with pytest.raises(ShardmillError, match=r"(?s)9.jpg: the file can't be read.*set `images`"):
+    with pytest.raises(ShardmillError, match=r"(?s)9.jpg: the file can't be read.*`images` names"):
         Read(tmp_path, path, source={"format": "coco"})
 
 
@@ -92,3 +92,11 @@ def test_entries_that_do_not_agree_are_refused(tmp_path, name, change, message):
     source = source_of(tmp_path, content)
     with pytest.raises(ShardmillError, match=message):
         Read(tmp_path, source.pop("path"), source=source)
+
+
+def test_a_file_without_annotations_can_be_appended(tmp_path):
+    source = source_of(tmp_path, instances()) | {"path": str(tmp_path / "*.json")}
+    before = types_of(shardmill.build({"source": source}, tmp_path / "out"))
+    (tmp_path / "b.json").write_text(json.dumps(instances() | {"annotations": []}))
+    dataset = shardmill.build({"source": source}, tmp_path / "out", append=True)
+    assert (dataset.splits, types_of(dataset)) == ({"train": 6}, before)

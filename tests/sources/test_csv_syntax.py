@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from shardmill import ShardmillError
 from tests.reading import Read, read
-from tests.sources.advice import after_refusal, after_warning
+from tests.sources.advice import advised, after_refusal, after_warning
 
 CELLS = st.text('ab,"\n\\#: é', max_size=5).map(lambda text: f"x{text}y")
 ROWS = st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=6)
@@ -131,6 +131,11 @@ def test_a_first_row_like_the_others_gets_a_warning(tmp_path, text):
         ("a.csv", "# of items,name\n1,a\n2,b\n"),
         ("a.csv", 'id,text\n1,"two\nlines, here"\n2,x\n'),
         ("a.tsv", 'id\ttext\n1\t"two\nlines"\n2\tx\n'),
+        ("a.csv", "Date of birth\n12 Jan 1990\n3 Feb 1985\n"),
+        ("a.csv", "size in cm\n10 x 20\n30 x 40\n"),
+        ("a.csv", "# of rooms,price\n1,2\n3,4\n"),
+        ("a.csv", "review text here,label\nIt was far too long,bad\nI liked it a lot,good\n"),
+        ("a.txt", "Temperature [C]\n1.5\n2.5\n"),
         ("a.txt", "id\n17\n18\n"),
         ("a.txt", "text\nIt was far too long\nI liked it a lot\n"),
     ],
@@ -138,6 +143,29 @@ def test_a_first_row_like_the_others_gets_a_warning(tmp_path, text):
 def test_a_clean_file_gets_no_warning(tmp_path, name, text):
     found = read(tmp_path, text, name)
     assert (len(found.rows), found.warnings) == (2, [])
+    assert "separated" not in found.notes
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "first"),
+    [
+        ("a.csv", "a~b~c\n1~2~3\n4~5~6\n", [1, 2, 3]),
+        ("a.csv", "name city job\nAnn London cook\nBob Paris vet\n", ["Ann", "London", "cook"]),
+        ("a.csv", "a.jpg cat\nb.jpg dog\n", ["a.jpg cat"]),
+        ("a.csv", "<html>\n<p>Not found</p>\n", ["<html>"]),
+        ("a.csv", "# exported today, by me\nname,city\nAnn,London\n", ["Ann", "London"]),
+        ("a.txt", "Hello, world\nThis is it, my friend\n", ["Hello, world"]),
+    ],
+)
+def test_a_doubtful_header_gets_a_warning_whose_option_works(tmp_path, name, text, first):
+    found = read(tmp_path, text, name, source=advised(read(tmp_path, text, name).warnings[0]))
+    assert list(found.rows[0].values()) == first
+
+
+def test_json_lines_and_single_quotes_are_named_as_the_cause(tmp_path):
+    assert after_refusal(tmp_path, '{"a": 1, "b": "x"}\n').rows == [{"a": 1, "b": "x"}]
+    with pytest.raises(ShardmillError, match="Write it with double quotes"):
+        read(tmp_path, "id,text\n1,'a, b'\n2,'c, d'\n")
 
 
 @pytest.mark.parametrize(("rows", "at", "mark"), [(8, 1, "\t"), (8000, 6000, "\t"), (8, 1, ",")])

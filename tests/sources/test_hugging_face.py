@@ -121,3 +121,12 @@ def test_what_a_writer_recorded_and_is_not_kept_is_noted(tmp_path):
         assert note in Read(tmp_path, path).notes if note else not Read(tmp_path, path).notes
     pq.write_table(pa.table({"x": [1]}).replace_schema_metadata({"geo": "{}"}), path)
     assert '"geo" isn\'t kept' in Read(tmp_path, path).notes
+    for odd in ('{"info": null}', "text"):
+        pq.write_table(pa.table({"x": [1]}).replace_schema_metadata({"huggingface": odd}), path)
+        assert Read(tmp_path, path).rows == [{"x": 1}]
+
+
+def test_images_that_are_stored_by_path_get_a_warning(tmp_path):
+    images = datasets.Dataset.from_dict({"image": ["a.jpg"]}).cast_column("image", datasets.Image())
+    pq.write_table(images.data.table, path := str(tmp_path / "a.parquet"))
+    assert "`image/path` as a `file`" in Read(tmp_path, path).warnings[0]

@@ -82,3 +82,15 @@ def test_a_row_whose_files_lie_apart_is_refused(tmp_path):
 def test_an_archive_of_tables_is_not_taken_for_a_shard(tmp_path):
     with pytest.raises(ShardmillError, match="Unpack it.*`format: webdataset`"):
         Read(tmp_path, packed(tmp_path / "a.tar", [("a.csv", b"x\n1\n"), ("b.csv", b"x\n2\n")]))
+
+
+@pytest.mark.parametrize("names", [["cat.1.jpg", "cat.2.jpg"], ["adult.data", "adult.names"]])
+def test_files_that_only_share_a_stem_are_not_taken_for_a_row(tmp_path, names):
+    with pytest.raises(ShardmillError, match="doesn't look like a WebDataset shard"):
+        Read(tmp_path, packed(tmp_path / "a.tar", [(name, picture()) for name in names]))
+
+
+def test_a_summary_beside_the_shards_gets_a_warning(tmp_path):
+    folder = write(tmp_path / "d", {"0_stats.json": '{"count": 1}'})
+    shard(f"{folder}/0.tar", [{"jpg": picture(), "cls": 1}])
+    assert "share no column" in Read(tmp_path, folder).warnings[0]

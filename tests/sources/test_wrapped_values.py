@@ -181,3 +181,15 @@ def test_int96_with_both_far_years_and_nanoseconds_is_refused(tmp_path):
     spec = int96(tmp_path, columns, (as_spark_writes(77), as_spark_writes(253_402_225_200_000_000)))
     with pytest.raises(ShardmillError, match='holds all of "t"'):
         Read(tmp_path, spec["source"]["path"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"data": [[1, 2], [3, 4]], "n": 2},
+        {"u": {"a": 1}, "v": {"a": 2, "b": 3}},
+        dict.fromkeys(["1.jpg", "2.jpg", "3.jpg"], "cat"),
+    ],
+)
+def test_other_objects_that_hold_a_table_get_a_warning(tmp_path, content):
+    assert "read as one row" in read(tmp_path, json.dumps(content), "a.json").warnings[0]

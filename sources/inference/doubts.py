@@ -1,13 +1,17 @@
-"""Notices a JSON file that was read as one row, and seems to hold many."""
+"""Notices rows that hold less than they seem to: many rows as one, or paths in place of files."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 
+from shardmill.schemas.columns.arrow_tree import Route, path_of
 from shardmill.schemas.errors import quoted
 from shardmill.sources.format import Note, SourceFile
 from shardmill.sources.inference.evidence import Evidence
 
 # Among many files that are each one row, only a list of such a name is likely to hold the rows.
 _USUAL_KEYS = {"data", "records", "rows", "items", "results", "examples", "value", "hits"}
+_KEYS_COMPARED = 20
 
 
 def notes_on_wrapped_rows(
@@ -39,17 +43,35 @@ def _advice(evidence: Sequence[Evidence], *, is_alone: bool) -> str | None:
         )
         return f"For a row for each of its {quoted(name)}, set `records: {name}` under `source`"
     tops = [route for route in kinds if len(route) == 1]
-    if not is_alone or len(tops) < 2:
+    if not is_alone:
         return None
+    has_matrix = any(kinds.get((*own.route, None)) == "list" for own in lists.values())
     is_split = {("columns",), ("data",)} <= set(tops)
     if (
-        not is_split
-        and len(lists) == len(tops)
-        and len({own.longest for own in lists.values()}) == 1
+        len(lists) == len(tops) > 1
+        and not is_split
+        and len({n.longest for n in lists.values()}) == 1
     ):
         return f"If its lists are columns, add `explode: [{', '.join(lists)}]`"
-    members = {frozenset(r[1] for r in kinds if r[:1] == top and r[1:]) for top in tops}
-    is_keyed = len(members) == 1 and all(kinds[top] == "object" for top in tops)
-    if is_keyed or is_split:
+    # Keys that are data have digits, or hold objects of much the same members.
+    members = [{r[1] for r in kinds if r[:1] == top and r[1:]} for top in tops[:_KEYS_COMPARED]]
+    are_ids = len(tops) > 2 and all(re.search(r"\d", str(top[0])) for top in tops)
+    if has_matrix or is_split or are_ids or (len(tops) > 1 and set.intersection(*members) - {None}):
         return 'If it holds a table, write it as a list of rows, as with pandas\'s orient="records"'
     return None
+
+
+def notes_on_absent_files(evidence: Sequence[Evidence]) -> list[Note]:
+    """Hugging Face's images and sounds hold either their `bytes`, or just a `path`."""
+    counts = Counter[Route]()
+    for item in evidence:
+        counts[item.route] += item.count
+    return [
+        Note(
+            f"some rows of {quoted(name := '/'.join(path_of(route[:-1])))} have a path and no "
+            f"bytes, which count as missing. Declare `{name}/path` as a `file` to read those",
+            warning=True,
+        )
+        for route, count in counts.items()
+        if route[1:] and route[-1] == "bytes" and count < counts[(*route[:-1], "path")]
+    ]

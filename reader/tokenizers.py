@@ -1,0 +1,35 @@
+"""The tokenizers that are stored with a dataset. Only decoding needs the `tokenizers` library."""
+
+import functools
+from typing import Any
+
+from shardmill.records.files import storage
+from shardmill.records.manifest import Stored
+from shardmill.schemas.errors import UsageError
+from shardmill.schemas.extras import needed
+
+
+def parsed_tokenizer(content: bytes, name: str) -> Any:
+    """Without the truncation and padding that its file may ask for."""
+    library = needed("tokenizers", "tokenizers", "A tokenizer")
+    try:
+        tokenizer = library.Tokenizer.from_buffer(content)
+    except ValueError as error:
+        raise UsageError(f"{name} is not a tokenizer.json: {error}.") from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def tokenized(stored: Stored) -> dict[str, dict[str, Any]]:
+    """For each feature of a tokenizer's ids: its `file` in the build, and its number of `ids`."""
+    return dict(stored.manifest.origin.get("tokenizers", {}))
+
+
+def tokenizer_of(stored: Stored, name: str) -> Any:
+    return _loaded(storage.join(stored.directory, tokenized(stored)[name]["file"]))
+
+
+@functools.lru_cache(4)
+def _loaded(path: str) -> Any:
+    return parsed_tokenizer(storage.read(path), storage.shown(path))

@@ -1,0 +1,104 @@
+import itertools
+import json
+import shutil
+
+import pyarrow as pa
+import pytest
+from huggingface_hub import hf_hub_download
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, pre_tokenizers
+
+import shardmill
+from shardmill import ShardmillError
+from shardmill.rows.maps.tokenizing import Encoder
+from tests.building import build_data, column
+
+NAMES = ["openai-community/gpt2", "google-t5/t5-small", "google-bert/bert-base-uncased"]
+BITS = [
+    *" \n\t\u00a0\u3000\u0301\0é中😀.,'-0",
+    "  ",
+    "a",
+    "The",
+    "'s",
+    "n't",
+    "<|endoftext|>",
+    "[SEP]",
+    "<mask>",
+]
+
+
+def tiny(path, words="a b c"):
+    tokenizer = Tokenizer(
+        models.WordLevel({w: n for n, w in enumerate(["?", *words.split()])}, "?")
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    tokenizer.enable_truncation(2)
+    tokenizer.save(str(path))
+    return str(path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [*NAMES, "FacebookAI/roberta-base"])
+@pytest.mark.parametrize("special", [True, False])
+def test_any_text_gets_the_librarys_ids(name, special):
+    with open(path := hf_hub_download(name, "tokenizer.json"), "rb") as file:
+        ours, theirs = Encoder(file.read(), special_tokens=special), Tokenizer.from_file(path)
+
+    @settings(max_examples=300)
+    @given(
+        st.lists(st.lists(st.sampled_from(BITS), max_size=12).map("".join), min_size=1, max_size=4)
+    )
+    def check(texts):
+        offsets, ids = ours.encode(pa.array(texts, pa.large_string()))
+        found = [ids[a:b].tolist() for a, b in itertools.pairwise(offsets)]
+        assert found == [theirs.encode(text, add_special_tokens=special).ids for text in texts]
+
+    check()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", NAMES)
+def test_real_text_is_tokenized_by_a_models_name(tmp_path, data, name):
+    spec = {"source": str(data / "imdb" / "imdb_small_with_labels.txt"), "map": {"tokenizer": name}}
+    dataset, theirs = shardmill.build(spec, tmp_path / "out"), Tokenizer.from_pretrained(name)
+    ids = column(dataset, "ids")
+    assert ids == [theirs.encode(text).ids for text in column(dataset, "text")]
+    assert dataset.decode("ids", ids[:3]) == theirs.decode_batch(ids[:3])
+    assert dataset.num_ids("ids") == len(dataset.vocabulary("ids")) == theirs.get_vocab_size()
+
+
+def test_the_stored_tokenizer_serves_appends_and_decoding(tmp_path):
+    spec = {"map": {"tokenizer": tiny(tmp_path / "t.json"), "from": "t", "to": "n"}}
+    shardmill.build(spec, tmp_path / "out", data={"t": ["a b c", None]})
+    tiny(tmp_path / "t.json", "c b a")
+    shardmill.build(spec, tmp_path / "out", data={"t": ["a"]}, append=True)
+    (tmp_path / "t.json").unlink()
+    shardmill.build(spec, tmp_path / "out", data={"t": ["", "c x"]}, append=True)
+    dataset = shardmill.open(shutil.move(tmp_path / "out", tmp_path / "moved"))
+    assert column(dataset, "n") == [[1, 2, 3], None, [1], [], [3, 0]]
+    assert (dataset.decode("n", [[1, 2], [3]]), dataset.decode("n", 2)) == (["a b", "c"], "b")
+
+
+def test_ids_keep_their_tokenizer_through_pack_and_steps_that_keep_ids(tmp_path):
+    transforms = {"short": {"from": "ids", "steps": [{"truncate": 2}]}, "ids": [{"hash_bucket": 2}]}
+    spec = {
+        "map": {"tokenizer": tiny(tmp_path / "t.json")},
+        "pack": {"features": "ids", "length": 3},
+    }
+    dataset = build_data(tmp_path, {"text": ["a b", "c"]}, transforms=transforms, **spec)
+    assert dataset.decode("short", column(dataset, "short")) == ["a b"]
+    with pytest.raises(ShardmillError, match='no vocabulary "ids"'):
+        dataset.decode("ids", [1])
+
+
+def test_mistakes_are_named(tmp_path):
+    (tmp_path / "bad.json").write_text(json.dumps({"a": 1}))
+    for entry, message in [
+        ({"tokenizer": str(tmp_path / "none.json")}, "can't be read: No such file"),
+        ({"tokenizer": str(tmp_path / "bad.json")}, "is not a tokenizer.json"),
+        ({"tokenizer": tiny(tmp_path / "t.json"), "from": "n"}, "needs one text a row"),
+        ({"tokenizer": "t.json", "function": "f.py:f"}, "a `function` or a `tokenizer`"),
+    ]:
+        with pytest.raises(ShardmillError, match=message):
+            build_data(tmp_path, {"text": ["a"], "n": [1]}, map=entry)
