@@ -52,6 +52,7 @@ class Rows(GrainBatchedReads, Sequence[Any]):
         absent = absent_from(self._selection.splits.values())
         markers = [name for name in nests.markers(self._nest) if name not in absent]
         self._features = [schema[name] for name in dict.fromkeys([*projection.forms, *markers])]
+        self._unnatural = [f for f in self._features if not (f.is_scalar and f.dtype.is_number)]
         self._decoder = Decoder.of(stored, [feature.name for feature in self._features])
         self._source = BlockSource(stored)
         self._source.check_sizes(self._selection)
@@ -121,7 +122,9 @@ class Rows(GrainBatchedReads, Sequence[Any]):
 
     def _one(self, record: bytes) -> dict[str, Any]:
         values = self._decoder.decode_one(record)
-        return {f.name: _natural(f, values[f.name]) for f in self._features}
+        for feature in self._unnatural:
+            values[feature.name] = _natural(feature, values[feature.name])
+        return values
 
 
 def _natural(feature: Feature, value: Any) -> Any:

@@ -26,8 +26,15 @@ from shardmill.records.example.wire import (
 from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
 from shardmill.schemas.columns.parts import Parts, offsets_of, text_buffers
+from shardmill.schemas.dtypes import INT64
 from shardmill.schemas.errors import DamagedError, quoted
 from shardmill.schemas.features import Feature, RowSchema
+
+_BAD_RECORD = (ValueError, IndexError, pa.ArrowException)
+# How the Feature message of one whole number begins, by that number's bytes.
+_SMALL_INTEGERS = [
+    bytes([FIELD_2, size + 4, LIST_TAGS["int64"], size + 2, FIELD_1, size]) for size in range(4)
+]
 
 
 class Decoder:
@@ -44,6 +51,7 @@ class Decoder:
         self._origin = origin
         self._keys = [(slot, _key_bytes(slot)) for slots in layout.values() for slot in slots]
         self._slack = max((len(key) for _, key in self._keys), default=0)
+        self._integers = {f.name for f in self._features if f.is_scalar and f.dtype == INT64}
         self._arrays = {feature.name for feature in self._features if _is_array(feature)}
         self._wanted = {
             slot.key: feature
@@ -93,9 +101,19 @@ class Decoder:
         A scalar feature gives its bare value instead: a NumPy scalar of the physical dtype, `str`,
         `bytes`, or None if it is missing. A plain array of numbers gives that array.
         """
-        with self._refusing():
-            lists = self._lists(record)
-            return {feature.name: self._one(feature, lists) for feature in self._features}
+        try:
+            lists, found = self._lists(record), {}
+            for feature in self._features:
+                data = lists.get(feature.name, b"") if feature.name in self._integers else b""
+                if 6 < len(data) < 10 and data.startswith(_SMALL_INTEGERS[len(data) - 6]):
+                    number, stop = read_varint(data, 6)
+                    require(stop == len(data), "a scalar has several values")
+                    found[feature.name] = np.int64(number)
+                else:
+                    found[feature.name] = self._one(feature, lists)
+            return found
+        except _BAD_RECORD as error:
+            raise self._damaged(error) from error
 
     def _lists(self, record: bytes) -> dict[str, bytes]:
         """The Feature message at each wanted key that the record has."""
@@ -174,11 +192,14 @@ class Decoder:
     def _refusing(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, IndexError, pa.ArrowException) as error:
-            raise DamagedError(
-                f"A record of {self._origin} doesn't fit its schema: {error}.\n"
-                "Restore the dataset from a good copy, or build it again."
-            ) from error
+        except _BAD_RECORD as error:
+            raise self._damaged(error) from error
+
+    def _damaged(self, error: Exception) -> DamagedError:
+        return DamagedError(
+            f"A record of {self._origin} doesn't fit its schema: {error}.\n"
+            "Restore the dataset from a good copy, or build it again."
+        )
 
 
 def _is_array(feature: Feature) -> bool:

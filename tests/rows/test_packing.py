@@ -81,7 +81,8 @@ def test_no_token_is_lost_however_many_workers_pack(tmp_path, monkeypatch, mode,
     assert stored_of(one).manifest.ledger.filtered_by == {"pack": 80 - one.splits["train"]}
     if shuffle:
         assert (
-            np.median([np.ptp(r["ids"][r["ids"] > 0]) for r in one.rows() if r["ids"].any()]) > 1000
+            np.median([np.ptp(r["ids"][r["ids"] > 0]) for r in one.rows() if r["ids"].max() > 0])
+            > 1000
         )
 
 

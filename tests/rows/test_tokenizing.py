@@ -11,12 +11,12 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import shardmill
 from shardmill import ShardmillError
-from shardmill.rows.maps.tokenizing import Encoder
+from shardmill.rows.maps.encoding import Encoder
 from tests.building import build_data, column
 
 NAMES = ["openai-community/gpt2", "google-t5/t5-small", "google-bert/bert-base-uncased"]
 BITS = [
-    *" \n\t\u00a0\u3000\u0301\0é中😀.,'-0",
+    *" \n\t\u00a0\u3000\u0301\0\U0010fffdé中😀.,'-0",
     "  ",
     "a",
     "The",

@@ -1,0 +1,117 @@
+"""Gives the ids that Hugging Face's `tokenizers` gives, for whole Arrow columns of text.
+
+The library takes about 0.4 s for a megabyte. Where a tokenizer never joins two words, each distinct
+word is given to it only once.
+"""
+
+import functools
+import itertools
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shardmill.reader.tokenizers import parsed_tokenizer
+from shardmill.schemas.columns.parts import nest, offsets_of, text_array, text_buffers
+
+# All words are forgotten once they have this many ids, which takes some 150 MB.
+_KNOWN_IDS = 3_000_000
+# New words go to the library this many to a text, with an added token between them.
+_JOINED_WORDS, _GAP = 256, "\U0010fffd"
+
+
+class Encoder:
+    """It never truncates or pads, and is for one thread at a time."""
+
+    def __init__(self, content: bytes, *, special_tokens: bool) -> None:
+        self._content, self._special_tokens = content, special_tokens
+        self._goes_by_word = _keeps_words_apart(json.loads(content))
+        self._forget()
+
+    def encode(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        """Where each text's ids start, and all ids."""
+        if not self._goes_by_word or pc.any(pc.match_substring(texts, _GAP)).as_py():
+            return _encoded(self._plain, texts.to_pylist(), self._special_tokens)
+        starts, data = text_buffers(texts)
+        # A word begins at a space that follows a visible ASCII character.
+        is_start = np.zeros(len(data) + 1, bool)
+        is_start[1:-1] = (data[1:] == 32) & (data[:-1] > 32) & (data[:-1] < 127)
+        is_start[starts] = True
+        cuts = np.flatnonzero(is_start)
+        words = text_array(cuts, data, pa.large_string()).dictionary_encode()
+        numbers = self._numbers_of(words.dictionary)
+        lists = nest(self._offsets, pa.array(self._ids)).take(numbers).take(words.indices)
+        offsets = lists.offsets.to_numpy()[np.searchsorted(cuts, starts)]
+        before, after = self._marks
+        places = np.repeat(np.stack([offsets[:-1], offsets[1:]], 1), [len(before), len(after)], 1)
+        marks = np.tile([*before, *after], len(texts))
+        ids = np.insert(lists.flatten().to_numpy(), places.ravel(), marks)
+        return offsets + np.arange(len(offsets)) * places.shape[1], ids
+
+    def _forget(self) -> None:
+        self._numbers: dict[str, int] = {}
+        self._offsets, self._ids = np.zeros(1, np.int64), np.empty(0, np.int64)
+
+    def _numbers_of(self, words: pa.Array) -> np.ndarray:
+        """The place of each word's ids in `_offsets`, once those that are new have been added."""
+        if len(self._ids) > _KNOWN_IDS:
+            self._forget()
+        known, listed = self._numbers, words.to_numpy(zero_copy_only=False)
+        numbers = np.fromiter(map(known.get, listed, itertools.repeat(-1)), np.int64, len(listed))
+        new = listed[numbers < 0].tolist()
+        numbers[numbers < 0] = np.arange(len(known), len(known) + len(new))
+        known.update(zip(new, itertools.count(len(known))))
+        starts = range(0, len(new), _JOINED_WORDS)
+        texts = [_GAP.join(new[at : at + _JOINED_WORDS]) + _GAP for at in starts]
+        ids = _encoded(self._with_gap, texts, special_tokens=False)[1]
+        is_gap = ids == self._with_gap.token_to_id(_GAP)
+        ends = np.flatnonzero(is_gap) - np.arange(len(new)) + len(self._ids)
+        self._offsets, self._ids = (
+            np.append(self._offsets, ends),
+            np.append(self._ids, ids[~is_gap]),
+        )
+        return numbers
+
+    @functools.cached_property
+    def _plain(self) -> Any:
+        return parsed_tokenizer(self._content, "The tokenizer")
+
+    @functools.cached_property
+    def _with_gap(self) -> Any:
+        """The library tokenizes what lies between two added tokens as a text of its own."""
+        tokenizer = parsed_tokenizer(self._content, "The tokenizer")
+        tokenizer.add_special_tokens([_GAP])
+        return tokenizer
+
+    @functools.cached_property
+    def _marks(self) -> tuple[list[int], list[int]]:
+        """The special tokens that go before a text, and after it."""
+        found = self._with_gap.encode("a", add_special_tokens=self._special_tokens)
+        own = [at for at, sequence in enumerate(found.sequence_ids) if sequence is not None]
+        return found.ids[: own[0]], found.ids[own[-1] + 1 :]
+
+
+def _keeps_words_apart(described: dict[str, Any]) -> bool:
+    """True for the families of GPT-2 and of BERT, whose first cuts are known."""
+    normalizer, cutter = (described.get(key) or {} for key in ("normalizer", "pre_tokenizer"))
+    is_gpt = not normalizer and cutter.get("type") == "ByteLevel" and cutter.get("use_regex", True)
+    is_bert = (normalizer.get("type"), cutter.get("type")) == ("BertNormalizer", "BertPreTokenizer")
+    spans_words = any(
+        " " in token["content"].lstrip(" ") or token["rstrip"]
+        for token in described["added_tokens"]
+    )
+    is_random = described["model"].get("dropout")
+    return bool(is_gpt or is_bert) and not (
+        cutter.get("add_prefix_space") or spans_words or is_random
+    )
+
+
+def _encoded(
+    tokenizer: Any, texts: list[str], special_tokens: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    found = tokenizer.encode_batch_fast(texts, add_special_tokens=special_tokens)
+    offsets = offsets_of(np.fromiter(map(len, found), np.int64, len(found)))
+    ids = itertools.chain.from_iterable(own.ids for own in found)
+    return offsets, np.fromiter(ids, np.int64, offsets[-1])
