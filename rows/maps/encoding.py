@@ -7,6 +7,7 @@ word is given to it only once.
 import functools
 import itertools
 import json
+import string
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,13 @@ import pyarrow.compute as pc
 from shardmill.reader.tokenizers import parsed_tokenizer
 from shardmill.schemas.columns.parts import nest, offsets_of, text_array, text_buffers
 
-# All words are forgotten once they have this many ids, which takes some 150 MB.
-_KNOWN_IDS = 3_000_000
+# All words are forgotten once they are this many, or have this many ids: at about 200 MB.
+_KNOWN_WORDS, _KNOWN_IDS = 1_300_000, 8_000_000
 # New words go to the library this many to a text, with an added token between them.
 _JOINED_WORDS, _GAP = 256, "\U0010fffd"
+# A word begins at a space after a visible ASCII character, and at a mark after an ASCII letter.
+# A byte's two low bits say what it is, and the next two what it must follow to begin a word.
+_VISIBLE, _LETTER, _MARKS = 1, 2, ',.;:!?()"\n'
 
 
 class Encoder:
@@ -27,7 +31,14 @@ class Encoder:
 
     def __init__(self, content: bytes, *, special_tokens: bool) -> None:
         self._content, self._special_tokens = content, special_tokens
-        self._goes_by_word = _keeps_words_apart(json.loads(content))
+        described = json.loads(content)
+        self._goes_by_word = _keeps_words_apart(described)
+        added = "".join(token["content"] for token in described["added_tokens"])
+        self._kinds = np.zeros(256, np.uint8)
+        self._kinds[33:127] = _VISIBLE
+        self._kinds[list(string.ascii_letters.encode())] |= _LETTER
+        self._kinds[ord(" ")] |= _VISIBLE << 2
+        self._kinds[[ord(mark) for mark in _MARKS if mark not in added]] |= _LETTER << 2
         self._forget()
 
     def encode(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -35,9 +46,8 @@ class Encoder:
         if not self._goes_by_word or pc.any(pc.match_substring(texts, _GAP)).as_py():
             return _encoded(self._plain, texts.to_pylist(), self._special_tokens)
         starts, data = text_buffers(texts)
-        # A word begins at a space that follows a visible ASCII character.
-        is_start = np.zeros(len(data) + 1, bool)
-        is_start[1:-1] = (data[1:] == 32) & (data[:-1] > 32) & (data[:-1] < 127)
+        is_start, kinds = np.zeros(len(data) + 1, bool), self._kinds[data]
+        is_start[1:-1] = kinds[:-1] & (kinds[1:] >> 2)
         is_start[starts] = True
         cuts = np.flatnonzero(is_start)
         words = text_array(cuts, data, pa.large_string()).dictionary_encode()
@@ -47,16 +57,16 @@ class Encoder:
         before, after = self._marks
         places = np.repeat(np.stack([offsets[:-1], offsets[1:]], 1), [len(before), len(after)], 1)
         marks = np.tile([*before, *after], len(texts))
-        ids = np.insert(lists.flatten().to_numpy(), places.ravel(), marks)
+        ids = np.insert(lists.flatten().to_numpy(), places.ravel(), marks).astype(np.int64)
         return offsets + np.arange(len(offsets)) * places.shape[1], ids
 
     def _forget(self) -> None:
         self._numbers: dict[str, int] = {}
-        self._offsets, self._ids = np.zeros(1, np.int64), np.empty(0, np.int64)
+        self._offsets, self._ids = np.zeros(1, np.int64), np.empty(0, np.int32)
 
     def _numbers_of(self, words: pa.Array) -> np.ndarray:
         """The place of each word's ids in `_offsets`, once those that are new have been added."""
-        if len(self._ids) > _KNOWN_IDS:
+        if len(self._numbers) > _KNOWN_WORDS or len(self._ids) > _KNOWN_IDS:
             self._forget()
         known, listed = self._numbers, words.to_numpy(zero_copy_only=False)
         numbers = np.fromiter(map(known.get, listed, itertools.repeat(-1)), np.int64, len(listed))
@@ -70,7 +80,7 @@ class Encoder:
         ends = np.flatnonzero(is_gap) - np.arange(len(new)) + len(self._ids)
         self._offsets, self._ids = (
             np.append(self._offsets, ends),
-            np.append(self._ids, ids[~is_gap]),
+            np.append(self._ids, ids[~is_gap].astype(np.int32)),
         )
         return numbers
 

@@ -32,6 +32,7 @@ from tests.building import column, rows_of
 from tests.events.logs import events, history
 from tests.hooks import project
 from tests.pipelines import counters
+from tests.rows.test_tokenizing import tiny
 from tests.servers import program, s3_server
 
 pytestmark = pytest.mark.flink
@@ -97,6 +98,23 @@ def test_built_in_steps_are_one_job_that_shows_its_rows_and_gives_the_bytes_of_a
     ]
     alive = (p for p in psutil.Process().children() if p.status() != psutil.STATUS_ZOMBIE)
     assert not [p for p in alive if str(cluster.jar) in p.cmdline()]
+
+
+def test_text_is_tokenized_and_packed_into_the_bytes_of_a_local_build(
+    cluster, tmp_path, several_units
+):
+    lines = (json.dumps({"text": "a b c "[: n % 7] * (n % 5)}) + "\n" for n in range(600))
+    (tmp_path / "texts.jsonl").write_text("".join(lines))
+    spec = {
+        "source": str(tmp_path / "texts.jsonl"),
+        "map": {"tokenizer": tiny(tmp_path / "tokenizer.json")},
+        "pack": {"features": ["ids"], "length": 16, "separator": 9},
+        "output": {"shuffle": True, "shards": 2, "block_size": "1KiB"},
+    }
+    built = shardmill.build(spec, tmp_path / "out", beam_args=cluster.beam_args)
+
+    assert contents(built) == contents(shardmill.build(spec, tmp_path / "local"))
+    assert (built.to_numpy()["ids"] == 9).sum() == 600
 
 
 def test_user_code_runs_on_workers_that_cannot_import_it(cluster, tmp_path):

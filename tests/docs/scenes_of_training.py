@@ -1,6 +1,7 @@
 """The pages on steps, reading and models: what each section assumes and, after `yield`, what it promises."""
 
 import importlib.util
+import json
 import os
 import re
 
@@ -160,6 +161,49 @@ def _(session):
     assert len(list(session.names["train"])) == 2
 
 
+@scene("training.md#changing-the-number-of-workers")
+def _(session):
+    session.names["rank"] = 0
+    yield
+    first, resumed = (list(session.names[name]) for name in ("first_run", "resumed"))
+    assert [batch["y"][0] for batch in first[7:]] == [batch["y"][0] for batch in resumed]
+
+
+@scene("training.md#mixing-datasets")
+def _(session):
+    for number, name in enumerate(["web", "code"]):
+        shardmill.save({"n": np.full(30, number)}, name)
+    yield
+    assert [batch["n"].sum() for batch in session.names["train"]] == [3] * 1000
+
+
+@scene("training.md#images-in-pytorch")
+def _(session):
+    for name in ("kiwi/a", "kiwi/b", "lime/c"):
+        write(f"photos/{name}.jpg", encoded(picture(), "JPEG"))
+    session.stand_ins = {"num_workers=4": "num_workers=0"}
+    yield
+    assert session.names["pixels"].shape == (3, 3, 224, 224)
+    assert sorted(session.names["label"].tolist()) == [0, 0, 1]
+
+
+@scene("language.md#pre-training")
+def _(session):
+    write("documents/a.jsonl", '{"text": "Hello world"}\n' * 5)
+    yield
+    assert session.names["ids"][0, :4].tolist() == [15496, 995, 50256, 15496]
+    assert session.names["dataset"].decode("ids", session.names["ids"][0, :2]) == "Hello world"
+
+
+@scene("language.md#chat-fine-tuning")
+def _(session):
+    write("chats.jsonl", (json.dumps({"prompt": "Hello world", "answer": " Hello"}) + "\n") * 2)
+    yield
+    (row,) = session.built[0].rows()
+    assert row["ids"][:9].tolist() == [15496, 995, 18435, 50256] * 2 + [0]
+    assert row["loss_mask"][:9].tolist() == [0, 0, 1, 1] * 2 + [0]
+
+
 @scene("training.md#augmentation")
 def _(session):
     yield
@@ -178,7 +222,7 @@ def _(session):
     assert sorted(session.names["label"].tolist()) == list(range(8))
 
 
-@scene("training.md#language-models")
+@scene("training.md#a-stream-of-tokens")
 def _(session):
     dataset = shardmill.save({"ids": np.full((100, 50), 2)}, "tokens")
     session.names |= {"dataset": dataset, "state": tf.ones([32, 8])}
@@ -191,6 +235,14 @@ def _(session):
     session.names |= {"dataset": clicks_dataset(), "model": model_for("age", "city")}
     session.names["example"] = example(age=[39], city=[b"Oslo"])
     yield
+
+
+@scene("serving.md#in-a-python-server")
+def _(session):
+    yield
+    expected = session.names["dataset"].transform({"age": [39, 52], "city": ["Oslo"] * 2})["age"]
+    assert session.names["batch"]["age"].tolist() == expected.numpy().tolist()
+    assert session.names["row"] == {"age": expected.numpy()[0]}
 
 
 @scene("serving.md#errors")

@@ -1,6 +1,7 @@
 import itertools
 import json
 
+import apache_beam as beam
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 
 import shardmill
 from shardmill import ShardmillError
+from shardmill.beam_pipelines import BuildDataset
 from shardmill.beam_pipelines.plan.request import read_spec
 from shardmill.beam_pipelines.preview import preview
 from shardmill.beam_pipelines.runtime.progress import Reporter
@@ -120,6 +122,15 @@ def test_a_row_that_cannot_be_packed_is_rejected(tmp_path, row, message):
         0,
         0,
     ]
+
+
+def test_a_pipelines_rows_are_packed(tmp_path):
+    spec = {"pack": {"features": ["ids", "mask"], "length": 16, "mode": "fit"}}
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        pipeline | beam.Create(documents(40)) | BuildDataset(spec, str(tmp_path))
+
+    expected = [row["ids"] for row in documents(40) if row["ids"]]
+    assert sorted(segments(shardmill.open(tmp_path))) == expected
 
 
 def test_text_cannot_be_packed(tmp_path):

@@ -16,7 +16,7 @@ from tests.building import build_data, column
 
 NAMES = ["openai-community/gpt2", "google-t5/t5-small", "google-bert/bert-base-uncased"]
 BITS = [
-    *" \n\t\u00a0\u3000\u0301\0\U0010fffdé中😀.,'-0",
+    *" \n\t\u00a0\u3000\u0301\0\U0010fffdé中😀.,;:!?()\"'-_0",
     "  ",
     "a",
     "The",
