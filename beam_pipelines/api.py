@@ -1,24 +1,22 @@
 """`build`, `save` and `save_splits`. Beam is imported only once there is work for it."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from shardmill.beam_pipelines.launch import launch
 from shardmill.beam_pipelines.plan.context import make_context
 from shardmill.beam_pipelines.plan.fingerprint import fingerprinted, up_to_date
 from shardmill.beam_pipelines.plan.request import BuildRequest, make_request, read_spec, splits_in
 from shardmill.beam_pipelines.previous.previous_build import Mode, PreviousBuild
 from shardmill.beam_pipelines.runtime.progress import Reporter
-from shardmill.graphs.lean_imports import BESIDE_BEAM, lean
 from shardmill.reader.dataset import Dataset
 from shardmill.records.files import storage
 from shardmill.records.files.store import StoreError
 from shardmill.records.manifest import Stored
 from shardmill.records.publish import overtaking_explained
 from shardmill.schemas.errors import ShardmillError, UsageError, quoted
-from shardmill.schemas.extras import full_install
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import TRAIN
 from shardmill.sources.format import Note
@@ -137,14 +135,8 @@ def _build(
             if not note.warning:
                 reporter.note(note)
         return current, False
-    with full_install("A build"), lean(() if engine else BESIDE_BEAM):
-        from shardmill.beam_pipelines.build import run_build
-        from shardmill.beam_pipelines.runtime.engine import Engine
-
-    engine = engine or Engine(workers, None)
-    context = dataclasses.replace(context, runner=engine.runner)
     try:
-        stored = run_build(context, data, engine, reporter)
+        stored = launch(context, data, engine, workers, reporter)
     except ShardmillError:
         with contextlib.suppress(StoreError):
             context.inputs.check_unchanged()  # A file that changed is the likelier cause.

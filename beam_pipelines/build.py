@@ -1,8 +1,7 @@
 """The graph of a build, and the driver's way of running it. docs/architecture.md explains both."""
 
 import contextlib
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import apache_beam as beam
 
@@ -24,10 +23,8 @@ from shardmill.beam_pipelines.stages.start import start_build
 from shardmill.beam_pipelines.stages.survey import GROUP_FILES, SMALL_SHARE, SurveySource
 from shardmill.beam_pipelines.stages.write import WriteShards
 from shardmill.records.manifest import Stored
-from shardmill.records.publish import drafting
+from shardmill.records.publish import Draft
 from shardmill.rows.exchange.route import levels_for
-from shardmill.sources.format import Workspace
-from shardmill.sources.memory.in_memory import spool_data
 from shardmill.sources.registry import format_of
 
 # A PCollection in a user's pipeline, or what stands for one in a driver.
@@ -54,21 +51,16 @@ def wire_build(started: State, request: BuildRequest, job: Job) -> State:
     return fitted | WriteShards(job, shuffles=outline.shuffles) | Publish(job)
 
 
-def run_build(
-    context: BuildContext, data: Mapping[str, Any], engine: Engine, reporter: Reporter
-) -> Stored:
-    """Runs a build from this process. `data` has what a program hands over, by split."""
-    request, needs = context.request, _needs(context)
+def run_build(context: BuildContext, draft: Draft, engine: Engine, reporter: Reporter) -> Stored:
+    """Drives a build from this process."""
+    request, needs = context.request, needs_of(context)
     if request.function:
         temp_location(engine, request.output)  # A lacking one needn't wait for the first job.
     tune_process(needs)
     with contextlib.ExitStack() as held:
-        draft = held.enter_context(drafting(request.output, on_one_machine=not engine.cluster))
-        if data:
-            context = _with_data(context, data, draft.scratch, reporter)
         started = start_build(context, draft)
         if context.inputs.versions or context.inputs.side_versions:  # Now their sizes are known.
-            context, needs = started.context, _needs(started.context)
+            context, needs = started.context, needs_of(started.context)
         engine = held.enter_context(engine.prepared(draft.scratch))
         driver = held.enter_context(
             Driver(
@@ -103,10 +95,10 @@ def _levels(context: BuildContext) -> int:
     return levels_for(units * (_GREAT_GROWTH if may_grow or _runs_python(context) else _GROWTH))
 
 
-def _needs(context: BuildContext) -> Needs:
+def needs_of(context: BuildContext) -> Needs:
     request, inputs, fitted = context.request, context.inputs, context.previous.fitted
     size = sum(map(inputs.likely_bytes, inputs.listed))
-    size += sum(inputs.likely_bytes(f) for f in inputs.files if not f.path and inputs.versions)
+    size += sum(inputs.likely_bytes(f) for f in inputs.files if not f.path)
     is_large, python = size >= FORK_BYTES or len(inputs.stamps) > _FORK_FILES, _runs_python(context)
     return Needs(
         processes=is_large or context.loads_files,
@@ -122,12 +114,3 @@ def _runs_python(context: BuildContext) -> bool:
     """Whether a user's function reads or maps the rows, which may take any time for each."""
     formats = map(format_of, context.inputs.listed)
     return bool(context.request.maps) or any(format_.runs_user_code for format_ in formats)
-
-
-def _with_data(
-    context: BuildContext, data: Mapping[str, Any], scratch: str, reporter: Reporter
-) -> BuildContext:
-    workspace = Workspace(scratch, context.request.piece_bytes)
-    with reporter.counting("Taking in the data") as advance:
-        files = [spool_data(data[f.split], f, workspace, advance) for f in context.inputs.files]
-    return context.with_files(files)

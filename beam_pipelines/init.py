@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import apache_beam as beam
 import numpy as np
 
-from shardmill.beam_pipelines.build import is_small
+from shardmill.beam_pipelines.build import is_small, needs_of
 from shardmill.beam_pipelines.init_text import DataProfile, spec_text
 from shardmill.beam_pipelines.plan.build_plan import output_schema
 from shardmill.beam_pipelines.plan.context import make_context
 from shardmill.beam_pipelines.plan.request import make_request, read_spec
 from shardmill.beam_pipelines.plan.states import Surveyed
 from shardmill.beam_pipelines.plan.tally import Tally, save_rejects
+from shardmill.beam_pipelines.runtime.background import Background, tune_process
 from shardmill.beam_pipelines.runtime.driver import Driver
 from shardmill.beam_pipelines.runtime.engine import Engine
 from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
@@ -67,7 +68,9 @@ def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter:
         by_split = by_split if is_whole else {TRAIN: list(paths)}
         context, draft = make_context(*make_request(_spec(by_split), unused)), new_draft(unused)
         reporter = WarningsOnly(reporter)  # The other notes become comments in the spec.
-        with Driver(engine, draft.scratch, reporter, is_small=is_small(context)) as driver:
+        tune_process(needs := needs_of(context))
+        driver = Driver(engine, draft.scratch, reporter, is_small=is_small(context))
+        with driver, Background(driver, needs):
             stages = SurveySource(driver.job, keeps_cells=False), _MeasureRows(driver.job)
             measured: _Measured = driver.apply(start_build(context, draft), *stages)
         rows, tally, schema = measured.rows, measured.tally, measured.rows.reader.schema

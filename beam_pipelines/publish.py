@@ -94,7 +94,7 @@ def publish_build(written: Written, tell: Tell) -> Stored:
     manifest, more = _with_source_transforms(manifest, written)
     notes += more
     manifest, more = with_class_names(manifest, written.plan, context, _mapped(written))
-    manifest = save_tokenizers(manifest, written.plan, context, folder)
+    manifest = save_tokenizers(manifest, written.plan, written.rows, folder)
     notes += [*more, *(Note(text, warning=True) for text in sorted(written.tally.doubts))]
     if written.rows.change:
         made = {at: (own, of_partitions.get(at)) for at, own in _by_partition(written).items()}
@@ -208,7 +208,7 @@ def _manifest_of_new_rows(written: Written) -> Manifest:
 
 
 def _inheritance(manifest: Manifest) -> dict[str, Any]:
-    kept = ("inherits", "class_names", "tokenizers")
+    kept = ("inherits", "class_names", "tokenizers", "tokenized_with")
     return {key: own for key, own in manifest.origin.items() if key in kept}
 
 

@@ -18,14 +18,18 @@ class Transformed(NamedTuple):
 
 def transformed(files: Sequence[str], folder: str) -> Transformed:
     """`folder` holds the `transform_fn` that made the files."""
-    tf = tensorflow()
+    tensorflow()
     import tensorflow_transform as tft
 
-    features = {name: tf.io.FixedLenFeature([], tf.int64) for name in [LABEL, *TOKENS]}
-    features |= {name: tf.io.FixedLenFeature([], tf.float32) for name in INTEGERS}
     graph = tft.TFTransformOutput(folder)
     vocabularies = {name: graph.vocabulary_by_name(name) for name in TOKENS}
-    return Transformed(_read(files, features), vocabularies)
+    return Transformed(transformed_columns(files), vocabularies)
+
+
+def transformed_columns(files: Sequence[str]) -> Columns:
+    tf = tensorflow()
+    features = {name: tf.io.FixedLenFeature([], tf.int64) for name in [LABEL, *TOKENS]}
+    return _read(files, features | {n: tf.io.FixedLenFeature([], tf.float32) for n in INTEGERS})
 
 
 def raw(files: Sequence[str]) -> Columns:

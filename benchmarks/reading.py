@@ -27,7 +27,10 @@ def measure(path: str, split: str = "train", repeats: int = 3) -> dict[str, Any]
     """Rows a second for each contender, and our ratios to the best hand-tuned pipeline."""
     dataset = shardmill.open(path)
     rows = dataset.splits[split]
-    tuned = _hand_tuned(dataset, split)
+    tf = tensorflow()
+    specs = dataset.element_spec.items()
+    features = {name: tf.io.FixedLenFeature([], spec.dtype) for name, spec in specs}
+    tuned = hand_tuned(dataset.files(split), features, BATCH)
     ours: dict[str, Contender] = {
         "load": lambda: dataset.load(split, batch_size=BATCH),
         "load shuffled": lambda: dataset.load(split, batch_size=BATCH, shuffle=True),
@@ -39,7 +42,7 @@ def measure(path: str, split: str = "train", repeats: int = 3) -> dict[str, Any]
     if len(set(digests.values())) > 1:
         raise AssertionError(f"The contenders read different rows: {digests}")
 
-    seconds = _best_seconds(contenders, repeats)
+    seconds = best_seconds(contenders, repeats)
     best = min(seconds[name] for name in tuned)
     return {
         "rows": rows,
@@ -53,19 +56,17 @@ def measure(path: str, split: str = "train", repeats: int = 3) -> dict[str, Any]
     }
 
 
-def _hand_tuned(dataset: shardmill.Dataset, split: str) -> dict[str, Contender]:
+def hand_tuned(files: list[str], features: dict[str, Any], batch: int) -> dict[str, Contender]:
     """Plain TensorFlow: batches are made inside the interleave, and parsed in parallel."""
     tf = tensorflow()
-    specs = dataset.element_spec
-    features = {name: tf.io.FixedLenFeature([], spec.dtype) for name, spec in specs.items()}
-    files, auto = dataset.files(split), tf.data.AUTOTUNE
+    auto = tf.data.AUTOTUNE
 
     def parse(records: Any) -> Any:
         return tf.io.parse_example(records, features)
 
     def pipeline(parse_inside: bool, buffer_size: int | None) -> Any:
         def shard(path: Any) -> Any:
-            batches = tf.data.TFRecordDataset(path, "GZIP", buffer_size).batch(BATCH)
+            batches = tf.data.TFRecordDataset(path, "GZIP", buffer_size).batch(batch)
             return batches.map(parse, auto) if parse_inside else batches
 
         paths = tf.data.Dataset.from_tensor_slices(files)
@@ -96,7 +97,7 @@ def _digest(batches: Iterable[Any]) -> tuple[int, int]:
     return rows, total
 
 
-def _best_seconds(contenders: dict[str, Contender], repeats: int) -> dict[str, float]:
+def best_seconds(contenders: dict[str, Contender], repeats: int) -> dict[str, float]:
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(repeats):
         for name, make in contenders.items():
@@ -130,7 +131,7 @@ def _resume_share(dataset: shardmill.Dataset, split: str, repeats: int, *, shuff
     }
     if _digest(contenders["resumed"]()) != _digest(contenders["read"]().skip(step)):  # type: ignore[attr-defined]
         raise AssertionError("The resumed read gave another batch.")
-    seconds = _best_seconds(contenders, repeats)
+    seconds = best_seconds(contenders, repeats)
     return round(seconds["resumed"] / seconds["read"], 3)
 
 

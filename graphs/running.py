@@ -1,5 +1,6 @@
 """Applies a build's stored transform graph to Arrow batches."""
 
+import contextlib
 import threading
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
@@ -46,17 +47,10 @@ class StoredGraph:
             yield self._apply(table)
             return
         made = [feature for feature in described.output.features if feature.name in described.needs]
-        try:
+        with failures_explained():
             yield from applied_in_parts(
                 self._apply, table, described.slice_rows, described.images, made
             )
-        except tensorflow().errors.OpError as error:
-            lines = [line.strip() for line in error.message.split("[[")[0].splitlines()]
-            reason = next((line for line in reversed(lines) if line), type(error).__name__)
-            raise DataError(
-                f"Your step or preprocessing_fn failed on some rows: {reason}\n"
-                "Make it handle such values, or clean them with `missing` or `transforms`."
-            ) from None
 
     def call_for(self, given: set[str]) -> tuple[list[str], set[str], list[str]]:
         """The outputs that these raw features give, and the inputs and keys of `function`."""
@@ -128,6 +122,20 @@ class StoredGraph:
             signature |= specs_of(feature).flat(f"in{at}") if feature.name in inputs else {}
         traced = tf.function(lambda flat: inliner(flat, keys), autograph=False)
         return traced.get_concrete_function(signature)
+
+
+@contextlib.contextmanager
+def failures_explained() -> Iterator[None]:
+    """For a block that runs a graph with a user's operations in it."""
+    try:
+        yield
+    except tensorflow().errors.OpError as error:
+        lines = [line.strip() for line in error.message.split("[[")[0].splitlines()]
+        reason = next((line for line in reversed(lines) if line), type(error).__name__)
+        raise DataError(
+            f"Your step or preprocessing_fn failed on some rows: {reason}\n"
+            "Make it handle such values, or clean them with `missing` or `transforms`."
+        ) from None
 
 
 def faults_of(fault: GraphFault, rows: Any, source: Feature, table: pa.Table) -> Iterable[Fault]:

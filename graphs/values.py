@@ -149,9 +149,7 @@ def to_tensors(feature: Feature, parts: Parts) -> Tensors:
 def to_parts(feature: Feature, tensors: Tensors) -> Parts:
     masks = {level: mask.numpy() for level, mask in tensors.valid.items()}
     return Parts(
-        _to_text(tensors.values, feature.dtype)
-        if feature.dtype.is_text
-        else tensors.values.numpy(),
+        to_text(tensors.values, feature.dtype) if feature.dtype.is_text else tensors.values.numpy(),
         [offsets.numpy() for offsets in tensors.offsets],
         {level: mask for level, mask in masks.items() if not mask.all()},
         None if tensors.shapes is None else tensors.shapes.numpy(),
@@ -174,7 +172,7 @@ def to_tensor(values: Values, dtype: DType) -> Tensor:
     return tf.strings.substr(data.tobytes() + b" ", offsets[:-1], np.diff(offsets))
 
 
-def _to_text(tensor: Tensor, dtype: DType) -> pa.Array:
+def to_text(tensor: Tensor, dtype: DType) -> pa.Array:
     strings = tensorflow().strings
     offsets = offsets_of(strings.length(tensor).numpy())
     return text_array(offsets, strings.reduce_join(tensor).numpy(), dtype.physical)

@@ -27,8 +27,8 @@ from shardmill.schemas.features import Feature, RowSchema
 if TYPE_CHECKING:
     import tensorflow as tf
 
-# The rows of a mixture that has no `steps`.
-_ENDLESS_ROWS = 1 << 61
+# The rows of a mixture that has no `steps`, and how far apart its epochs begin.
+_ENDLESS_ROWS, _EPOCHS_APART = 1 << 61, 1 << 44
 
 
 class Mixture:
@@ -91,7 +91,7 @@ class Mixture:
         size = options.global_batch_size or options.batch_size or 1
         rows = _ENDLESS_ROWS // size * size if options.steps is None else options.steps * size
         # Without a shuffle every iterator gives the same rows, as a validation set should.
-        epoch_rows = rows if options.shuffle and options.epochs else 0
+        epoch_rows = min(rows, _EPOCHS_APART) if options.shuffle else 0
         feed = MixedFeed(feeds, self._shares, manifest.schema, epoch_rows)
         plan, identity = EpochPlan(rows, size, "drop"), identity_of(selections, self._shares)
         return StepReader(Readable(manifest, splits, projection, feed, plan, identity), options)

@@ -196,6 +196,8 @@ def _as_float32(values: Any) -> Any:
 
 def _forms(schema: RowSchema, names: list[str], options: CheckedOptions) -> dict[str, BatchForm]:
     found = {name: forms.form_of(schema[name]) for name in names}
+    if options.bucket_boundaries and all(form.kind != "ragged" for form in found.values()):
+        schema = schema.updated(replace(schema[name], stored_shape=None) for name in names)
     pad = options.pad
     if not (pad is None or isinstance(pad, Mapping) or pad == "longest"):
         raise wrong("pad", '"longest" or {feature: length}', pad)

@@ -124,8 +124,13 @@ def meaning_of(stored: Stored, name: str) -> object:
     """What is equal for two datasets if a feature's ids mean the same. None if it has no tokens."""
     known = (stored.manifest.transform or {}).get("vocabularies", {})
     if entry := tokenized(stored).get(name):
-        return entry["tokens"]
-    return read_vocabulary(stored, name) if name in known else _class_names(stored).get(name)
+        return [entry["tokens"]]
+    if name in known or name in _class_names(stored):
+        return read_vocabulary(stored, name)
+    # A user's map or step may have made it of a tokenizer's ids.
+    feature = stored.manifest.schema.by_name.get(name)
+    may_be_ids = feature and feature.rank and feature.dtype.family == "int"
+    return stored.manifest.origin.get("tokenized_with") if may_be_ids else None
 
 
 def _as_text(ids: Any, tokenizer: Any, count: int, name: str) -> Any:

@@ -19,16 +19,16 @@ from shardmill.schemas.features import RowSchema
 from shardmill.transforms.growth import traced_tokens
 from shardmill.transforms.program import Program
 from shardmill.transforms.tft import tft_view
-from shardmill.transforms.tft.user_function import Analyzed, UserGraph
+from shardmill.transforms.tft.user_function import UserGraph
 from shardmill.transforms.vocabulary_files import save_vocabularies
 
 
 class TransformGraph:
     """The built-in steps followed by the user's function, less all that `output` doesn't need."""
 
-    def __init__(self, program: Program, analyzed: Analyzed | None, output: RowSchema) -> None:
+    def __init__(self, program: Program, user: UserGraph | None, output: RowSchema) -> None:
         self._program = program
-        self._user = UserGraph(analyzed, program.schema) if analyzed else None
+        self._user = user
         self._chains = program.by_name
         # For each output, the features after the built-in steps that it is made from.
         self._uses = {
@@ -39,7 +39,7 @@ class TransformGraph:
             chains = [self._chains[n] for n in used if n in self._chains]
             sources = sorted(set(used - self._chains.keys()).union(*(c.sources for c in chains)))
             stepped = any(self._chains[n].steps for n in self._behind(used))
-            if stepped or (analyzed and name not in analyzed.passed):
+            if stepped or (user and name not in user.passed):
                 needs[name] = sources
             else:
                 passed[name] = sources[0]
@@ -56,7 +56,6 @@ class TransformGraph:
                 if len(chain.steps) == 1 and chain.steps[0].follows
             },
         )
-        self._user_directory = analyzed.directory if analyzed else None
         self._growing: dict[str, Growing] = {}
 
     def save(self, directory: str) -> GraphDescription:
@@ -76,7 +75,7 @@ class TransformGraph:
             for kernel in self._program.kernels(chain)
             for resource in kernel.resources
         ]
-        module.user = self._user.loaded if self._user else None
+        module.user = self._user.module if self._user else None
         views = {f.name: tft_view.view_spec(f) for f in raw.features if tft_view.has_view(f)}
         module.transform_fn = tf.function(self._standard, [views], autograph=False)
         needed = _sources(self.description.needs)
@@ -91,7 +90,9 @@ class TransformGraph:
             tf.saved_model.save(module, folder, signatures={})
         path = storage.join(directory, RAW_METADATA, SCHEMA_FILE)
         storage.write(path, schema_proto.to_text(tft_view.view_proto(raw)))
-        vocabularies = save_vocabularies(self._program, directory, self._user_directory)
+        vocabularies = save_vocabularies(
+            self._program, directory, self._user.files if self._user else {}
+        )
         return replace(
             self.description, faults=faults, vocabularies=vocabularies, growing=self._growing
         )

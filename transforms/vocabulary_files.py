@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from shardmill.reader import vocabularies
@@ -15,14 +16,14 @@ from shardmill.transforms.steps.vocabulary import Vocabulary
 
 
 def save_vocabularies(
-    program: Program, directory: str, user_directory: str | None
+    program: Program, directory: str, users_files: Mapping[str, str]
 ) -> dict[str, dict[str, Any]]:
     """Writes every vocabulary, and returns the manifest's entry for each.
 
     The entries are keyed by feature name, and also by the name of each shared vocabulary.
     """
     assets = storage.join(directory, TRANSFORM_FN, "assets")
-    found = _users_vocabularies(user_directory, assets) if user_directory else {}
+    found = _users_vocabularies(users_files, assets)
     shared: dict[str, dict[str, Any]] = {}
     keys = summary_keys(program.chains)
     for chain in program.chains:
@@ -72,19 +73,11 @@ def _saved(
     }
 
 
-def _users_vocabularies(directory: str, assets: str) -> dict[str, dict[str, Any]]:
-    """Copies the files that the user's analyzers wrote, also those that the graph doesn't read."""
-    folder = storage.join(directory, TRANSFORM_FN, "assets")
-    files = {file.removesuffix(vocabularies.SUFFIX): file for file in storage.files_under(folder)}
-    if storage.exists(mapped := storage.join(directory, TRANSFORMED_METADATA, ASSET_MAP)):
-        files |= {
-            name: os.path.basename(file) for name, file in json.loads(storage.read(mapped)).items()
-        }
+def _users_vocabularies(paths: Mapping[str, str], assets: str) -> dict[str, dict[str, Any]]:
+    """Describes a `preprocessing_fn`'s files, which have been saved with the graph."""
     found = {}
-    for name, file in files.items():
-        if not storage.exists(source := storage.join(folder, file)):
-            continue
-        storage.copy(source, storage.join(assets, file))
+    for name, path in paths.items():
+        source = storage.join(assets, file := os.path.basename(path))
         tokens = vocabularies.tokens_in(source)
         is_text = all(token.decode(errors="replace").encode() == token for token in tokens)
         found[name] = {"file": file, "dtype": "string" if is_text else "bytes", "size": len(tokens)}

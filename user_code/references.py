@@ -31,15 +31,18 @@ class CodeFinder:
     Attributes:
       portable: The code must carry its files, for workers on other machines.
       hashes: Those of the files that the code found so far imports, by path.
+      roles: What that code is for.
     """
 
     spec_file: SpecFile
     portable: bool = False
     hashes: dict[str, str] = field(default_factory=dict)
+    roles: set[str] = field(default_factory=set)
     _build: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def find(self, reference: Any, where: str, role: str) -> UserCode:
         """Raises for a wrong name. It runs the user's file only if the name seems to be wrong."""
+        self.roles.add(role)
         if not isinstance(reference, str):
             code = UserCode(reference, "", where, role)
             for name, digest in code.hashes().items():  # Two lambdas have one name.

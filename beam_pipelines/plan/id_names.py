@@ -4,9 +4,11 @@ import hashlib
 import json
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 from shardmill.beam_pipelines.plan.build_plan import WritePlan
 from shardmill.beam_pipelines.plan.context import BuildContext
+from shardmill.beam_pipelines.plan.states import Prepared
 from shardmill.reader.tokenizers import parsed_tokenizer, tokenized
 from shardmill.records.files import storage
 from shardmill.records.manifest import Manifest
@@ -20,8 +22,11 @@ def with_class_names(
     manifest: Manifest, plan: WritePlan, context: BuildContext, mapped: Collection[str]
 ) -> tuple[Manifest, list[Note]]:
     """Keeps the names that the source gave to class numbers, where those are stored unchanged."""
-    given, fitted = plan.reader.source.class_names, context.previous.fitted
-    kept = dict(fitted.stored.manifest.origin.get("class_names", {})) if fitted else {}
+    given, earlier = (
+        plan.reader.source.class_names,
+        context.previous.fitted or context.previous.kept,
+    )
+    kept = dict(earlier.stored.manifest.origin.get("class_names", {})) if earlier else {}
     notes = []
     stored = {name: raw for name in plan.schema.names if (raw := _ids_of(name, plan)) in given}
     stored = {name: raw for name, raw in stored.items() if raw not in mapped}
@@ -38,24 +43,32 @@ def with_class_names(
     return replace(manifest, origin=origin), notes
 
 
-def save_tokenizers(
-    manifest: Manifest, plan: WritePlan, context: BuildContext, folder: str
-) -> Manifest:
+def save_tokenizers(manifest: Manifest, plan: WritePlan, rows: Prepared, folder: str) -> Manifest:
     """Writes them into `folder`. The manifest that comes back says which features are their ids."""
-    made = {}
-    for at, map_ in enumerate(context.request.maps):
+    context, pack = rows.context, rows.context.spec.pack
+    made: dict[str, dict[str, Any]] = {}
+    used: dict[str, dict[str, Any]] = {}
+    for at, (map_, types) in enumerate(zip(context.request.maps, rows.map_types, strict=True)):
+        made = {name: own for name, own in made.items() if not (types and name in types.schema)}
         if isinstance(map_, TokenizerMap):
             storage.write(storage.join(folder, tokenizer_path(at)), map_.content.value)
             tokens = parsed_tokenizer(map_.content.value, map_.where).get_vocab()
             digest = hashlib.sha256(json.dumps(tokens, sort_keys=True).encode()).hexdigest()
-            count = max(tokens.values()) + 1
-            made[map_.spec.to] = {"file": tokenizer_path(at), "ids": count, "tokens": digest}
+            separator = ((pack and pack.separators) or {}).get(map_.spec.to, 0)
+            count = max(*tokens.values(), int(separator)) + 1
+            entry = {"file": tokenizer_path(at), "ids": count, "tokens": digest}
+            made[map_.spec.to] = used[digest] = entry
     found = {name: made[raw] for name in plan.schema.names if (raw := _ids_of(name, plan)) in made}
+    origin: dict[str, Any] = {"tokenizers": found, "tokenized_with": sorted(used)}
     if fitted := context.previous.fitted:  # Its steps are known only as a graph.
-        by_tokens = {own["tokens"]: own for own in made.values()}
-        before = tokenized(fitted.stored).items()
-        found |= {n: by_tokens[own["tokens"]] for n, own in before if own["tokens"] in by_tokens}
-    return replace(manifest, origin=manifest.origin | {"tokenizers": found}) if found else manifest
+        for name, own in tokenized(fitted.stored).items():
+            if now := used.get(own["tokens"]):
+                found[name] = now | {"ids": max(own["ids"], now["ids"])}
+    elif (kept := context.previous.kept) and not used:  # `save` adds a split of ids.
+        origin = {key: kept.stored.manifest.origin.get(key) for key in origin}
+        for own in tokenized(kept.stored).values():
+            storage.write(storage.join(folder, own["file"]), kept.stored.read(own["file"]))
+    return replace(manifest, origin=manifest.origin | {k: own for k, own in origin.items() if own})
 
 
 def _ids_of(name: str, plan: WritePlan) -> str | None:
@@ -65,5 +78,6 @@ def _ids_of(name: str, plan: WritePlan) -> str | None:
     chain = plan.program.by_name.get(name)
     if chain is None:
         return name
-    is_kept = not chain.upstream and all(step.keeps_ids for step in chain.steps)
-    return chain.inputs[0] if is_kept else None
+    is_kept = all(step.keeps_ids or step.name == "cast" for step in chain.steps)
+    is_whole = plan.schema[name].dtype.family == "int"
+    return chain.inputs[0] if is_kept and is_whole and not chain.upstream else None

@@ -35,6 +35,7 @@ class BuildRequest:
       chains, function: The transforms to fit. There are none if an earlier build's are used.
       sources, sides: What the options of each of the source's splits, and of each join, come to.
       code: The hash of each of the user's files that the spec names or that those import, by path.
+      roles: What the user's code that the spec names is for, such as `map`.
       has_callables: The spec held functions, so there is no telling whether they have changed.
       folder: The caller's working directory.
       replaces: An append rebuilds the partitions whose files have changed.
@@ -53,6 +54,7 @@ class BuildRequest:
     sources: dict[str, Resolved]
     sides: tuple[Resolved, ...]
     code: dict[str, str]
+    roles: frozenset[str]
     has_callables: bool
     folder: str
     piece_bytes: int
@@ -136,6 +138,7 @@ def make_request(
         sources=sources,
         sides=tuple(options.resolve(j, finder, ("join", at)) for at, j in enumerate(spec.join)),
         code=finder.hashes,
+        roles=frozenset(finder.roles),
         has_callables=has_code(spec_file.data),
         folder=os.getcwd(),
         piece_bytes=PIECE_BYTES,

@@ -20,6 +20,7 @@ from shardmill.rows.units import Unit
 from shardmill.schemas.spec.model import TRAIN
 from shardmill.sources.format import Note, SourceFile
 from shardmill.transforms.program import Program
+from shardmill.transforms.tft.phase import Phase
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class Prepared(Surveyed):
       types: How the source and each side table were typed.
       program: The built-in steps, with what has been fitted so far.
       graph: The saved transforms, once a `preprocessing_fn` has been analyzed.
+      phase: The analyzers of a `preprocessing_fn` that are to be fitted, in place of `program`.
       sizes: By its key, how many tokens each vocabulary that an append has grown now has.
     """
 
@@ -110,6 +112,7 @@ class Prepared(Surveyed):
     types: list[SourceTypes]
     program: Program
     graph: SavedGraph | None = None
+    phase: Shared[Phase] | None = None
     sizes: dict[str, int] = field(default_factory=dict)
 
     @property

@@ -80,9 +80,12 @@ class Background:
     def __exit__(self, *error: object) -> None:
         self._thread.shutdown()
 
+    def await_import(self) -> None:
+        if self._import:
+            self._import.result()
+
     def share_tensorflow(self) -> None:
         """Waits for the import, and replaces the worker processes by ones that have it."""
-        assert self._import is not None
-        self._import.result()
+        self.await_import()
         self._driver.start_workers(may_spawn=self._spawns)
         self.awaits_tensorflow = False

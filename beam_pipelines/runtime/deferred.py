@@ -23,7 +23,9 @@ class Deferred:
 
     def __or__(self, stage: Stage) -> "Deferred":
         if isinstance(stage, DriverStage):
-            return replace(self, state=stage.run(self.result(), self.driver), pending=())
+            state = self.result()
+            self.background.await_import()  # It may fork.
+            return replace(self, state=stage.run(state, self.driver), pending=())
         if stage.uses_tensorflow and self.background.awaits_tensorflow:
             state = self.result()
             self.background.share_tensorflow()

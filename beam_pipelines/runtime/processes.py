@@ -162,6 +162,28 @@ class Pool:
         )
 
 
+def in_child(
+    scratch: str,
+    tell: Callable[[Any], None],
+    function: Callable[..., Iterable[Any]],
+    *args: Any,
+    forked: bool = False,
+) -> Any:
+    """The one result of a call in a process of its own, which may clean up after an interrupt."""
+    child = Pool(1, scratch, forked=forked)
+    try:
+        (result,) = child.call(tell, function, *args)
+        return result
+    except (KeyboardInterrupt, SystemExit):
+        child.interrupt(tell)
+        raise
+    except ShardmillError as error:
+        error.__notes__ = []  # Its message says all.
+        raise
+    finally:
+        child.stop()
+
+
 def _fork() -> int:
     with contextlib.suppress(OSError):
         sys.stdout.flush()

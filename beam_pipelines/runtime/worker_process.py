@@ -42,6 +42,7 @@ def serve(connection: Connection, lifeline: Connection, scratch: str, is_alone: 
         # The driver decides what an interrupt means. If it is killed, its workers follow.
         # Processes that a user's code starts would inherit SIG_IGN, and could never be ended.
         signal.set_wakeup_fd(-1)
+        signal.signal(INTERRUPT, signal.SIG_DFL)
         for number in _INTERRUPTS:
             signal.signal(number, lambda *_: None)
         os.register_at_fork(after_in_child=functools.partial(_leave_to_the_user, connection))

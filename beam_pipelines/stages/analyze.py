@@ -1,4 +1,4 @@
-"""Has tensorflow-transform analyze a user's `preprocessing_fn`, in a process of its own.
+"""Analyzes a user's `preprocessing_fn`, in a process of its own.
 
 Importing tensorflow-transform switches the importer's `tf.keras` to Keras 2, and processes that
 have run its analysis sometimes crash as they exit. A child keeps both from the caller, along with
@@ -15,7 +15,7 @@ from shardmill.beam_pipelines.plan.tally import SavedGraph
 from shardmill.beam_pipelines.runtime.driver import Driver
 from shardmill.beam_pipelines.runtime.engine import Engine
 from shardmill.beam_pipelines.runtime.events import Event
-from shardmill.beam_pipelines.runtime.processes import Pool
+from shardmill.beam_pipelines.runtime.processes import can_fork, in_child
 from shardmill.beam_pipelines.runtime.stage import DriverStage
 from shardmill.records.files import storage
 from shardmill.schemas.errors import UsageError
@@ -44,16 +44,10 @@ class AnalyzeFunction(DriverStage):
         with (
             driver.reporter.counting("Analyzing the preprocessing_fn"),
             _working_folder(driver.engine, scratch) as folder,
-            contextlib.ExitStack() as running,
         ):
-            child = Pool(1, scratch, forked=False)
-            running.callback(child.stop)
-            try:
-                (graph,) = child.call(tell, _in_the_child, state, driver.engine, folder)
-            except (KeyboardInterrupt, SystemExit):
-                if driver.engine.cluster:  # Only the child can cancel its job.
-                    child.interrupt(tell)
-                raise
+            arguments = state, driver.engine, driver.job.levels, folder
+            forked = driver.job.in_driver_process and can_fork()
+            graph = in_child(scratch, tell, _in_the_child, *arguments, forked=forked)
         return replace(state, graph=graph)
 
 
@@ -79,7 +73,7 @@ def _working_folder(engine: Engine, scratch: str) -> Iterator[str]:
         storage.remove_tree(folder)
 
 
-def _in_the_child(rows: Prepared, engine: Engine, folder: str) -> Iterator[SavedGraph]:
+def _in_the_child(rows: Prepared, engine: Engine, levels: int, folder: str) -> Iterator[SavedGraph]:
     from shardmill.beam_pipelines.stages.analyze_job import analyze_and_save
 
-    yield analyze_and_save(rows, engine, folder)
+    yield analyze_and_save(rows, engine, levels, folder)

@@ -1,16 +1,24 @@
-"""The child process of `AnalyzeFunction`: a Beam job of tensorflow-transform's own analyzers."""
+"""The child process of `AnalyzeFunction`, which traces the function and fits its analyzers.
 
+The function is traced, the analyzers that need no other's result are fitted in one job, and it is
+traced again with their results, until none is left. Counts and combiners are fitted as the built-in
+steps are. Any other analyzer runs beside them, as tensorflow-transform's own PTransforms.
+"""
+
+import contextlib
 import gc
+import math
+import operator
+import os
+import pickle
+import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import apache_beam as beam
 import numpy as np
-import pyarrow as pa
-import tensorflow_transform as tft
-import tensorflow_transform.beam as tft_beam
-from tfx_bsl.tfxio import tensor_adapter, tensor_representation_util
+import tensorflow as tf
 
 from shardmill.beam_pipelines.plan.build_plan import output_schema
 from shardmill.beam_pipelines.plan.states import Prepared
@@ -18,47 +26,32 @@ from shardmill.beam_pipelines.plan.tally import SavedGraph
 from shardmill.beam_pipelines.runtime.beam_internals import pickle_by_value
 from shardmill.beam_pipelines.runtime.driver import Driver
 from shardmill.beam_pipelines.runtime.engine import Engine, quiet_beam
+from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.progress import Reporter
+from shardmill.beam_pipelines.runtime.stage import Stage
 from shardmill.beam_pipelines.runtime.tasks import ForEach, InParallel
+from shardmill.beam_pipelines.runtime.tft_internals import Analyzer, Trace
 from shardmill.beam_pipelines.runtime.worker_process import interruptible, tell_driver
-from shardmill.records import schema_proto
-from shardmill.records.example.lanes import to_lane
-from shardmill.records.example.layout import Slot
+from shardmill.beam_pipelines.stages.fit import FitSteps
+from shardmill.reader.vocabularies import SUFFIX
 from shardmill.records.files import storage
 from shardmill.records.files.sharing import Shared
+from shardmill.records.files.tables import load_table
 from shardmill.rows.unit_reader import UnitReader
 from shardmill.rows.units import Unit
-from shardmill.schemas.columns.parts import (
-    Parts,
-    dense_offsets,
-    nest,
-    offsets_of,
-    shapes_of,
-    take_apart,
-)
-from shardmill.schemas.dtypes import FLOAT64, INT64
-from shardmill.schemas.errors import ShardmillError
-from shardmill.schemas.features import Feature, RowSchema
+from shardmill.schemas.dtypes import BYTES, FLOAT64, INT64
+from shardmill.schemas.errors import ShardmillError, UsageError
+from shardmill.schemas.features import RowSchema
 from shardmill.sources.format import Note
-from shardmill.transforms.program import Program
 from shardmill.transforms.saved_model import TransformGraph
-from shardmill.transforms.tft import tft_view
 from shardmill.transforms.tft.failures import root_cause
-from shardmill.transforms.tft.user_function import Analyzed
+from shardmill.transforms.tft.phase import AnalyzerRequest, Combined, Phase
+from shardmill.transforms.tft.token_counts import TokenCounts
+from shardmill.transforms.tft.user_function import UserGraph
 from shardmill.transforms.tft.user_tracing import Adapter
-from shardmill.user_code.code import UserCode, users_modules
+from shardmill.user_code.code import users_modules
 
-_WIRE_TYPES = {"int64": pa.int64(), "float": pa.float32(), "bytes": pa.large_binary()}
 _OBJECTS_A_COLLECTION = 100_000
-
-
-@dataclass(frozen=True)
-class _AnalysisPlan:
-    """`wide` names the features that the function is to see as float64."""
-
-    reader: UnitReader
-    program: Program
-    wide: tuple[str, ...]
 
 
 class _Forwarding(Reporter):
@@ -66,59 +59,144 @@ class _Forwarding(Reporter):
         tell_driver(note)
 
 
-def analyze_and_save(rows: Prepared, engine: Engine, folder: str) -> SavedGraph:
-    """`folder` is for tensorflow-transform's working files."""
-    # Tracing and wiring make millions of objects that stay, which collections would go through.
+def analyze_and_save(rows: Prepared, engine: Engine, levels: int, folder: str) -> SavedGraph:
+    """`folder` is for the files of tensorflow-transform's own PTransforms."""
+    # Tracing makes millions of objects that stay, which collections would go through.
     gc.freeze()
     gc.set_threshold(_OBJECTS_A_COLLECTION)
     quiet_beam()
     assert rows.context.request.function is not None
     code, program = rows.context.request.function.value, rows.fitted_program
+    is_small = len(rows.train_units) < 2
+    driver = Driver(engine, rows.scratch, _Forwarding(), is_small=is_small, levels=levels)
     try:
-        with code.importable():
-            analyzed = _analyze(rows, code, engine, folder)
+        with code.importable(), tempfile.TemporaryDirectory() as files:
+            adapter = Adapter(code.load_callable(), program.schema, _wide_features(rows))
+            trace = _analyzed(adapter, rows, driver, files, folder)
+            user = _user_graph(trace, adapter, program.schema)
+            schema, _ = output_schema(made := RowSchema(user.outputs), rows.columns, rows.context)
+            saved = storage.unique(rows.scratch, "graph")
+            description = TransformGraph(program, user, schema).save(saved)
     except Exception as error:
         cause = root_cause(error, code.where)
         cause = cause if isinstance(cause, ShardmillError) else code.failure(cause)
         raise type(cause)(str(cause).split(" [while running")[0]) from None
-    made = RowSchema(analyzed.outputs)
-    schema, _ = output_schema(made, rows.columns, rows.context)
-    saved = storage.unique(rows.scratch, "graph")
-    description = TransformGraph(program, analyzed, schema).save(saved)
-    return SavedGraph(saved, description, made, analyzed.code)
+    return SavedGraph(saved, description, made, code.loaded_hashes())
 
 
-def _analyze(rows: Prepared, code: UserCode, engine: Engine, folder: str) -> Analyzed:
-    program, wide, scratch = rows.program, _wide_features(rows), rows.scratch
-    adapter = Adapter(code.load_callable(), program.schema, wide)
-    for module in users_modules():
-        pickle_by_value(module)
-    directory = storage.join(folder, "analyzed")
-    views, layout = tft_view.view_layout(_as_carried(program.schema, wide))
-    fields = [
-        (s.key, pa.large_list(_WIRE_TYPES[s.wire])) for slots in layout.values() for s in slots
-    ]
-    representations = tensor_representation_util.InferTensorRepresentationsFromMixedSchema(
-        schema_proto.to_proto(views, layout)
+def _analyzed(adapter: Adapter, rows: Prepared, driver: Driver, files: str, folder: str) -> Trace:
+    """The trace in which every analyzer has its result. `files` is a local folder."""
+    known: dict[str, Any] = {}
+    trace = Trace(adapter.function, adapter.specs, known, files)
+    sources = trace.sources()
+    while trace.waiting:
+        results = _fitted(trace, adapter.wide, rows, driver, files, folder)
+        for sink in (sink.tensor for analyzer in trace.waiting for sink in analyzer.sinks):
+            if sink.name in results:
+                known[sink.name] = tf.constant(results[sink.name], sink.dtype)
+        trace = Trace(adapter.function, adapter.specs, known, files)
+        now = trace.sources()
+        # A result that is known no longer leads back to the inputs that it came from.
+        if now.keys() != sources.keys() or any(now[name] - sources[name] for name in now):
+            raise UsageError(
+                "The preprocessing_fn calls its analyzers in another order each time that it is "
+                "traced. Call them in a fixed order, or give each a `name` of its own."
+            )
+    return trace
+
+
+def _fitted(
+    trace: Trace, wide: tuple[str, ...], rows: Prepared, driver: Driver, files: str, folder: str
+) -> dict[str, Any]:
+    """Runs the job of one phase. Gives the results by the names of their tensors."""
+    ready = {f"analyzer-{number}": own for number, own in enumerate(trace.ready())}
+    rules = {key: rule for key, own in ready.items() if (rule := own.vocabulary())}
+    accumulators: dict[str, Any] = {
+        key: Combined(BYTES, own.combiner) for key, own in ready.items() if own.combiner
+    } | {key: TokenCounts(BYTES, r.top_k, math.ceil(r.min_count)) for key, r in rules.items()}
+    requests = tuple(
+        AnalyzerRequest(key, own.keys, trace.inliner.needs(*own.keys), accumulators.get(key))
+        for key, own in ready.items()
     )
-    config = tensor_adapter.TensorAdapterConfig(pa.schema(fields), representations)
-    driver = Driver(engine, scratch, _Forwarding(), is_small=len(rows.train_units) < 2)
-    # It is no side input, since tensorflow-transform copies this task for each of its phases.
-    plan = Shared(_AnalysisPlan(rows.reader, program, wide))
+    inputs = frozenset(name for request in requests for name in request.sources)
+    phase = Phase(rows.program, wide, requests, inputs, storage.unique(rows.scratch, "phase"))
+    phase.cut_from(trace.inliner, trace.module, save=not driver.job.in_driver_process)
+    others = {key: own for key, own in ready.items() if key not in accumulators}
+    stage = _FitPhase(driver.job, Shared(phase), rows.reader, others, folder)
+    # Only a job on a cluster needs cancelling. Otherwise an interrupt ends this process at once.
+    with interruptible() if driver.engine.cluster else contextlib.nullcontext():
+        summaries = driver.apply(replace(rows, phase=stage.phase), stage).program.summaries
+    results = {name: pickle.loads(storage.read(path)) for name, path in stage.paths.items()}
+    for key, accumulator in accumulators.items():
+        summary, analyzer = load_table(summaries[key]), ready[key]
+        if key in rules:
+            results |= analyzer.by_sink(*rules[key].write(summary, tempfile.mkdtemp(dir=files)))
+        else:
+            outputs = accumulator.outputs(summary)
+            results |= {s.tensor.name: outputs[s.future.value_index] for s in analyzer.sinks}
+    return results
 
-    def wire(pipeline: beam.Pipeline) -> None:
-        units = driver.given(pipeline, rows) | ForEach(driver.job, _train_units)
-        batches = units | InParallel(driver.job, _record_batches, plan)
-        temporary = storage.join(folder, "tft")
-        with tft_beam.Context(temp_dir=temporary, use_deep_copy_optimization=True):
-            transform_fn = (batches, config) | tft_beam.AnalyzeDataset(adapter.function)
-            _ = transform_fn | tft_beam.WriteTransformFn(directory)
 
-    with interruptible():
-        driver.run(wire)
-    domains = tft.TFTransformOutput(directory).transformed_domains()
-    outputs = tuple(_with_ids(feature, domains.get(feature.name)) for feature in adapter.outputs)
-    return Analyzed(directory, wide, outputs, adapter.passed, code.loaded_hashes())
+class _FitPhase(Stage):
+    """Fits a phase. Each result of the analyzers `others` is pickled into one of the `paths`."""
+
+    def __init__(
+        self,
+        job: Job,
+        phase: Shared[Phase],
+        reader: UnitReader,
+        others: dict[str, Analyzer],
+        folder: str,
+    ) -> None:
+        super().__init__(job)
+        self.phase, self._reader, self._others, self._folder = phase, reader, others, folder
+        self.paths: dict[str, str] = {}
+
+    def expand(self, rows: Any) -> Any:
+        if self._others:
+            for module in users_modules():
+                pickle_by_value(module)
+            tf.io.gfile.makedirs(folder := os.path.join(self._folder, "tft"))
+            units = rows | ForEach(self.job, _train_units)
+            arguments = self.phase, Shared(self._reader), list(self._others)
+            batches = units | InParallel(self.job, _arrays_of_unit, *arguments)
+        for key, analyzer in self._others.items():
+            own = batches | key >> beam.Map(operator.itemgetter(key))
+            for name, result in analyzer.in_beam(own, folder):
+                self.paths[name] = path = storage.unique(self.job.scratch, "analyzed")
+                _ = result | f"Save{len(self.paths)}" >> beam.Map(_save_result, path)
+        return rows | FitSteps(self.job, 1)
+
+
+def _train_units(rows: Prepared) -> Iterator[Unit]:
+    yield from rows.train_units
+
+
+def _arrays_of_unit(
+    unit: Unit, phase: Shared[Phase], reader: Shared[UnitReader], keys: list[str]
+) -> Iterator[object]:
+    for batch in phase.value.batches(reader.value.read_train(unit).table):
+        yield {key: tuple(map(np.asarray, batch[key])) for key in keys}
+
+
+def _save_result(result: Any, path: str) -> None:
+    storage.write(path, pickle.dumps(result))
+
+
+def _user_graph(trace: Trace, adapter: Adapter, inputs: RowSchema) -> UserGraph:
+    ids = {name: high + 1 for name, (low, high) in trace.ranges().items() if low == 0}
+    outputs = tuple(
+        replace(f, ids=ids[f.name]) if f.name in ids and f.dtype == INT64 else f
+        for f in adapter.outputs
+    )
+    parts = tf.train.TrackableView(trace.module).descendants()
+    assets = (own.asset_path for own in parts if isinstance(own, tf.saved_model.Asset))
+    paths = {os.path.basename(path): path for path in (own.numpy().decode() for own in assets)}
+    files = {file.removesuffix(SUFFIX): path for file, path in paths.items()}
+    files |= {name: paths[file] for name, file in trace.file_names().items() if file in paths}
+    return UserGraph(
+        trace.inliner, trace.module, inputs, adapter.wide, outputs, adapter.passed, files
+    )
 
 
 def _wide_features(rows: Prepared) -> tuple[str, ...]:
@@ -128,60 +206,3 @@ def _wide_features(rows: Prepared) -> tuple[str, ...]:
     asked |= {name for name, feature in declared.items() if feature.dtype == FLOAT64.name}
     features = rows.program.schema.features
     return tuple(f.name for f in features if f.dtype == FLOAT64 and f.name in asked)
-
-
-def _train_units(rows: Prepared) -> Iterator[Unit]:
-    yield from rows.train_units
-
-
-def _as_carried(schema: RowSchema, wide: tuple[str, ...]) -> RowSchema:
-    return schema.updated(replace(schema[name], dtype=INT64) for name in wide)
-
-
-def _record_batches(unit: Unit, plan: Shared[_AnalysisPlan]) -> Iterator[pa.RecordBatch]:
-    """The unit's training rows after the built-in steps, as tensorflow-transform reads Examples."""
-    program, wide = plan.value.program, plan.value.wide
-    views, layout = tft_view.view_layout(_as_carried(program.schema, wide))
-    for table, faults in program.apply_in_parts(plan.value.reader.read_train(unit).table):
-        table = table.filter(~np.isin(np.arange(len(table)), [fault.row for fault in faults]))
-        columns: dict[str, pa.Array] = {}
-        for view in views.features if len(table) else ():
-            feature = program.schema[view.name]
-            parts = _view_parts(
-                feature, take_apart(feature, table[view.name]), view, view.name in wide
-            )
-            columns |= {slot.key: _lists(view, parts, slot) for slot in layout[view.name]}
-        if columns:
-            yield pa.record_batch(columns)
-
-
-def _view_parts(feature: Feature, parts: Parts, view: Feature, is_wide: bool) -> Parts:
-    """What `tft_view.to_view` does to tensors."""
-    values = parts.values
-    if not feature.dtype.is_text:
-        with np.errstate(over="ignore"):
-            values = values.view(np.int64) if is_wide else values.astype(view.dtype.numpy)
-        if feature.dtype.family == "float" and not is_wide and len(parts.offsets) in parts.valid:
-            values[~parts.valid[len(parts.offsets)]] = np.nan
-    offsets = parts.offsets
-    if view.kind == "ragged" and feature.kind == "dense":
-        offsets = dense_offsets(shapes_of(feature, parts))
-    return replace(parts, values=values, offsets=offsets)
-
-
-def _lists(view: Feature, parts: Parts, slot: Slot) -> pa.Array:
-    lane = to_lane(view, parts, slot)
-    values = lane.values.view(pa.large_binary()) if slot.wire == "bytes" else pa.array(lane.values)
-    if lane.offsets is not None:
-        return nest(lane.offsets, values)
-    there = parts.is_valid(0)
-    return nest(offsets_of(there), values.filter(there))
-
-
-def _with_ids(feature: Feature, domain: Any) -> Feature:
-    counts_ids = (
-        getattr(domain, "is_categorical", False) and domain.min == 0 and domain.HasField("max")
-    )
-    return (
-        replace(feature, ids=domain.max + 1) if counts_ids and feature.dtype == INT64 else feature
-    )

@@ -19,6 +19,7 @@ from shardmill.records.files import storage
 from shardmill.records.files.payloads import Payload, read_payload, read_payloads, save_payloads
 from shardmill.records.files.sharing import Shared
 from shardmill.records.files.tables import load_table, read_table, to_buffer
+from shardmill.rows.batches import Batch
 from shardmill.rows.exchange import counting
 from shardmill.rows.exchange.parcels import Bucket, Sent, by_group, send
 from shardmill.rows.exchange.route import Route
@@ -34,6 +35,7 @@ from shardmill.transforms.accumulators import Counts
 from shardmill.transforms.binding import FitRequest
 from shardmill.transforms.growth import Growth
 from shardmill.transforms.program import Program
+from shardmill.transforms.tft.phase import AnalyzerRequest, Phase
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,8 @@ class _FitPlan:
     """`counted` names the requests that count values. Those meet by value, on the way `route`."""
 
     reader: UnitReader
-    program: Program | Growth
-    requests: dict[str, FitRequest]
+    program: Program | Growth | Shared[Phase]
+    requests: dict[str, FitRequest | AnalyzerRequest]
     counted: list[str]
     route: Route
     first_unit: int
@@ -97,8 +99,9 @@ class _FitLevel(Stage):
 
 
 def _plan_level(rows: Prepared, counter: str, levels: int) -> Work:
-    program = _growth(rows) or rows.program
-    if not (requests := {request.key: request for request in program.requests()}):
+    program = rows.phase or _growth(rows) or rows.program
+    asked = (program.value if isinstance(program, Shared) else program).requests()
+    if not (requests := {request.key: request for request in asked}):
         return Work(rows)
     reader, units = rows.reader, rows.train_units
     counted = [key for key, request in requests.items() if isinstance(request.accumulator, Counts)]
@@ -112,18 +115,13 @@ def _plan_level(rows: Prepared, counter: str, levels: int) -> Work:
     plan = _FitPlan(reader, program, requests, counted, route, first, counter)
     # Until rows are split by their hashes, nobody knows how many `train` has.
     total = None if reader.rule.ratios else sum(unit.rows for unit in units)
-    title = "Fitting" if program is rows.program else "Finding new tokens"
+    title = "Finding new tokens" if isinstance(program, Growth) else "Fitting"
     return Work(rows, plan, units, Began(title, counter, total))
 
 
 def _summarize_unit(unit: Unit, plan: _FitPlan) -> Iterator[Part | Sent | _Fitted | Count]:
     batch = plan.reader.read_train(unit)
-    if isinstance(plan.program, Growth):
-        fit_to_graph(batch, plan.reader.schema, plan.program.description)
-    table = batch.table
-    if isinstance(plan.program, Program):
-        table = plan.program.numbered(table, unit.first_row + batch.rows)
-    found = {key: plan.program.summarize(request, table) for key, request in plan.requests.items()}
+    found = _summaries(unit, batch, plan)
     if plan.counted:
         counts = counting.stacked([found[key] for key in plan.counted])
         buckets = hash_text(contiguous(counts["value"])) % np.uint64(plan.route.buckets)
@@ -132,8 +130,21 @@ def _summarize_unit(unit: Unit, plan: _FitPlan) -> Iterator[Part | Sent | _Fitte
         if unit.number == plan.first_unit:  # A feature that has no value needs a summary too.
             yield from _parts({key: own[:0] for key, own in counted.items()}, 0, plan)
     yield from _parts(found, unit.number, plan)
-    yield Count(plan.counter, len(table))
-    yield _Fitted(rows=len(table))
+    yield Count(plan.counter, len(batch.table))
+    yield _Fitted(rows=len(batch.table))
+
+
+def _summaries(unit: Unit, batch: Batch, plan: _FitPlan) -> dict[str, pa.Table]:
+    program = plan.program
+    if isinstance(program, Shared):
+        return program.value.summaries(batch.table)
+    if isinstance(program, Growth):
+        fit_to_graph(batch, plan.reader.schema, program.description)
+        table = batch.table
+    else:
+        table = program.numbered(batch.table, unit.first_row + batch.rows)
+    own = (request for request in plan.requests.values() if isinstance(request, FitRequest))
+    return {request.key: program.summarize(request, table) for request in own}
 
 
 def _sum_counts(counts: pa.Table, plan: _FitPlan) -> pa.Table:

@@ -21,6 +21,8 @@ except ModuleNotFoundError as error:
         "shardmill.torch needs PyTorch. Install it with `pip install torch`.", name="torch"
     ) from error
 
+_MOST_READERS = 4096
+
 
 @dataclasses.dataclass
 class _Place:
@@ -64,14 +66,16 @@ class StreamingDataset(torch.utils.data.IterableDataset):
         self._shared = torch.tensor([checked.start_epoch, 0, 0]).share_memory_()
         # How far this process's iterator has come, and where its next one is to begin.
         self._reached: _Place | None = None
-        self._resumed: _Place | None = None
+        self._loaded: _Place | None = None
+        # Which readers have begun from that state. Each epoch's workers get a new copy of it.
+        self._has_resumed = torch.zeros(_MOST_READERS, dtype=torch.bool).share_memory_()
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch whose order the next iterator starts with."""
         self._shared[0], self._shared[1:] = whole("epoch", epoch, 0), 0
         self._reached = None
         if self._resumed and self._resumed.epoch != epoch:
-            self._resumed = None
+            self._loaded = None
 
     def __len__(self) -> int:
         return length_of(self._schedule(self._resumed or self._start()))
@@ -84,7 +88,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
                 "every rank would read every row. Make it afterwards, or pass shard=(rank, count)."
             )
         place, is_resumed = self._place(), self._resumed is not None
-        self._reached, self._resumed = place, None
+        self._reached, self._has_resumed[place.reader] = place, True
         if not place.reader:
             if self._shared[1] and options.shuffle and not is_resumed:
                 warn("This epoch repeats the last one's order. Call set_epoch(epoch) before each.")
@@ -107,7 +111,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
                 "torchdata's StatefulDataLoader, or count the steps and resume with start_step."
             )
         place = self._resumed or self._reached or self._start()
-        return {"options": self._decisive(), "place": dataclasses.asdict(place)}
+        return {"options": self._decisive(place), "place": dataclasses.asdict(place)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Has the next iterator go on from a state, which must be of the same rows and order."""
@@ -115,7 +119,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
             before, place = state["options"], _Place(**state["place"])
         except (KeyError, TypeError):
             raise UsageError("This is not what StreamingDataset.state_dict gave.") from None
-        for name, value in self._decisive().items():
+        for name, value in self._decisive(place).items():
             if before.get(name) != value:
                 advice = " To change the number of ranks, use global_batch_size." * (
                     name == "shard"
@@ -124,16 +128,25 @@ class StreamingDataset(torch.utils.data.IterableDataset):
                     f"The state was saved with {name}={before.get(name)}, and this dataset has "
                     f"{name}={value}. Resume with the same.{advice}"
                 )
-        self._resumed = place
         self._schedule(place)  # Raises if that is past the end.
+        worker = torch.utils.data.get_worker_info()
+        # A worker gets its state only when it starts, which is after any call of `set_epoch`.
+        self._loaded = None if worker and place.epoch < int(self._shared[0]) else place
+        self._has_resumed[worker.id if worker else slice(None)] = False
 
-    def _decisive(self) -> dict[str, Any]:
+    @property
+    def _resumed(self) -> _Place | None:
+        return None if self._has_resumed[self._start().reader] else self._loaded
+
+    def _decisive(self, place: _Place) -> dict[str, Any]:
         """What decides which rows a step has."""
         options = self._step_reader.options
         names = ("global_batch_size", "remainder", "shuffle", "seed", "bucket_by")
         found = {name: getattr(options, name) for name in names}
         if not options.global_batch_size:
             found |= {"shard": "{}/{}".format(*options.shard), "batch_size": options.batch_size}
+        if place.epoch or options.bucket_by:  # Otherwise a longer mixture begins as a shorter one.
+            found["steps"] = options.steps
         return found | {"rows": self._step_reader.identity}
 
     def _start(self) -> _Place:

@@ -77,8 +77,10 @@ class Transformer:
 
     def typed(self, raw: Any, *, fills_in: bool = False, only: Collection[str] = ()) -> pa.Table:
         """A column for each raw feature that is given or needed, or for `only` some."""
-        columns, only = _columns(raw), only or self.sources or ()
-        if only:
+        columns = _columns(raw)
+        if self.sources and not only:
+            self._check_spelling(columns, self.sources)
+        if only := only or self.sources or ():
             used = {
                 n: c for n, c in columns.items() if any(f"{s}/".startswith(f"{n}/") for s in only)
             }
@@ -133,13 +135,7 @@ class Transformer:
             f for f in described.raw.features if f.name in given or f.name in needed - labels
         ]
         unknown = [n for n in given if not nests.find(described.raw.structure, n)]
-        absent = {n.lower(): n for n in described.raw.names if n not in given}
-        for name in unknown:
-            if near := difflib.get_close_matches(name.lower(), absent, 1, _MISSPELT):
-                raise UsageError(
-                    f"`raw` has {quoted(name)}, which the source hadn't. "
-                    f"Did you mean {quoted(absent[near[0]])}? If not, leave it out."
-                )
+        self._check_spelling(given, described.raw.names)
         _require(features, given)
         if not given.keys() & described.raw.by_name.keys():
             raise UsageError(
@@ -151,6 +147,15 @@ class Transformer:
                 "whose values count as missing."
             )
         return features
+
+    def _check_spelling(self, given: Collection[str], wanted: Collection[str]) -> None:
+        absent = {name.lower(): name for name in wanted if name not in given}
+        for name in (n for n in given if not nests.find(self.described.raw.structure, n)):
+            if near := difflib.get_close_matches(name.lower(), absent, 1, _MISSPELT):
+                raise UsageError(
+                    f"`raw` has {quoted(name)}, which the source hadn't. "
+                    f"Did you mean {quoted(absent[near[0]])}? If not, leave it out."
+                )
 
     def _batchable(self, feature: Feature, table: pa.Table) -> Feature:
         """The feature, with its `stored_shape` only if the new rows have that shape too.

@@ -21,6 +21,10 @@ BLOCK_BYTES = 384 << 10
 _GZIP_LEVEL = 3
 # Long records are mostly pixels or samples. On pixels the quickest level loses under 1%.
 _LONG_RECORD_BYTES = 16 << 10
+# A block that would keep more than this share of its size is not deflated, nor ever inflated.
+_WORTHWHILE = 0.97
+# Among long records, such a block is told by this many samples of this size.
+_SAMPLES, _SAMPLE_BYTES = 12, 1 << 10
 
 BytesLike: TypeAlias = bytes | bytearray | memoryview
 
@@ -47,11 +51,11 @@ class ShardWriter:
         blocks = max(1, round(offsets[-1] / self._block_bytes))
         cuts = np.unique(np.searchsorted(offsets, np.arange(blocks + 1) * offsets[-1] // blocks))
         lengths = np.diff(offsets) - FRAME_BYTES
-        level = 1 if offsets[-1] > _LONG_RECORD_BYTES * len(lengths) else _GZIP_LEVEL
+        is_long = offsets[-1] > _LONG_RECORD_BYTES * len(lengths)
         for start, stop in itertools.pairwise(cuts):
             plain = read(offsets[start], offsets[stop])
             packed = self._compression == "gzip"
-            stored = deflate.gzip_compress(plain, level) if packed else plain
+            stored = _gzipped(plain, is_long) if packed else plain
             self.add_block(stored, crc32c(plain), lengths[start:stop])
 
     def add_block(self, stored: BytesLike, checksum: int, lengths: np.ndarray) -> None:
@@ -68,3 +72,17 @@ class ShardWriter:
             checksums=np.array(self._checksums, np.uint32),
             lengths=np.concatenate([np.empty(0, np.uint32), *self._lengths]),
         )
+
+
+def _gzipped(plain: BytesLike, is_long: bool) -> BytesLike:
+    def shrinks(data: BytesLike, packed: BytesLike) -> bool:
+        return len(packed) < _WORTHWHILE * len(data)
+
+    if is_long:
+        step = len(plain) // _SAMPLES + 1
+        starts = range(step // 2, len(plain), step)
+        sample = b"".join(plain[at : at + _SAMPLE_BYTES] for at in starts)
+        if not shrinks(sample, deflate.gzip_compress(sample, 1)):
+            return deflate.gzip_compress(plain, 0)
+    packed: BytesLike = deflate.gzip_compress(plain, 1 if is_long else _GZIP_LEVEL)
+    return packed if shrinks(plain, packed) else deflate.gzip_compress(plain, 0)

@@ -15,7 +15,7 @@ import pytest
 
 import shardmill
 from tests import forked
-from tests.building import column
+from tests.building import column, shard_bytes
 
 SPLITS = {"splits": {"ratios": {"train": 0.5, "test": 0.5}}}
 TEXT = "n,word\n" + "".join(f"{n},w{n % 7}\n" for n in range(200))
@@ -69,6 +69,34 @@ def test_a_filter_function_runs_as_the_very_object_and_sees_the_process_unchange
     shardmill.build(spec, tmp_path / "out", workers=2)
     assert seen == [before["switch interval"]] * 200
     assert state_of_the_process() == before
+
+
+@pytest.mark.slow
+def test_a_large_build_is_driven_by_a_child_with_the_same_result(
+    source, tmp_path, monkeypatch, caplog
+):
+    spec = {"source": source, **SPLITS, "transforms": {"word": "vocabulary"}}
+    here = shardmill.build(spec, tmp_path / "here", workers=2)
+    monkeypatch.setattr("shardmill.beam_pipelines.launch.CHILD_BYTES", 0)
+    monkeypatch.setattr("shardmill.beam_pipelines.build.run_build", None)
+    monkeypatch.setattr("shardmill.beam_pipelines.launch.usable_cores", lambda: 2)
+    with caplog.at_level(logging.INFO, "shardmill"):
+        there = shardmill.build(spec, tmp_path / "there")
+    assert shard_bytes(there) == shard_bytes(here)
+    assert "Writing" in caplog.messages
+    assert column(shardmill.save({"n": [1, 2]}, tmp_path / "saved"), "n") == [1, 2]
+    with pytest.raises(shardmill.ShardmillError, match=r"line 2.*is not an int64"):
+        shardmill.build({"source": source, "features": {"word": "int64"}}, tmp_path / "bad")
+    assert not (tmp_path / "bad").exists()
+
+
+def test_a_large_build_stays_in_the_program_that_has_its_filter(source, tmp_path, monkeypatch):
+    monkeypatch.setattr("shardmill.beam_pipelines.launch.CHILD_BYTES", 0)
+    seen = []
+    shardmill.build(
+        {"source": source, "filter": lambda row: not seen.append(1)}, tmp_path, workers=2
+    )
+    assert len(seen) == 200
 
 
 def build_and_count(spec, output):

@@ -189,3 +189,36 @@ def test_a_state_that_does_not_suit_the_options_is_refused(large, small, needs):
     list(DataLoader(stream, batch_size=None, num_workers=1))
     with pytest.raises(ShardmillError, match="only they know how far"):
         stream.state_dict()
+
+
+def test_only_the_first_epoch_after_a_resume_is_short(small, needs):
+    needs("torch")
+    from torch.utils.data import DataLoader
+
+    from shardmill.torch import StreamingDataset
+
+    first, resumed = (StreamingDataset(small, global_batch_size=2, features="n") for _ in range(2))
+    next(iter(first))
+    resumed.load_state_dict(first.state_dict())
+    loader = DataLoader(resumed, batch_size=None, num_workers=2)
+    steps = len(first)
+    assert [sum(1 for _ in loader) for _ in range(2)] == [steps - 1, steps]
+
+
+def test_a_mixtures_epochs_differ_and_its_state_needs_the_same_length(large, small, needs):
+    needs("torch")
+    from shardmill.torch import StreamingDataset
+
+    mixture, firsts = shardmill.mix({large: 1, small: 1}), []
+    options = {"global_batch_size": 8, "shuffle": True, "features": "n"}
+    for epoch in (0, 1):
+        (endless := StreamingDataset(mixture, **options)).set_epoch(epoch)
+        firsts.append(next(iter(endless))["n"].tolist())
+    assert firsts[0] != firsts[1]
+    with pytest.raises(ShardmillError, match="saved with steps=None"):
+        StreamingDataset(mixture, steps=9, **options).load_state_dict(endless.state_dict())
+
+
+def test_boundaries_hold_where_all_rows_have_one_length(tmp_path):
+    dataset = build_data(tmp_path, [{"t": [n] * 3} for n in range(4)])
+    assert next(iter(dataset.batches(batch_size=2, bucket_boundaries=[4, 16])))["t"].shape == (2, 4)

@@ -106,3 +106,8 @@ def test_an_export_without_a_model_gives_the_features(dataset, tmp_path):
     assert {name: np.asarray(value).tolist() for name, value in found.items()} == plain(
         {"m/k": expected.pop("m")["k"], **expected}
     )
+
+
+def test_a_misspelt_input_is_not_taken_for_a_missing_one(dataset):
+    with pytest.raises(ShardmillError, match='Did you mean "age"'):
+        dataset.transformer(["age"])({"agee": 20})

@@ -102,3 +102,28 @@ def test_mistakes_are_named(tmp_path):
     ]:
         with pytest.raises(ShardmillError, match=message):
             build_data(tmp_path, {"text": ["a"], "n": [1]}, map=entry)
+
+
+def test_a_users_map_or_a_new_split_never_gives_ids_a_wrong_meaning(tmp_path):
+    def shifted(table):
+        return {"ids": [[n + 1 for n in ids] for ids in table["ids"].to_pylist()]}
+
+    first, second = ({"tokenizer": tiny(tmp_path / f"{n}.json", n)} for n in ("a b", "b a"))
+    changed = build_data(tmp_path, {"text": ["a b"]}, map=[first, shifted])
+    with pytest.raises(ShardmillError, match='no vocabulary "ids"'):
+        changed.decode("ids", [1])
+    shardmill.build({"map": second}, tmp_path / "other", data={"text": ["a b"]})
+    other = shardmill.save([{"text": "b", "ids": [1]}], tmp_path / "other", split="test")
+    assert other.decode("ids", [1]) == "b"
+    with pytest.raises(ShardmillError, match="stand for other tokens"):
+        shardmill.mix({changed: 1, other: 1}).batches(steps=1)
+
+
+def test_a_separator_past_the_tokenizers_ids_is_counted(tmp_path):
+    pack = {"features": "ids", "length": 3, "separator": 4}
+    spec = {
+        "map": {"tokenizer": tiny(tmp_path / "t.json")},
+        "transforms": {"ids": [{"cast": "int32"}]},
+    }
+    dataset = build_data(tmp_path, {"text": ["a b"]}, pack=pack, **spec)
+    assert (dataset.num_ids("ids"), dataset.decode("ids", column(dataset, "ids"))) == (5, ["a b"])

@@ -3,9 +3,13 @@
 from shardmill.schemas.errors import ShardmillError, UsageError
 
 _WRAPPERS = ("Failed to apply", "Unable to pickle fn")
-# What is said of an untracked resource: by TensorFlow when it saves the graph, and before that by
-# pickle, if the resource is a global of the user's file and so travels with the function.
-_UNTRACKED = ("'untracked' resource", "Cannot convert a Tensor of dtype resource")
+# What is said of an untracked resource: by TensorFlow when it saves the graph, and by pickle, if
+# the resource is a global of the user's file and so travels with a PTransform of theirs.
+_UNTRACKED = (
+    "'untracked' resource",
+    "not reachable from root",
+    "Cannot convert a Tensor of dtype resource",
+)
 
 
 def root_cause(error: BaseException, where: str) -> BaseException:

@@ -63,8 +63,10 @@ def view_proto(schema: RowSchema) -> schema_pb2.Schema:
     return schema_proto.to_proto(*view_layout(schema))
 
 
-def view_spec(feature: Feature) -> Any:
-    tf, dtype, form = tensorflow(), tf_dtype(view_dtype(feature.dtype)), form_of(feature)
+def view_spec(feature: Feature, *, is_wide: bool = False) -> Any:
+    """If `is_wide`, the values keep the feature's own dtype."""
+    tf, form = tensorflow(), form_of(feature)
+    dtype = tf_dtype(feature.dtype if is_wide else view_dtype(feature.dtype))
     if form == "fixed":
         return tf.TensorSpec([None, *feature.shape], dtype)
     if form == "ragged":
@@ -138,7 +140,7 @@ def _from_sparse(value: Any, feature: Feature) -> Tensors:
         firsts = tf.raw_ops.UnsortedSegmentMin(
             data=tf.range(size), segment_ids=rows, num_segments=count
         )
-        nothing = tf.constant([""] if feature.dtype.is_text else [0], value.values.dtype)
+        nothing = tf.zeros([1], value.values.dtype)
         values = tf.gather(tf.concat([value.values, nothing], 0), tf.minimum(firsts, size))
         return Tensors(values, valid={0: tf.less(firsts, size)})
     order = tf.argsort(value.indices[:, 0], stable=True)

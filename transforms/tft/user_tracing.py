@@ -1,6 +1,5 @@
 """Wraps a user's `preprocessing_fn` for tensorflow-transform, and records what it returns."""
 
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,16 +7,11 @@ from typing import Any
 import numpy as np
 
 from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.schemas.dtypes import BYTES, FLOAT64, STRING, DType, from_numpy
+from shardmill.schemas.dtypes import BYTES, STRING, DType, from_numpy
 from shardmill.schemas.errors import UsageError, quoted, suggestion
 from shardmill.schemas.features import Feature, RowSchema
 from shardmill.transforms.python_ops import refuse_python_calls
 from shardmill.transforms.tft import tft_view
-from shardmill.transforms.tft.user_function import carried, restored
-
-# Each adapter's `outputs` and `passed`, kept outside it because Beam traces copies of the adapter.
-_found: dict[int, tuple[list[Feature], dict[str, str]]] = {}
-_keys = itertools.count()
 
 
 class Untouchable:
@@ -30,32 +24,31 @@ class _Inputs(dict[str, Any]):
 
 
 class Adapter:
-    """Converts a function's inputs and outputs from and to tensorflow-transform's dtypes.
+    """Checks what a function returns. `wide` names the inputs that it is to see as float64.
 
-    `wide` names the inputs that the function is to see as float64.
+    Attributes:
+      outputs: The features that the function returns, once it has been traced.
+      passed: For each output that is an input returned untouched, that input's name.
     """
 
     def __init__(self, user: Callable[..., Any], schema: RowSchema, wide: tuple[str, ...]) -> None:
-        self._user, self._schema, self._wide = user, schema, wide
-        self._key = next(_keys)
+        self._user, self._schema, self.wide = user, schema, wide
+        self.outputs: list[Feature] = []
+        self.passed: dict[str, str] = {}
 
     @property
-    def outputs(self) -> list[Feature]:
-        """The features that the function returns; known once it has been traced."""
-        return _found[self._key][0]
-
-    @property
-    def passed(self) -> dict[str, str]:
-        """For each output that is an input returned untouched, that input's name."""
-        return _found[self._key][1]
+    def specs(self) -> dict[str, Any]:
+        return {
+            feature.name: tft_view.view_spec(feature, is_wide=feature.name in self.wide)
+            for feature in self._schema.features
+            if tft_view.has_view(feature)
+        }
 
     def function(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """The `preprocessing_fn` that tensorflow-transform is given."""
+        """Gives the outputs that are computed. The others go around the graph."""
         seen = {name: inputs.get(name, Untouchable()) for name in self._schema.names}
-        for name in self._wide:
-            seen[name] = _on_values(lambda values: restored(values, FLOAT64), inputs[name])
         results = self._user(_Inputs(seen))
-        if self._key not in _found:
+        if not self.outputs:
             path = getattr(getattr(self._user, "__code__", None), "co_filename", None)
             refuse_python_calls(
                 tensorflow().compat.v1.get_default_graph(), path, "preprocessing_fn"
@@ -76,10 +69,10 @@ class Adapter:
                 passed[name] = source
             else:
                 features.append(self._feature(name, value, seen))
-                outputs[name] = _on_values(carried, value)
-        _found.setdefault(self._key, (features, passed))
-        # tensorflow-transform refuses a function without outputs.
-        return outputs or dict(inputs)
+                outputs[name] = value
+        if not self.outputs:
+            self.outputs, self.passed = features, passed
+        return outputs
 
     def _feature(self, name: str, value: Any, seen: Mapping[str, Any]) -> Feature:
         tf = tensorflow()
@@ -129,12 +122,3 @@ def _origin(tensor: Any) -> Any:
     while tensor.op.type == "Identity":
         tensor = tensor.op.inputs[0]
     return tensor
-
-
-def _on_values(function: Callable[[Any], Any], value: Any) -> Any:
-    tf = tensorflow()
-    if isinstance(value, tf.SparseTensor):
-        return value.with_values(function(value.values))
-    if isinstance(value, tf.RaggedTensor):
-        return value.with_flat_values(function(value.flat_values))
-    return function(value)

@@ -1,0 +1,147 @@
+"""The analyzers of a `preprocessing_fn` that one pass over `train` can fit, as accumulators."""
+
+import functools
+import pickle
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shardmill.graphs.inlining import Inliner
+from shardmill.graphs.loading import load_graph
+from shardmill.graphs.running import failures_explained
+from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.values import Tensor, Tensors, to_tensors, to_text
+from shardmill.records.files import storage
+from shardmill.schemas.columns.parts import take_apart
+from shardmill.schemas.dtypes import BYTES
+from shardmill.transforms.accumulators import Accumulator, Counts
+from shardmill.transforms.program import Program
+from shardmill.transforms.tft.user_function import given_view
+
+
+@dataclass(frozen=True)
+class Combined(Accumulator):
+    """Runs one of tensorflow-transform's combiners. A summary is a row with a pickled state."""
+
+    combiner: Any
+
+    def of_batch(self, arrays: tuple[np.ndarray, ...] | None) -> pa.Table:
+        state = self.combiner.create_accumulator()
+        return _summary(self.combiner.add_input(state, arrays) if arrays else state)
+
+    def combine(self, summaries: pa.Table) -> pa.Table:
+        states = [pickle.loads(own) for own in summaries.column(0).to_pylist()]
+        return _summary(self.combiner.compact(self.combiner.merge_accumulators(states)))
+
+    def outputs(self, summary: pa.Table) -> Any:
+        return self.combiner.extract_output(pickle.loads(summary.column(0)[0].as_py()))
+
+
+@dataclass(frozen=True)
+class AnalyzerRequest:
+    """An analyzer that is given the `tensors` of a trace, which come from the features `sources`.
+
+    One without an `accumulator` is left to tensorflow-transform.
+    """
+
+    key: str
+    tensors: tuple[str, ...]
+    sources: set[str]
+    accumulator: Any
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Computes what some analyzers are given, after the built-in steps of `program`.
+
+    Attributes:
+      wide: The features that the function sees as float64.
+      folder: Where workers in other processes find the graph.
+    """
+
+    program: Program
+    wide: tuple[str, ...]
+    analyzers: tuple[AnalyzerRequest, ...]
+    inputs: frozenset[str]
+    folder: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Phase, (self.program, self.wide, self.analyzers, self.inputs, self.folder)
+
+    def requests(self) -> list[AnalyzerRequest]:
+        return [request for request in self.analyzers if request.accumulator]
+
+    def cut_from(self, inliner: Inliner, module: Any, *, save: bool) -> None:
+        """Takes the graph out of a trace, whose resources `module` tracks."""
+        tf = tensorflow()
+
+        def analyzed(inputs: Mapping[str, Any]) -> dict[str, Any]:
+            tensors = inliner(inputs, {key for own in self.analyzers for key in own.tensors})
+            return {
+                own.key: _reduced(own, [tensors[k] for k in own.tensors]) for own in self.analyzers
+            }
+
+        specs = {name: inliner.input_specs[name] for name in self.inputs}
+        holder = self.__dict__["_graph"] = tf.Module()
+        holder.parts, holder.analyzed = module, tf.function(analyzed, [specs], autograph=False)
+        holder.analyzed.get_concrete_function()
+        if save:
+            with storage.local_folder(self.folder) as folder:
+                tf.saved_model.save(holder, folder, signatures={})
+
+    def summaries(self, table: pa.Table) -> dict[str, pa.Table]:
+        """Each request's summary of a unit's raw training rows."""
+        found = {own.key: [_summarized(own.accumulator, None)] for own in self.requests()}
+        for batch in self.batches(table):
+            for own in self.requests():
+                found[own.key].append(_summarized(own.accumulator, batch[own.key]))
+                if len(found[own.key]) > 2:
+                    found[own.key][1:] = [
+                        own.accumulator.combine(pa.concat_tables(found[own.key][1:]))
+                    ]
+        return {key: summaries[-1] for key, summaries in found.items()}
+
+    def batches(self, table: pa.Table) -> Iterator[dict[str, list[Tensor]]]:
+        """What each analyzer is given, by its key. Rows that a step refuses are left out."""
+        for rows, faults in self.program.apply_in_parts(table) if len(table) else ():
+            if faults:
+                rows = rows.filter(~np.isin(np.arange(len(rows)), [fault.row for fault in faults]))
+            if len(rows):
+                views = {name: self._view(name, rows) for name in self.inputs}
+                with failures_explained():
+                    batch = self._graph.analyzed(views)
+                yield batch
+
+    @functools.cached_property
+    def _graph(self) -> Any:
+        return load_graph(self.folder)
+
+    def _view(self, name: str, table: pa.Table) -> Any:
+        feature = self.program.schema[name]
+        batch: Tensors = to_tensors(feature, take_apart(feature, table[name]))
+        return given_view(batch, feature, self.wide)
+
+
+def _reduced(request: AnalyzerRequest, tensors: list[Tensor]) -> list[Tensor]:
+    """A vocabulary's tokens leave the graph once each, with their counts."""
+    if not isinstance(request.accumulator, Counts):
+        return tensors
+    tf, (tokens,) = tensorflow(), tensors
+    is_text = tokens.dtype == tf.string
+    distinct, _, counts = tf.unique_with_counts(tokens if is_text else tf.cast(tokens, tf.int64))
+    return [distinct if is_text else tf.strings.as_string(distinct), counts]
+
+
+def _summarized(accumulator: Any, tensors: list[Tensor] | None) -> pa.Table:
+    if isinstance(accumulator, Combined):
+        return accumulator.of_batch(tuple(map(np.asarray, tensors or ())))
+    if tensors is None:
+        return pa.schema({"value": BYTES.physical, "count": pa.int64()}).empty_table()
+    return pa.table({"value": to_text(tensors[0], BYTES), "count": np.int64(tensors[1])})
+
+
+def _summary(state: Any) -> pa.Table:
+    return pa.table({"state": pa.array([pickle.dumps(state)], pa.large_binary())})
