@@ -114,7 +114,8 @@ def wide(folder: Path, rows: int) -> None:
     spec = clicks.spec(narrow, rows)
     steps = {f"{name}_{n}": own for n in range(copies) for name, own in spec["transforms"].items()}
     widened = spec | {"source": str(folder / "wide.csv"), "transforms": steps, "label": "label_0"}
-    for name, more in {"plain": {"transforms": {}}, "transformed": {}}.items():
+    cases: dict[str, dict[str, object]] = {"plain": {"transforms": {}}, "transformed": {}}
+    for name, more in cases.items():
         few = measure_build(spec | more, folder / f"narrow-{name}")
         many = measure_build(widened | more, folder / f"wide-{name}")
         assert sum(shardmill.open(folder / f"wide-{name}").splits.values()) == rows // copies

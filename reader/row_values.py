@@ -40,6 +40,8 @@ def cut_rows(
     if feature.kind == "ragged":
         return _ragged_rows(feature, parts, values, valid)
     rows = _cut(values, parts.offsets[0])
+    if feature.kind == "dense" and feature.rank == 1:
+        return _blanked(rows, valid.get(0))
     shapes = known_shapes(feature, parts)
     if feature.kind == "sparse":
         assert parts.indices is not None

@@ -21,6 +21,7 @@ from shardmill.rows.exchange.route import MOST_LEVELS, Route
 from shardmill.rows.unit_reader import UnitReader
 from shardmill.rows.units import SplitKey, Unit
 from shardmill.schemas import nests
+from shardmill.schemas.columns.sizes import widening
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.model import TRAIN
 from shardmill.sources.registry import format_of
@@ -106,6 +107,7 @@ def plan_write(rows: Prepared, levels: int = 1) -> WritePlan:
     units = rows.units.value
     buckets = _shuffle_buckets(context, rows.reader, schema, units, rows.splits)
     senders = Counter(unit.partition for unit in units)
+    is_narrow = widening(len(schema.features)) == 1
     return WritePlan(
         draft=draft,
         reader=rows.reader,
@@ -122,7 +124,7 @@ def plan_write(rows: Prepared, levels: int = 1) -> WritePlan:
             for key, count in buckets.items()
         },
         first_units={unit.partition: unit.number for unit in reversed(units)},
-        shuffles_columns=_pays_in_columns(units, buckets, MOST_LEVELS),
+        shuffles_columns=is_narrow and _pays_in_columns(units, buckets, MOST_LEVELS),
         pads_by_unit=not _pays_in_columns(units, buckets, 1),
         seed=output.seed,
         measurer=measurer,

@@ -10,12 +10,13 @@ from shardmill.beam_pipelines.plan.type_checks import check_declared_types
 from shardmill.beam_pipelines.previous.kept_types import kept_hints
 from shardmill.beam_pipelines.previous.previous_build import PreviousBuild
 from shardmill.rows.operations.plan import names_used
+from shardmill.schemas.columns.sizes import widening
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Spec
 from shardmill.sources.format import Note, SourceFile, Workspace
 from shardmill.sources.inference.evidence import Hints
-from shardmill.sources.registry import format_of
+from shardmill.sources.registry import column_names, format_of
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,14 @@ class BuildContext:
             if not any(rows for _, _, rows in file.detail["spooled"]):
                 notes.append(Note(f"{file.name} gave no rows, so it replaces no partition", True))
         return replace(self, inputs=replace(inputs, files=files, sides=sides, notes=notes))
+
+    def with_pieces_to_suit(self) -> "BuildContext":
+        """A source whose header shows very many columns is cut into larger pieces."""
+        inputs, request = self.inputs, self.request
+        if sum(map(inputs.likely_bytes, inputs.files)) <= request.piece_bytes:
+            return self
+        times = widening(len(column_names(inputs.files[0]) or ()))
+        return replace(self, request=replace(request, piece_bytes=request.piece_bytes * times))
 
     def with_files(self, files: list[SourceFile]) -> "BuildContext":
         return replace(self, inputs=replace(self.inputs, files=files))

@@ -140,7 +140,8 @@ def _framed(
     table: pa.Table, plan: WritePlan, widths: np.ndarray | None = None
 ) -> Iterator[pa.Array]:
     """A part at a time, since encoding takes several times a table's size."""
-    step = max(1, len(table) * sizes.PART_BYTES // max(1, table.nbytes))
+    part_bytes = sizes.PART_BYTES * sizes.widening(table.num_columns)
+    step = max(1, len(table) * part_bytes // max(1, table.nbytes))
     if widths is None and step < len(table):
         widths = widths_of(plan.schema, plan.layout, table)
     for some in (slice(start, start + step) for start in range(0, len(table), step)):

@@ -23,7 +23,8 @@ class ArrayColumn:
         if feature.dtype.is_text:
             values = values.view(pa.large_binary()).to_numpy(zero_copy_only=False)
         self._values = writable(values)
-        if (valid := parts.valid.get(len(parts.offsets))) is not None:
+        is_filled = feature.dtype.is_text and not form.fill  # Missing text is stored as empty.
+        if (valid := parts.valid.get(len(parts.offsets))) is not None and not is_filled:
             self._values[~valid] = _boxed(form)
         self._offsets = parts.offsets
         if form.kind == "fixed":

@@ -22,6 +22,7 @@ from shardmill.records.example.wire import (
     read_varint,
     read_varints,
     require,
+    spread,
 )
 from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
@@ -88,7 +89,7 @@ class Decoder:
                     return lanes
                 present, starts, stops = buffer.entries(cursors, ends, key)
                 if slot.key in self._wanted:
-                    rows = slice(None) if present is None else present
+                    rows = slice(None) if present is None else present.nonzero()[0]
                     lanes[slot.key] = self._lane(buffer, slot, starts[rows], stops[rows], present)
                     complete &= present is None
                 cursors = stops if present is None else np.where(present, stops, cursors)
@@ -169,14 +170,15 @@ class Decoder:
     ) -> Lane:
         """Decodes one key. `starts` and `stops` bound its value in the `present` records."""
         if self._wanted[slot.key].is_scalar or slot.role == "raw":
-            values = buffer.singles(slot.wire, starts, stops)
+            values = buffer.singles(slot.wire, starts, stops, present)
             if slot.role == "raw":
-                _check_raw(self._wanted[slot.key], np.diff(text_buffers(values)[0]))
-            return Lane(values if present is None else _spread(values, present), None, present)
+                sizes = np.diff(text_buffers(values)[0])
+                _check_raw(self._wanted[slot.key], sizes if present is None else sizes[present])
+            return Lane(values, None, present)
         values, counts = buffer.lists(slot.wire, starts, stops)
         if slot.count is not None:
             require((counts == slot.count).all(), f"{quoted(slot.key)} has the wrong size")
-        offsets = offsets_of(counts if present is None else _spread(counts, present))
+        offsets = offsets_of(spread(counts, present))
         return Lane(values, offsets, present)
 
     def _parts(self, feature: Feature, lanes: dict[str, Lane]) -> Parts:
@@ -184,7 +186,8 @@ class Decoder:
         name = quoted(feature.name)
         require(feature.optional or 0 not in parts.valid, f"{name} is missing")
         require(_is_consistent(feature, parts), f"the sizes of {name} contradict each other")
-        if feature.dtype.is_text:
+        is_utf8 = feature.dtype.is_text and feature.dtype.family != "bytes"
+        if is_utf8 and text_buffers(parts.values)[1].max(initial=0) > 0x7F:
             parts.values.validate(full=True)
         return parts
 
@@ -231,16 +234,6 @@ def _check_raw(feature: Feature, sizes: np.ndarray) -> None:
     width = feature.dtype.numpy.itemsize
     whole = sizes == width if feature.is_scalar else sizes % width == 0
     require(whole.all(), f"{quoted(feature.name)} has the wrong size")
-
-
-def _spread(values: Any, present: np.ndarray) -> Any:
-    """One value for each record, with zero or empty for those that are not present."""
-    if isinstance(values, np.ndarray):
-        spread = np.zeros(len(present), values.dtype)
-        spread[present] = values
-        return spread
-    padded = pa.concat_arrays([pa.array([b""], values.type), values])
-    return padded.take(np.cumsum(present) * present)
 
 
 def _is_consistent(feature: Feature, parts: Parts) -> bool:

@@ -1,5 +1,6 @@
 """Reads protobuf's wire format as `encode` writes it: at one position, or at many in lock step."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -7,17 +8,28 @@ import pyarrow as pa
 
 from shardmill.records.example.encode import FIELD_1, FIELD_2, LIST_TAGS
 from shardmill.records.example.layout import Wire
-from shardmill.schemas.columns.parts import text_array, text_buffers
+from shardmill.schemas.columns.parts import offsets_of, text_array, text_buffers
 
 # The low n bytes of a word, for n from 0 to the 10 of the longest varint.
 _LOW_BYTES = np.array([(1 << 8 * min(n, 8)) - 1 for n in range(11)], np.uint64).view(np.int64)
 # With fewer unfinished lists than this, a Python loop beats another round of NumPy calls.
 _FEW_LISTS = 24
+# Lists of numbers are decoded about this much at a time, which stays in the processor's cache.
+_CACHED_BYTES = 128 << 10
 
 
 def require(condition: Any, problem: str) -> None:
     if not condition:
         raise ValueError(problem)
+
+
+def spread(values: np.ndarray, present: np.ndarray | None) -> np.ndarray:
+    """One value for each record, with zero for those that are not present."""
+    if present is None:
+        return values
+    found = np.zeros(len(present), values.dtype)
+    found[present] = values
+    return found
 
 
 def read_varint(data: bytes, at: int) -> tuple[int, int]:
@@ -50,6 +62,22 @@ def read_varints(data: np.ndarray) -> np.ndarray:
         if not len(longer := longer[earlier > 0x7F]):
             return values
     raise ValueError("a number is too long")
+
+
+def _read_short_varints(data: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """As `read_varints`, into `out`, but quicker if none has over four bytes. Gives their ends."""
+    ends = (data < 0x80).nonzero()[0]
+    # Item i is the four bytes up to byte i. So a number's bytes are the top ones of its end's.
+    padded = np.concatenate([np.zeros(3, np.uint8), data])
+    words = np.ndarray(len(data), "<u4", padded.data, strides=(1,)).copy().take(ends)
+    sizes = np.diff(ends, prepend=-1).astype(np.uint32)
+    if sizes.max() > 4:
+        out[: len(ends)] = read_varints(data)
+        return ends
+    words >>= 32 - (sizes << 3)
+    words = words & 0x007F_007F | (words & 0x7F00_7F00) >> 1
+    out[: len(ends)] = words & 0x3FFF | words >> 16 << 14
+    return ends
 
 
 def read_field(data: bytes, at: int, tag: int) -> tuple[int, int]:
@@ -96,8 +124,13 @@ class WireBuffer:
             found &= words == int.from_bytes(part, "little", signed=len(part) == 8)
         return None if found.all() else found, starts + (len(key) - 1), stops
 
-    def singles(self, wire: Wire, starts: np.ndarray, stops: np.ndarray) -> Any:
-        """The values of Feature messages that each hold exactly one."""
+    def singles(
+        self, wire: Wire, starts: np.ndarray, stops: np.ndarray, present: np.ndarray | None = None
+    ) -> Any:
+        """The values of Feature messages that each hold exactly one.
+
+        With `present`, those are spread over its true places, and the others get zero or nothing.
+        """
         # Where all three nested lengths take one byte, one comparison checks them and their tags.
         sizes = stops - starts - 6
         tags = FIELD_2 | 4 << 8 | LIST_TAGS[wire] << 16 | 2 << 24 | FIELD_1 << 32
@@ -110,11 +143,14 @@ class WireBuffer:
                 starts = self.enter(starts, stops, tag)
             sizes = stops - starts
         if wire == "bytes":
-            return self._slices(starts, stops)
+            values = self._slices(starts, stops)
+            if present is None:
+                return values
+            return text_array(offsets_of(spread(sizes, present)), text_buffers(values)[1])
         if wire == "int64":
-            return self._varints(starts, sizes)
+            return spread(self._varints(starts, sizes), present)
         require((sizes == 4).all(), "a scalar's size is wrong")
-        return self._words[starts].astype(np.int32).view(np.float32)
+        return spread(self._words[starts].astype(np.int32).view(np.float32), present)
 
     def lists(self, wire: Wire, starts: np.ndarray, stops: np.ndarray) -> tuple[Any, np.ndarray]:
         """The values of Feature messages, flat, and how many each holds."""
@@ -130,9 +166,15 @@ class WireBuffer:
         if data.max(initial=0) < 0x80:
             return data.astype(np.int64), np.diff(offsets)
         require((self._bytes[stops[filled] - 1] < 0x80).all(), "a list of numbers is cut short")
-        bounds = np.concatenate([[0], np.flatnonzero(data < 0x80) + 1])
-        values = WireBuffer([data])._varints(bounds[:-1], np.diff(bounds))
-        return values, np.diff(np.searchsorted(bounds, offsets))
+        cuts = np.unique(offsets[offsets.searchsorted(np.arange(0, len(data), _CACHED_BYTES))])
+        values, firsts, done = np.empty(np.count_nonzero(data < 0x80), np.int64), [], 0
+        for start, stop in itertools.pairwise(np.union1d(cuts, [len(data)]).tolist()):
+            ends = _read_short_varints(data[start:stop], values[done:])
+            own = offsets[offsets.searchsorted(start) : offsets.searchsorted(stop)]
+            firsts.append(done + ends.searchsorted(own - start))
+            done += len(ends)
+        firsts.append(np.full(len(offsets) - offsets.searchsorted(len(data)), done))
+        return values, np.diff(np.concatenate(firsts))
 
     def _fields(self, at: np.ndarray, tag: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Whether the field at each position has this tag, and the bounds of its contents."""

@@ -16,6 +16,12 @@ PART_BYTES = 8 << 20
 # So many parts are held whole. Where a shard's blocks end may depend on it.
 WHOLE_PARTS = 8
 _LONG_VALUE_BYTES = 2 << 10
+_WIDE_COLUMNS, _MOST_WIDENING = 400, 4
+
+
+def widening(columns: int) -> int:
+    """How many times as much of a table to take at once. Each column has a fixed cost each time."""
+    return max(1, min(columns // _WIDE_COLUMNS, _MOST_WIDENING))
 
 
 def data_bytes(table: pa.Table) -> int:

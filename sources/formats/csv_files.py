@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from shardmill.records.files import storage
+from shardmill.schemas.columns.sizes import widening
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.spec.sections import Section
 from shardmill.sources import unpacking
@@ -171,7 +172,8 @@ def _parse(content: bytes, names: list[str], syntax: Syntax) -> pa.Table | None:
     if not content:
         return schema.empty_table()
     # Blocks that fit in the processor's cache parse twice as fast, but no record may be longer.
-    for block_bytes in dict.fromkeys([min(_BLOCK_BYTES, len(content) + 1), len(content) + 1]):
+    cached = _BLOCK_BYTES * widening(len(names))
+    for block_bytes in dict.fromkeys([min(cached, len(content) + 1), len(content) + 1]):
         with contextlib.suppress(pa.ArrowInvalid):
             return _parse_in_blocks(content, schema, syntax, block_bytes).combine_chunks()
     return None

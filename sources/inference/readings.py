@@ -63,7 +63,7 @@ def try_readings(
     count = len(cells) - cells.null_count
     if not count:
         return {}, 0
-    first = pc.index(cells.is_valid(), True).as_py()
+    first = pc.index(cells.is_valid(), True).as_py() if cells.null_count else 0
     sample = cells.slice(first, 4 * _SAMPLE_CELLS).drop_null()[:_SAMPLE_CELLS].to_pylist()
     if number_cells.LOOKS_LIKE["."].match(sample[0]):
         clean = number_cells.clean_numbers(cells, ".", codes=codes)
