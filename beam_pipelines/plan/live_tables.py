@@ -76,6 +76,11 @@ def unread(
     before, found, notes = recorded(previous, now := versions_of(tables)), [], list[Note]()
     for table in tables:
         old, new = before.get(name := table.detail["name"]), now[name]
+        if versions_of([table])[name] != new:
+            raise table.error(
+                "the source names this table at two versions, and an append follows only one.\n"
+                "Name one version, or build without --append."
+            )
         if old is None and not request.replaces:
             notes += _cautions(table, before, previous)
         if old is None or (request.replaces and (old != new or not new)):

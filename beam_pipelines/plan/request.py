@@ -171,7 +171,7 @@ def _maps(finder: CodeFinder, previous: PreviousBuild) -> Iterator[MapFunction |
 
 
 def _preprocessing_fn(finder: CodeFinder) -> Shared[UserCode] | None:
-    """Only a process on this machine runs it, and tensorflow-transform sends it on from there."""
+    """Only a process on this machine runs it. Workers get the graph that it traces to."""
     role, reference = "preprocessing_fn", finder.spec_file.spec.preprocessing_fn
     if isinstance(reference, str) and (reference.endswith(".py") or ":" not in reference):
         reference = reference and f"{reference}:{role}"

@@ -22,9 +22,9 @@ from shardmill.schemas.errors import UsageError
 from shardmill.sources.format import Note
 
 NOT_IN_ONE_GRAPH = (
-    "a preprocessing_fn can't be fitted inside your pipeline. tensorflow-transform makes its part "
-    "of the graph from the features' types, and those are known only once the source has been "
-    "read.\nBuild it with `shardmill build` or `shardmill.build`, which run it as a second job. "
+    "a preprocessing_fn can't be fitted inside your pipeline. Which passes it needs depends on "
+    "the features' types, and those are known only once the source has been read.\n"
+    "Build it with `shardmill build` or `shardmill.build`, which run it as a second job. "
     "BuildDataset can then apply it, with `append=True` or `fitted_from`."
 )
 
