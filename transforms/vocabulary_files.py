@@ -77,7 +77,17 @@ def _users_vocabularies(paths: Mapping[str, str], assets: str) -> dict[str, dict
     """Describes a `preprocessing_fn`'s files, which have been saved with the graph."""
     found = {}
     for name, path in paths.items():
-        source = storage.join(assets, file := os.path.basename(path))
+        # TensorFlow numbers the files that have one name.
+        alike = [
+            own for own in storage.files_under(assets) if own.startswith(os.path.basename(path))
+        ]
+        digest = storage.sha256(path) if alike[1:] else None
+        file = next(
+            own
+            for own in sorted(alike)
+            if digest is None or storage.sha256(storage.join(assets, own)) == digest
+        )
+        source = storage.join(assets, file)
         tokens = vocabularies.tokens_in(source)
         is_text = all(token.decode(errors="replace").encode() == token for token in tokens)
         found[name] = {"file": file, "dtype": "string" if is_text else "bytes", "size": len(tokens)}

@@ -76,7 +76,7 @@ def unread(
     before, found, notes = recorded(previous, now := versions_of(tables)), [], list[Note]()
     for table in tables:
         old, new = before.get(name := table.detail["name"]), now[name]
-        if versions_of([table])[name] != new:
+        if previous.is_append and versions_of([table])[name] != new:
             raise table.error(
                 "the source names this table at two versions, and an append follows only one.\n"
                 "Name one version, or build without --append."

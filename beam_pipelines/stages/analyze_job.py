@@ -73,7 +73,7 @@ def analyze_and_save(rows: Prepared, engine: Engine, levels: int, folder: str) -
         with code.importable(), tempfile.TemporaryDirectory() as files:
             adapter = Adapter(code.load_callable(), program.schema, _wide_features(rows))
             trace = _analyzed(adapter, rows, driver, files, folder)
-            user = _user_graph(trace, adapter, program.schema)
+            user = _user_graph(trace, adapter, program.schema, files)
             schema, _ = output_schema(made := RowSchema(user.outputs), rows.columns, rows.context)
             saved = storage.unique(rows.scratch, "graph")
             description = TransformGraph(program, user, schema).save(saved)
@@ -183,7 +183,8 @@ def _save_result(result: Any, path: str) -> None:
     storage.write(path, pickle.dumps(result))
 
 
-def _user_graph(trace: Trace, adapter: Adapter, inputs: RowSchema) -> UserGraph:
+def _user_graph(trace: Trace, adapter: Adapter, inputs: RowSchema, folder: str) -> UserGraph:
+    """`folder` has the files that Shardmill has fitted."""
     ids = {name: high + 1 for name, (low, high) in trace.ranges().items() if low == 0}
     outputs = tuple(
         replace(f, ids=ids[f.name]) if f.name in ids and f.dtype == INT64 else f
@@ -191,7 +192,10 @@ def _user_graph(trace: Trace, adapter: Adapter, inputs: RowSchema) -> UserGraph:
     )
     parts = tf.train.TrackableView(trace.module).descendants()
     assets = (own.asset_path for own in parts if isinstance(own, tf.saved_model.Asset))
-    paths = {os.path.basename(path): path for path in (own.numpy().decode() for own in assets)}
+    every = {os.fsdecode(np.asarray(tf.get_static_value(own)).item()) for own in assets}
+    # Of two files with one name, that name goes to the one that was fitted.
+    in_order = sorted(every, key=lambda path: (path.startswith(folder), path))
+    paths = {os.path.basename(path): path for path in in_order}
     files = {file.removesuffix(SUFFIX): path for file, path in paths.items()}
     files |= {name: paths[file] for name, file in trace.file_names().items() if file in paths}
     return UserGraph(

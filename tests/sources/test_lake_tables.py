@@ -296,3 +296,12 @@ def test_both_are_read_from_s3(tmp_path):
         for lake in (delta, iceberg):
             lake.add(rows([0, 2, 3, 12]))
             assert by_id(rows_of(build(tmp_path, lake.path))) == rows([0, 2, 3, 12]).to_pylist()
+
+
+def test_one_table_at_two_versions_can_be_built_but_not_appended_to(tmp_path, lake):
+    first = {"path": lake.path, "version": lake.version()}
+    lake.add(rows([25]))
+    spec = {"source": {"path": {"train": first, "test": lake.path}}}
+    assert shardmill.build(spec, tmp_path / "out").splits == {"train": 20, "test": 21}
+    with pytest.raises(DataError, match="at two versions"):
+        shardmill.build(spec, tmp_path / "out", append=True)

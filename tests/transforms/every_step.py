@@ -42,7 +42,10 @@ TABLE = pa.table(
         "y": ["no", "yes", "no", "yes", "no"],
     }
 )
-FEATURES = {"sound": {"shape": [None], "ragged": False}}
+FEATURES = {
+    "sound": {"shape": [None], "ragged": False},
+    "boxes": {"shape": [None, 4], "ragged": False},
+}
 _WORDS = ["normalise", "tokenise"]
 _SHARED = {"vocabulary": {"shared": "both", "reserved": ["[GO]", "[END]"]}}
 _MARKED = {"add_tokens": {"start": "[GO]", "end": "[END]"}}

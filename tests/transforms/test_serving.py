@@ -63,6 +63,7 @@ def example(row):
             value if isinstance(value, list) else [value],
             message.features.feature[name],
         )
+        items = np.ravel(items).tolist() if name == "boxes" else items
         if name == "wide":
             message.features.feature["wide$bytes"].bytes_list.value.append(
                 np.float64(value).tobytes()
@@ -88,6 +89,8 @@ def tensors(rows, masked):
         key, values = field.name.replace(" (n)", "__n_"), [row[field.name] for row in rows]
         dtype = getattr(field.type, "value_type", field.type).to_pandas_dtype()
         empty = b"" if dtype is np.object_ else 0
+        if field.name == "boxes":
+            dtype, empty = np.float64, [0] * 4
         if masked and RAW[field.name].null_count:
             found[f"{key}_mask"] = [value is not None for value in values]
         if pa.types.is_list(field.type):

@@ -99,3 +99,31 @@ def test_analyzers_that_change_places_between_traces_are_refused(tmp_path):
     names = ["a", "b"]
     with pytest.raises(shardmill.ShardmillError, match="another order each time"):
         build_data(tmp_path, {"a": [1, 2], "b": [3, 4]}, preprocessing_fn=preprocessing_fn)
+
+
+def test_tables_made_from_files_inside_the_function_move_with_the_dataset(tmp_path):
+    (own := tmp_path / "words").write_text("z\nb\n")
+
+    def preprocessing_fn(inputs):
+        import tensorflow as tf
+        import tensorflow_transform as tft
+
+        def lookup(words, path):
+            lines = tf.lookup.TextFileInitializer(path, tf.string, -2, tf.int64, -1)
+            table = tf.lookup.StaticHashTable(lines, -1)
+            return table.lookup(words), table.size()
+
+        fitted = tft.vocabulary(inputs["w"], vocab_filename="words")
+        return {
+            "fitted": tft.apply_vocabulary(inputs["w"], fitted, lookup_fn=lookup),
+            "given": lookup(inputs["w"], str(own))[0],
+        }
+
+    shardmill.build({"preprocessing_fn": preprocessing_fn}, tmp_path / "a", data={"w": list("abb")})
+    own.unlink()
+    dataset = shardmill.open((tmp_path / "a").rename(tmp_path / "moved"))
+    assert dataset.vocabulary("words") == ["b", "a"]
+    found = {
+        name: ids.numpy().tolist() for name, ids in dataset.transform({"w": ["a", "b"]}).items()
+    }
+    assert found == {"fitted": [1, 0], "given": [-1, 1]}
