@@ -33,7 +33,7 @@ TABLE = pa.table(
             encoded(picture(90, 70, 2).convert("CMYK"), "JPEG"),
             encoded(picture(seed=3), "WEBP"),
         ],
-        "mask": [encoded(picture(seed=n).convert("P")) if n else None for n in range(5)],
+        "mask": [encoded(picture(seed=n).convert("P")) if n != 1 else None for n in range(5)],
         "boxes": [[[1.0, 2, 3, 4]], [], None, [[0, 0, 9, 9], [5, 5, 1, 1]], [[2, 2, 2, 2]]],
         "sound": pa.array(
             [_random.normal(size=n).tolist() for n in (900, 0, 50, 333)] + [[0.0] * 500],
