@@ -223,6 +223,7 @@ def test_a_label_keeps_its_type_through_a_day_that_has_none(tmp_path):
     assert column(grown, "a", "test") == [2, 3]
 
 
+@pytest.mark.slow
 def test_a_source_dataset_that_has_grown_is_not_added_whole(tmp_path):
     shardmill.save({"id": [1]}, tmp_path / "in")
     append(tmp_path)

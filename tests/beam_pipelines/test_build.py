@@ -42,6 +42,7 @@ def ids(dataset):
     return {split: column(dataset, "id", split) for split in dataset.splits}
 
 
+@pytest.mark.slow
 def test_the_shard_bytes_do_not_depend_on_the_workers_or_the_exchange(tmp_path, medium_pieces):
     built = [build_file(tmp_path, TEXT, workers=workers, **SPEC) for workers in (1, 2, 5)]
     # As on a cluster: one graph, whose tables go through the runner's shuffle and not through files.
@@ -62,6 +63,7 @@ def test_the_shard_bytes_do_not_depend_on_the_workers_or_the_exchange(tmp_path, 
         {"features": {"x": "int64"}, "rejects": {"max_rows": 400}},
     ],
 )
+@pytest.mark.slow
 def test_cells_kept_from_the_survey_give_what_parsing_again_does(
     tmp_path, medium_pieces, monkeypatch, spec
 ):
@@ -144,6 +146,7 @@ def test_rows_with_one_key_share_a_split(tmp_path):
     assert not set(column(dataset, "user")) & set(column(dataset, "user", "test"))
 
 
+@pytest.mark.slow
 def test_train_is_shuffled_across_the_whole_source_and_the_rest_keeps_its_order(
     tmp_path, medium_pieces
 ):
@@ -372,6 +375,7 @@ def test_a_flag_that_promises_not_to_run_the_job_never_builds(tmp_path, flags, m
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_dataset_is_a_source_with_its_splits_and_types(tmp_path):
     rows = [{"t": np.ones((n, 2), "uint8"), "m": {"a": n} if n else None} for n in range(3)]
     first = shardmill.save_splits({"train": rows, "test": rows[:1]}, tmp_path / "first")

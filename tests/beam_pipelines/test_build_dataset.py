@@ -55,6 +55,7 @@ def manifest(dataset):
 
 
 @pytest.mark.parametrize("keys", [OPERATIONS, WINDOWS | {"deduplicate": True}, EVENTS])
+@pytest.mark.slow
 def test_a_spec_gives_what_the_command_does_even_if_every_bundle_runs_twice(
     tmp_path, monkeypatch, keys, caplog
 ):
@@ -114,6 +115,7 @@ def test_it_yields_the_build_and_shows_counters_and_display_data(tmp_path):
     ],
     ids=["rows", "arrow", "pandas"],
 )
+@pytest.mark.slow
 def test_a_collection_stands_for_the_source_and_is_split_as_the_same_rows_are(tmp_path, elements):
     spec = {"source": "nowhere.csv", "splits": {"ratios": {"train": 0.7, "test": 0.3}, "key": "id"}}
     with pipeline() as p:
@@ -127,6 +129,7 @@ def test_a_collection_stands_for_the_source_and_is_split_as_the_same_rows_are(tm
         assert sorted(map(str, rows_of(built, split))) == sorted(map(str, rows_of(expected, split)))
 
 
+@pytest.mark.slow
 def test_a_dict_of_collections_is_fitted_on_train_and_can_be_appended_to(tmp_path):
     def build(train, test):
         with pipeline() as p:
@@ -159,6 +162,7 @@ def test_each_run_of_one_graph_appends_the_files_that_are_new_by_then(tmp_path):
 
 
 @pytest.mark.parametrize("since", [None, {"deduplicate": True}, {"filter": "x > 0"}])
+@pytest.mark.slow
 def test_a_graph_that_no_longer_suits_the_dataset_publishes_nothing(tmp_path, since):
     (source := tmp_path / "1.csv").write_text("x\n1\n")
     shardmill.build(source, tmp_path / "out")
@@ -218,6 +222,7 @@ def test_a_preprocessing_fn_that_is_already_fitted_is_applied(tmp_path):
     assert column(shardmill.open(tmp_path / "out"), "x") == [0, 1, 0.25]
 
 
+@pytest.mark.slow
 def test_a_write_whose_rows_wait_for_another_sees_what_that_published(tmp_path):
     writes = [BuildDataset({}, tmp_path, append=True) for _ in range(2)]
     with pipeline() as p:
@@ -238,6 +243,7 @@ def test_a_first_append_that_is_overtaken_publishes_nothing(tmp_path):
     assert column(shardmill.open(tmp_path), "x") == [1]
 
 
+@pytest.mark.slow
 def test_rows_with_a_schema_become_dicts_whatever_beam_has_made_of_them(tmp_path):
     table = pa.table({"id": [1, 2], "s": [{"a": 1}, None]})
     pyarrow.parquet.write_table(table, source := str(tmp_path / "a.parquet"))
@@ -265,6 +271,7 @@ def test_a_filter_may_hold_what_beam_can_pickle(tmp_path):
 
 
 @pytest.mark.parametrize(("joins", "is_too_long"), [(4, False), (9, True)])
+@pytest.mark.slow
 def test_a_long_spec_has_few_enough_paths_for_flinks_planner(tmp_path, joins, is_too_long):
     side = {"path": str(tmp_path / "users.csv"), "key": "user"}
     spec = OPERATIONS | {

@@ -88,6 +88,7 @@ def points(count):
 
 
 @pytest.mark.parametrize("number", [*points(20), "commit", "after"])
+@pytest.mark.slow
 def test_a_killed_build_leaves_a_whole_dataset_and_a_rerun_gives_the_same_bytes(
     unbroken, out, number
 ):
@@ -160,6 +161,7 @@ def test_a_failure_after_the_commit_does_not_claim_that_nothing_was_published(un
 @pytest.mark.parametrize(
     "target", ["train-00001-of-00002.tfrecord.gz", "00002.index", "build.json", "manifest.json"]
 )
+@pytest.mark.slow
 def test_a_failed_rename_fails_the_build(unbroken, out, target):
     ended = rebuild(unbroken, out, fault=partial(forked.fail_rename, target)).wait()
     assert_failed_cleanly(ended, unbroken, out, "Input/output error")
@@ -262,6 +264,7 @@ def test_a_reader_in_mid_epoch_survives_a_rebuild_and_gc(unbroken, out):
     assert [[int(row["n"]) for row in reader] for reader in readers] == [expected[1:]] * 3
 
 
+@pytest.mark.slow
 def test_a_rerun_builds_only_if_something_has_changed(tmp_path):
     write_source(tmp_path)
     spec, out = tmp_path / "new.yaml", tmp_path / "out"

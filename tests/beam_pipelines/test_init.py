@@ -92,6 +92,7 @@ def test_codes_and_parts_of_dates_are_categories_and_large_vocabularies_are_cut(
     }
 
 
+@pytest.mark.slow
 def test_the_command_writes_paths_relative_to_the_spec_and_overwrites_nothing(tmp_path):
     (tmp_path / "a.csv").write_text("x\n1\n2\n")
     assert "path: a.csv\n" in run("init", "a.csv", cwd=tmp_path).out

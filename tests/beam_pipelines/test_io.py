@@ -16,6 +16,7 @@ from tests.pipelines import pipeline, run_serialized, serialized
 from tests.verifying import problems_of
 
 
+@pytest.mark.slow
 def test_rows_are_typed_from_all_bundles_and_published_once_even_if_bundles_repeat(tmp_path):
     with pipeline(direct_num_workers=3, direct_runner_bundle_repeat=1) as p:
         rows = (
@@ -69,6 +70,7 @@ def test_one_graph_that_runs_twice_makes_two_whole_builds(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["schema.pbtxt", "build.json", "manifest.json", "the very end"])
+@pytest.mark.slow
 def test_a_bundle_that_fails_while_publishing_succeeds_when_it_is_retried(
     tmp_path, monkeypatch, target
 ):

@@ -54,6 +54,7 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.slow
 def test_the_sample_is_the_first_rows_in_any_format(tmp_path, monkeypatch, name):
     WRITERS[name](tmp_path / name)
     monkeypatch.setattr("shardmill.beam_pipelines.preview._PIECE_BYTES", 200)

@@ -87,6 +87,7 @@ def test_no_time_zone_is_dropped_or_made_up(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.slow
 def test_matrices_and_structured_arrays_are_sliced_into_rows(tmp_path):
     assert rows_of(saved(tmp_path, np.matrix([[1, 2], [3, 4]]))) == [[1, 2], [3, 4]]
     table = np.array([(1, [0.5, 2], "a"), (2, [3, 4], "é")], "i1, 2f4, U1")
@@ -98,6 +99,7 @@ def test_matrices_and_structured_arrays_are_sliced_into_rows(tmp_path):
     assert column(saved(tmp_path, {"x": table, "y": [7, 8]}), "x") == expected
 
 
+@pytest.mark.slow
 def test_sparse_matrices_and_tensors_stay_sparse(tmp_path, small_pieces):
     dense = np.float32(np.arange(120).reshape(30, 4) % 7 == 0)
     first = saved(tmp_path, {"x": scipy.sparse.coo_matrix(dense)})

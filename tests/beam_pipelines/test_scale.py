@@ -28,6 +28,7 @@ def small_parts(monkeypatch):
     monkeypatch.setattr(sizes, "PART_BYTES", 50)
 
 
+@pytest.mark.slow
 def test_the_number_of_levels_changes_no_byte(tmp_path, monkeypatch):
     spec = {
         "deduplicate": ["user", "word"],
@@ -46,6 +47,7 @@ def test_the_number_of_levels_changes_no_byte(tmp_path, monkeypatch):
     assert sorted(times) == FRAME.drop_duplicates(["user", "word"]).time.tolist()
 
 
+@pytest.mark.slow
 def test_a_bucket_that_is_too_large_keeps_its_order(tmp_path, monkeypatch):
     whole = build_file(tmp_path, TABLE, workers=1, output={"shuffle": True})
     monkeypatch.setattr(sizes, "PART_BYTES", 50)
@@ -55,6 +57,7 @@ def test_a_bucket_that_is_too_large_keeps_its_order(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("part_bytes", [50, sizes.PART_BYTES], ids=["in parts", "whole"])
+@pytest.mark.slow
 def test_windows_follow_an_entity_through_all_units(tmp_path, monkeypatch, part_bytes):
     monkeypatch.setattr(sizes, "PART_BYTES", part_bytes)
     frame = FRAME.assign(user=np.where(FRAME.time % 2, FRAME.user, 7))[["time", "user"]]
@@ -68,6 +71,7 @@ def test_windows_follow_an_entity_through_all_units(tmp_path, monkeypatch, part_
 @pytest.mark.parametrize(
     ("part_bytes", "how"), [(50, "left"), (50, "inner"), (sizes.PART_BYTES, "inner")]
 )
+@pytest.mark.slow
 def test_a_join_of_any_size_agrees_with_pandas(tmp_path, monkeypatch, part_bytes, how):
     monkeypatch.setattr(sizes, "PART_BYTES", part_bytes)
     SIDE.to_csv(tmp_path / "side.csv", index=False)
@@ -92,6 +96,7 @@ def widest_join(monkeypatch):
 
 
 @pytest.mark.parametrize("part_bytes", [500, 2000], ids=["large side", "small side"])
+@pytest.mark.slow
 def test_a_frequent_key_with_a_long_side_row_is_joined_in_parts(tmp_path, monkeypatch, part_bytes):
     monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 1 << 20)
     monkeypatch.setattr(sizes, "PART_BYTES", part_bytes)

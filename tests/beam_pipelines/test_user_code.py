@@ -25,6 +25,7 @@ def offsets(dataset):
 
 
 @pytest.mark.parametrize("with_step", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_command_gives_the_same_bytes_on_any_workers_and_makes_a_class_once_in_each(
     tmp_path, with_step
 ):
@@ -41,6 +42,7 @@ def test_the_command_gives_the_same_bytes_on_any_workers_and_makes_a_class_once_
     assert column(one, "m") == pytest.approx(numbers / (numbers.max() if with_step else 1), 1e-12)
 
 
+@pytest.mark.slow
 def test_a_change_to_the_code_or_to_what_it_imports_rebuilds_with_the_new_code(tmp_path):
     spec, path = project(tmp_path), list(sys.path)
     first = shardmill.build(spec, tmp_path / "out", workers=1)
@@ -96,6 +98,7 @@ def test_a_map_may_print_and_may_end_processes_of_its_own(tmp_path):
     assert column(shardmill.open(tmp_path / "out"), "ends") == [[-15, -15]]
 
 
+@pytest.mark.slow
 def test_a_pipeline_carries_all_three_hooks_once_their_folder_is_gone(tmp_path):
     spec = project(tmp_path, with_step=True)
     local = shardmill.build(spec, tmp_path / "local", workers=1)
@@ -106,6 +109,7 @@ def test_a_pipeline_carries_all_three_hooks_once_their_folder_is_gone(tmp_path):
     assert shard_bytes(shardmill.open(tmp_path / "out")) == shard_bytes(local)
 
 
+@pytest.mark.slow
 def test_an_error_on_a_worker_names_the_file_as_the_user_knows_it(tmp_path):
     (code := tmp_path / "hooks.py").write_text("def fail(table):\n    raise KeyError('k')\n")
     spec = {"map": f"{code}:fail"}

@@ -29,6 +29,7 @@ SPLITS = {"ratios": {"train": 0.7, "test": 0.3}, "key": "id"}
     zone=st.sampled_from([None, "UTC", "Europe/Berlin"]),
     delay=st.sampled_from(["0s", "2h"]),
 )
+@pytest.mark.slow
 def test_every_take_agrees_with_duckdb_across_splits(tmp_path, seed, days, zone, delay):
     table = events(seed, days=days, zone=zone)
     built = build_data(tmp_path, table, history=history(delay=delay), splits=SPLITS)

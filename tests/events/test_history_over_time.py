@@ -52,6 +52,7 @@ def test_appends_equal_a_full_build_and_read_only_a_summary_and_the_last_day(tmp
     assert stored(built) == expected(TABLE, delay="2h")
 
 
+@pytest.mark.slow
 def test_windows_of_a_limited_length_read_only_the_days_that_they_reach(tmp_path):
     for day in range(6):
         built = append(tmp_path, of_days(day), day, BOUNDED)
@@ -60,6 +61,7 @@ def test_windows_of_a_limited_length_read_only_the_days_that_they_reach(tmp_path
     assert stored(built, BOUNDED) == expected(TABLE, BOUNDED, "2h")
 
 
+@pytest.mark.slow
 def test_late_rows_see_their_own_past_and_only_later_appends_see_them(tmp_path):
     for day in (0, 2, 3, 4):
         before = stored(append(tmp_path, of_days(day), day))

@@ -31,6 +31,7 @@ def versions(seed, zone, unit):
     unit=st.sampled_from(["ms", "us"]),
     how=st.sampled_from(["left", "inner"]),
 )
+@pytest.mark.slow
 def test_as_of_agrees_with_duckdb(tmp_path, any_memory, seed, zones, unit, how):
     table, side = events(seed, 100, zone=zones[0]), versions(seed, zones[1], unit)
     join = {

@@ -2,6 +2,7 @@ import runpy
 from pathlib import Path
 
 import pandas as pd
+import pytest
 
 import shardmill
 from tests.building import column
@@ -11,6 +12,7 @@ from tests.verifying import problems_of
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "pipeline" / "trips.py"
 
 
+@pytest.mark.slow
 def test_the_pipeline_runs_twice_from_one_serialized_graph_and_both_builds_verify(tmp_path, data):
     trips, wire = (
         pd.read_csv(data / "chicago_taxi" / "data.csv"),

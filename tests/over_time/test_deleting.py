@@ -121,6 +121,7 @@ def numbered(days, request):
     return days.append()
 
 
+@pytest.mark.slow
 def test_a_vocabulary_is_compared_by_raw_values_and_the_transforms_stay(days, numbered):
     said = run("delete", days.out, "--where", "user == 'user1' or n == 102")
     assert ids_of(after := days.open()) == [
@@ -166,6 +167,7 @@ def test_keys_come_from_csv_or_parquet_and_all_their_columns_must_match(days, nu
      (None, "user1\nuser2\n", "first line must name features"), (None, "", "can't be read"),
      (None, "id\n1\nx\n", 'key 2, column "id"'), (None, "id,id\n1,1\n", "twice")],
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_mistake_deletes_nothing(days, where, keys, message):
     days.write(1, [1])
     before = days.append()
@@ -191,6 +193,7 @@ def test_missing_tokens_do_not_come_to_count_as_unseen(tmp_path):
     assert statistics_files.read(left).unknown_shares() == {"v": 0.5}
 
 
+@pytest.mark.slow
 def test_a_dataset_whose_split_was_emptied_is_a_source(tmp_path):
     shardmill.save_splits({"train": {"id": [1]}, "test": {"id": [2]}}, tmp_path / "a")
     delete(tmp_path / "a", "id == 2", None)

@@ -26,6 +26,7 @@ def ids(dataset, name, values):
     return plain(dataset.transform({name: values})[name].numpy())
 
 
+@pytest.mark.slow
 def test_new_tokens_follow_the_old_and_no_id_changes(tmp_path):
     first = appended(
         tmp_path, {"item": list("aab")}, transforms={"item": {"vocabulary": {"grow": 3}}}
@@ -50,6 +51,7 @@ def test_new_tokens_follow_the_old_and_no_id_changes(tmp_path):
     assert ids(shardmill.open(tmp_path), "item", list("cf")) == [3, 5]
 
 
+@pytest.mark.slow
 def test_a_model_that_was_trained_before_is_exported_with_the_new_tokens(tmp_path):
     import keras
 
@@ -74,6 +76,7 @@ def test_a_model_that_was_trained_before_is_exported_with_the_new_tokens(tmp_pat
     assert result.numpy()[:, 0].tolist() == [10, 20, 40]
 
 
+@pytest.mark.slow
 def test_tokens_are_counted_after_the_earlier_steps_on_train_and_across_shared_features(tmp_path):
     step = {
         "vocabulary": {
@@ -99,6 +102,7 @@ def test_tokens_are_counted_after_the_earlier_steps_on_train_and_across_shared_f
     assert grown.transform({"a": ["NEW"], "b": ["q"]})["a"].to_list() == [[3]]
 
 
+@pytest.mark.slow
 def test_labels_bools_and_empty_vocabularies_grow_and_so_does_a_pipelines(tmp_path):
     grow = {"vocabulary": {"grow": 1}}
     spec = {
@@ -169,6 +173,7 @@ def test_a_wrong_list_is_refused(tmp_path, content, more, message):
 
 
 @pytest.mark.parametrize("spec", [{"partition": "day"}, {"transforms": {"id": "min_max"}}])
+@pytest.mark.slow
 def test_old_rows_miss_a_new_optional_column(days, spec):
     days.spec = spec | {
         "splits": {"by": "s"},
@@ -220,6 +225,7 @@ def fitted(tmp_path_factory):
     return out
 
 
+@pytest.mark.slow
 def test_a_dataset_that_is_filtered_keeps_its_transforms_and_label(fitted, tmp_path):
     some = shardmill.build(
         {"source": str(fitted), "filter": "y == 1", "drop": "x"}, tmp_path / "some"
@@ -239,6 +245,7 @@ def test_a_dataset_that_is_filtered_keeps_its_transforms_and_label(fitted, tmp_p
     [({"map": lambda rows: {"x": rows["x"].to_numpy() * 2}}, 'this build changes "x"'),
      ({"transforms": {"x": "log1p"}}, "transforms of its own")],
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_build_that_changes_them_says_that_they_are_not_kept(fitted, tmp_path, spec, why):
     with pytest.warns(shardmill.ShardmillWarning, match=f"are not kept, since .*{why}"):
         dataset = shardmill.build({"source": str(fitted), **spec}, tmp_path)

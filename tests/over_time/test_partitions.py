@@ -127,6 +127,7 @@ def test_values_sort_by_their_type_and_the_column_may_be_dropped(tmp_path, value
      {"map": lambda rows: {"day": rows["day"], "twice": rows["id"].to_numpy() * 2}}],
     ids=["plain", "filter", "deduplicate", "map"],
 )  # fmt: skip
+@pytest.mark.slow
 def test_rows_of_all_days_in_one_file_are_regrouped(days, small_pieces, spec):
     numbers = random.Random(0)
     expected = {n: numbers.randint(1, 9) for n in range(300)}
@@ -159,6 +160,7 @@ def test_exploded_rows_and_windows_stay_in_their_partition(tmp_path):
      ({"p": [1, None]}, {}, "chooses the partition is missing"),
      ({"p": list(range(10_001))}, {}, "Choose a coarser column")],
 )  # fmt: skip
+@pytest.mark.slow
 def test_an_unfit_column_is_refused(tmp_path, rows, spec, message):
     with pytest.raises(shardmill.ShardmillError, match=message):
         build_data(tmp_path, rows, partition="p", **spec)
@@ -223,6 +225,7 @@ def test_an_append_keeps_the_partitions_column_and_save_is_refused(days):
     assert list(days.append(partition=None).partitions) == [day(1), day(2)]
 
 
+@pytest.mark.slow
 def test_a_pipeline_appends_replaces_and_expires(days):
     def build(rows=None, retain=None):
         spec = {"source": str(days.folder / "in"), "partition": {"by": "day", "retain": retain}}

@@ -109,6 +109,7 @@ def test_files_that_hold_several_days_give_only_the_days_concerned(days):
     )
 
 
+@pytest.mark.slow
 def test_a_replaced_day_has_the_bytes_of_a_whole_new_build(days, small_pieces):
     days.spec = {"partition": "day", "splits": SPLITS, "output": {"shards": 2}}
     for number in (1, 2, 3):

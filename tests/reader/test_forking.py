@@ -56,6 +56,7 @@ def resources():
 
 
 @pytest.mark.parametrize("use", USES)
+@pytest.mark.slow
 def test_a_forked_child_frees_the_tables_that_it_inherits_without_hanging(dataset, tmp_path, use):
     def drop():
         held.clear()

@@ -50,6 +50,7 @@ def test_pytorch_ranks_and_loader_workers_read_each_row_once(tmp_path, python, n
         assert not rank["imported tensorflow"]
 
 
+@pytest.mark.slow
 def test_rows_are_a_grain_source_that_checkpoints(tmp_path, python, needs):
     needs("grain")
     script = """

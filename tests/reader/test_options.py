@@ -97,6 +97,7 @@ def test_padding_rows_have_weight_zero_even_on_a_worker_with_no_rows(read, ten):
 
 
 @pytest.mark.parametrize("options", [{}, {"bucket_by": "tokens", "batch_size": 3}])
+@pytest.mark.slow
 def test_reading_resumes_from_every_step(read, ten, monkeypatch, options):
     monkeypatch.setattr(step_reader, "_FETCH_ROWS", 8)
 

@@ -184,6 +184,7 @@ def test_rows_that_share_a_shape_of_no_size_keep_it(tmp_path):
         ("sparse", (None,), ()),
     ],
 )
+@pytest.mark.slow
 def test_every_dtype_is_exact(tmp_path, kind, shape, nullable):
     columns = columns_of([feature(name, name, kind, shape, nullable=nullable) for name in DTYPES])
     dataset = samples.stored(tmp_path, columns)

@@ -76,6 +76,7 @@ def test_loader_workers_decode_images_after_a_peek(tmp_path):
         {"size": [20, 31], "resize": "pad", "method": "nearest", "channels": 4},
     ],
 )
+@pytest.mark.slow
 def test_numpy_elements_get_the_pixels_that_tensorflow_gives(options):
     files = [encoded(picture(90, 70), "JPEG", orientation=number) for number in range(1, 9)]
     files += [encoded(picture().convert(mode)) for mode in ("P", "L", "RGBA")]

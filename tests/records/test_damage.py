@@ -84,6 +84,7 @@ def damaged(folder, damage, compression):
 
 @pytest.mark.parametrize("compression", ["gzip", "none"])
 @pytest.mark.parametrize("damage", [*DAMAGES, "deleted", "swapped", "index deleted"])
+@pytest.mark.slow
 def test_every_reader_path_and_verify_name_a_damaged_shard(tmp_path, damage, compression):
     dataset, name = damaged(tmp_path, damage, compression)
     for how, read in READS.items():
@@ -160,6 +161,7 @@ def edit_manifest(folder, change):
     (folder / "manifest.json").write_text(json.dumps(data))
 
 
+@pytest.mark.slow
 def test_a_newer_format_asks_for_an_upgrade_and_is_left_alone(tmp_path):
     numbered(tmp_path, 5)
     edit_manifest(tmp_path, lambda data: data.update(format_version=3, splits="unknown"))

@@ -84,6 +84,7 @@ def test_a_record_of_another_layout_is_refused_and_never_read_as_missing(written
         decoder.decode_one(records[0])
 
 
+@pytest.mark.slow
 def test_corrupt_bytes_give_valid_columns_or_a_shardmill_error():
     accepted = collections.Counter()
 

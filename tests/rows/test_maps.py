@@ -76,6 +76,7 @@ def test_new_columns_are_typed_from_all_batches_or_as_declared(tmp_path):
 @pytest.mark.parametrize(
     "through", [lambda t: t, lambda t: t.select(t.column_names[::-1]), lambda t: t.to_pandas()]
 )
+@pytest.mark.slow
 def test_columns_that_come_back_untouched_keep_their_exact_types(tmp_path, through):
     data = {
         "count": pa.array([2**60 + 1, None, 3, 4]),
@@ -161,6 +162,7 @@ def test_maps_run_in_order_after_the_join_and_before_the_other_operations(tmp_pa
         (type("Plain", (), {}), "the class Plain has no `__call__`"),
     ],
 )
+@pytest.mark.slow
 def test_a_wrong_result_is_an_error_that_says_what_to_return(tmp_path, function, message):
     with pytest.raises(ShardmillError, match=message):
         mapped(tmp_path, function)
@@ -334,6 +336,7 @@ def test_a_function_may_fill_the_same_array_in_every_call(tmp_path):
         (lambda df: df.assign(n=df.n.astype(float)), "float64?", lambda n: n % 5 or None),
     ],
 )
+@pytest.mark.slow
 def test_pandas_results_are_matched_by_index_and_gaps_do_not_change_a_type(
     tmp_path, change, dtype, expected
 ):

@@ -66,6 +66,7 @@ def test_concat_cuts_rows_and_counts_them_in_the_ledger(tmp_path):
 
 @pytest.mark.parametrize("mode", ["concat", "fit"])
 @pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.slow
 def test_no_token_is_lost_however_many_workers_pack(tmp_path, monkeypatch, mode, shuffle):
     monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 1500)
     rows = documents(80)
@@ -111,6 +112,7 @@ def test_splits_partitions_and_appends_are_packed_apart(tmp_path):
         ({"ids": None, "mask": []}, "a value is missing"),
     ],
 )
+@pytest.mark.slow
 def test_a_row_that_cannot_be_packed_is_rejected(tmp_path, row, message):
     pack = {"features": ["ids", "mask"], "length": 4, "separator": 9, "mode": "fit"}
     data = [{"ids": [5], "mask": [1]}, row]

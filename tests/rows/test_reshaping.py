@@ -48,6 +48,7 @@ def added_and_filtered(dataset):
     return ledger["added"], ledger["filtered"]
 
 
+@pytest.mark.slow
 def test_windows_cross_no_entity_split_or_gap_and_agree_with_pandas(tmp_path, small_pieces):
     days = pd.date_range("2020-01-01", periods=40)
     frame = pd.DataFrame([(shop, day) for shop in "abc" for day in days], columns=["shop", "day"])
@@ -145,6 +146,7 @@ def test_exploding_a_list_of_objects_agrees_with_pandas(tmp_path, data):
 
 
 @pytest.mark.parametrize("ragged", [False, True])
+@pytest.mark.slow
 def test_sub_sequences_are_those_of_a_sliding_window(tmp_path, small_pieces, ragged):
     rows = [{"id": n, "a": list(range(n)), "b": [str(-i) for i in range(n)]} for n in range(14)]
     content, features = "\n".join(map(json.dumps, rows)), {"a": {"ragged": ragged}}

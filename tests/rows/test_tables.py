@@ -40,6 +40,7 @@ def ledger(dataset):
     return found["read"], found["written"], found["filtered"], found["rejected"]
 
 
+@pytest.mark.slow
 def test_joins_filters_and_deduplication_agree_with_pandas_on_any_workers(
     tmp_path, orders, small_pieces
 ):
@@ -149,6 +150,7 @@ def test_splits_by_a_columns_value(tmp_path, orders, values, expected):
     }
 
 
+@pytest.mark.slow
 def test_stratified_splits_are_exact_and_do_not_depend_on_work_units(tmp_path, request):
     labels = np.random.default_rng(0).permutation(["a"] * 100 + ["b"] * 40 + ["c"] * 11)
     content = pd.DataFrame({"id": range(151), "label": labels}).to_csv(index=False)

@@ -68,6 +68,7 @@ def test_real_text_is_tokenized_by_a_models_name(tmp_path, data, name):
     assert dataset.num_ids("ids") == len(dataset.vocabulary("ids")) == theirs.get_vocab_size()
 
 
+@pytest.mark.slow
 def test_the_stored_tokenizer_serves_appends_and_decoding(tmp_path):
     spec = {"map": {"tokenizer": tiny(tmp_path / "t.json"), "from": "t", "to": "n"}}
     shardmill.build(spec, tmp_path / "out", data={"t": ["a b c", None]})
@@ -80,6 +81,7 @@ def test_the_stored_tokenizer_serves_appends_and_decoding(tmp_path):
     assert (dataset.decode("n", [[1, 2], [3]]), dataset.decode("n", 2)) == (["a b", "c"], "b")
 
 
+@pytest.mark.slow
 def test_ids_keep_their_tokenizer_through_pack_and_steps_that_keep_ids(tmp_path):
     transforms = {"short": {"from": "ids", "steps": [{"truncate": 2}]}, "ids": [{"hash_bucket": 2}]}
     spec = {
@@ -92,6 +94,7 @@ def test_ids_keep_their_tokenizer_through_pack_and_steps_that_keep_ids(tmp_path)
         dataset.decode("ids", [1])
 
 
+@pytest.mark.slow
 def test_mistakes_are_named(tmp_path):
     (tmp_path / "bad.json").write_text(json.dumps({"a": 1}))
     for entry, message in [
@@ -104,6 +107,7 @@ def test_mistakes_are_named(tmp_path):
             build_data(tmp_path, {"text": ["a"], "n": [1]}, map=entry)
 
 
+@pytest.mark.slow
 def test_a_users_map_or_a_new_split_never_gives_ids_a_wrong_meaning(tmp_path):
     def shifted(table):
         return {"ids": [[n + 1 for n in ids] for ids in table["ids"].to_pylist()]}
@@ -119,6 +123,7 @@ def test_a_users_map_or_a_new_split_never_gives_ids_a_wrong_meaning(tmp_path):
         shardmill.mix({changed: 1, other: 1}).batches(steps=1)
 
 
+@pytest.mark.slow
 def test_a_separator_past_the_tokenizers_ids_is_counted(tmp_path):
     pack = {"features": "ids", "length": 3, "separator": 4}
     spec = {

@@ -56,6 +56,7 @@ def laughs(first, each):
     ],
     ids=["size", "aliases", "merges", "loop", "deep", "very deep"],
 )
+@pytest.mark.slow
 def test_a_spec_past_a_limit_is_refused(tmp_path, text, message):
     with pytest.raises(ShardmillError, match=message):
         checked(tmp_path, text)

@@ -45,6 +45,7 @@ def source_of(folder, content):
     return {"format": "coco", "path": str(folder / "a.json"), "images": str(folder / "pictures")}
 
 
+@pytest.mark.slow
 def test_each_image_is_a_row_with_all_of_its_objects(tmp_path, small_pieces):
     dataset = shardmill.build({"source": source_of(tmp_path, instances())}, tmp_path / "out")
     rows, types = rows_of(dataset), types_of(dataset)
@@ -94,6 +95,7 @@ def test_entries_that_do_not_agree_are_refused(tmp_path, name, change, message):
         Read(tmp_path, source.pop("path"), source=source)
 
 
+@pytest.mark.slow
 def test_a_file_without_annotations_can_be_appended(tmp_path):
     source = source_of(tmp_path, instances()) | {"path": str(tmp_path / "*.json")}
     before = types_of(shardmill.build({"source": source}, tmp_path / "out"))

@@ -67,6 +67,7 @@ def test_cutting_anywhere_keeps_the_cells_that_pythons_csv_wrote(
 BYTES = st.sampled_from([*(c.encode() for c in '",,; \n\n\r1a.'), b'""', b"\xff", b"\0"])
 
 
+@pytest.mark.slow
 def test_any_bytes_give_the_same_rows_however_they_are_cut_or_else_a_clear_error(tmp_path_factory):
     with_rows = []
 

@@ -36,6 +36,7 @@ def labelled(names=("cat", "dog")):
 
 
 @pytest.mark.parametrize("name", ["a.parquet", "saved"])
+@pytest.mark.slow
 def test_images_sounds_and_class_names_come_through(tmp_path, name):
     getattr(labelled(), "save_to_disk" if name == "saved" else "to_parquet")(tmp_path / name)
     spec = {

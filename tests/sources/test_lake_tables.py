@@ -84,6 +84,7 @@ def lake(request, tmp_path):
     return table
 
 
+@pytest.mark.slow
 def test_a_folder_is_recognised_and_gives_the_live_rows_of_the_version_that_it_records(
     tmp_path, lake
 ):
@@ -102,6 +103,7 @@ def test_a_folder_is_recognised_and_gives_the_live_rows_of_the_version_that_it_r
         build(tmp_path, str(tmp_path))
 
 
+@pytest.mark.slow
 def test_a_rerun_builds_only_if_the_source_or_a_side_table_has_a_new_version(tmp_path, lake):
     (tmp_path / "ids.csv").write_text("id\n25\n")
     specs = [
@@ -119,6 +121,7 @@ def test_a_rerun_builds_only_if_the_source_or_a_side_table_has_a_new_version(tmp
     assert (column(source, "id")[-1], column(joined, "city")) == (25, [CITIES[1]])
 
 
+@pytest.mark.slow
 def test_an_append_reads_the_added_files_and_other_changes_need_replace(tmp_path, lake):
     def append(**options):
         spec = {"source": lake.path, "partition": "day"}
@@ -135,6 +138,7 @@ def test_an_append_reads_the_added_files_and_other_changes_need_replace(tmp_path
     assert append(replace=True) == list(range(10, 25))
 
 
+@pytest.mark.slow
 def test_an_append_knows_a_table_that_has_moved_or_was_read_as_parquet(tmp_path):
     write_deltalake(str(tmp_path / "a"), rows([1, 2]))
     shardmill.build(tmp_path / "a", tmp_path / "out")
@@ -234,6 +238,7 @@ def test_a_delta_table_with_a_feature_that_is_not_known_is_refused_by_its_name(t
         build(tmp_path, table.path)
 
 
+@pytest.mark.slow
 def test_iceberg_follows_renamed_columns_and_reads_a_named_metadata_file(tmp_path):
     (lake := Iceberg(tmp_path / "lake")).add(rows(range(3)))
     earlier = {"path": lake.table.metadata_location, "format": "iceberg"}
@@ -259,6 +264,7 @@ def with_delete_file(lake, content, table):
         added.append_data_file(file)
 
 
+@pytest.mark.slow
 def test_iceberg_leaves_out_rows_deleted_by_position_and_refuses_equality_deletes(tmp_path):
     lakes = []
     for name in ("a", "b"):
@@ -298,6 +304,7 @@ def test_both_are_read_from_s3(tmp_path):
             assert by_id(rows_of(build(tmp_path, lake.path))) == rows([0, 2, 3, 12]).to_pylist()
 
 
+@pytest.mark.slow
 def test_one_table_at_two_versions_can_be_built_but_not_appended_to(tmp_path, lake):
     first = {"path": lake.path, "version": lake.version()}
     lake.add(rows([25]))

@@ -45,6 +45,7 @@ def _awkward_images():
 
 @pytest.mark.parametrize("when", ["build", "read"])
 @pytest.mark.parametrize("source", ["folder", "column"])
+@pytest.mark.slow
 def test_images_come_out_upright_and_broken_ones_are_rejected_by_path(tmp_path, source, when):
     from shardmill.images import decode_image
 

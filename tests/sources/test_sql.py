@@ -127,6 +127,7 @@ def test_splits_and_side_tables_come_from_one_snapshot(tmp_path, shop, monkeypat
     assert rows_of(built, "train+test") == [{"id": n, "price": n, "again": n} for n in (0, 1)]
 
 
+@pytest.mark.slow
 def test_a_rerun_asks_again_and_an_append_takes_each_set_of_parameters_once(tmp_path, shop):
     def append(day, **options):
         spec = {
@@ -146,6 +147,7 @@ def test_a_rerun_asks_again_and_an_append_takes_each_set_of_parameters_once(tmp_
         assert append(8, replace=True) == append(1)
 
 
+@pytest.mark.slow
 def test_a_query_whose_rows_another_has_replaced_can_be_appended_again(tmp_path, shop):
     def append(number, sql="select id, day from sales where id = ?", **options):
         spec = {"source": query(tmp_path, sql, number), "partition": "day"}

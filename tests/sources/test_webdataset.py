@@ -40,6 +40,7 @@ def test_each_extension_is_a_feature_of_its_own_type(tmp_path, name):
     assert (found.types["depth.npy"], found.types["pyd"]) == ("uint8 [2, 2]?", "bytes?")
 
 
+@pytest.mark.slow
 def test_shards_give_the_bytes_that_folders_give(tmp_path):
     pictures = [picture(seed=seed) for seed in range(5)]
     write(tmp_path / "folder", {f"{n}.jpg": content for n, content in enumerate(pictures)})

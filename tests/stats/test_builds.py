@@ -90,6 +90,7 @@ def test_adult_has_rows_in_both_splits_and_no_skew(adult):
     assert texts == {"identical": f"share {len(train.merge(test))} rows, apart from any label"}
 
 
+@pytest.mark.slow
 def test_taxi_matches_pandas_in_many_units_whatever_the_workers(data, tmp_path, monkeypatch):
     monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 100_000)
     monkeypatch.setattr("shardmill.beam_pipelines.runtime.merge_tree._GROUP_PARTS", 7)

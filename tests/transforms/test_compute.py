@@ -104,6 +104,7 @@ def by_compute(text, *, traced):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_filter_and_compute_agree_on_every_value(seed):
     choose, compared, overflows = random.Random(seed), 0, 0
     for number in range(80):

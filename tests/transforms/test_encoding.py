@@ -86,6 +86,7 @@ def test_a_target_may_be_another_entry_or_dropped_and_may_be_missing(tmp_path):
     assert column(built, "count", "test") == [2, 0, 0]
 
 
+@pytest.mark.slow
 def test_appends_use_all_of_the_first_train_whose_partitions_cannot_be_restated(tmp_path):
     spec, output = {"transforms": {"rate": RATE}, "partition": "day"}, tmp_path / "out"
     first, second = FRAME[:200].assign(day=1), FRAME[200:].assign(day=2)

@@ -103,6 +103,7 @@ def test_sixteen_bit_samples_keep_their_high_byte():
     ],
     ids=["stretch", "crop", "pad", "pad on a colour", "bicubic", "lanczos"],
 )
+@pytest.mark.slow
 def test_resizing_agrees_with_pillow(options, oracle):
     files = [FILES[f"orientation {n}"] for n in (1, 3, 6, 7)] + [encoded(picture(5, 31))]
     for content, found in zip(files, decode_image(files, [12, 20], **options), strict=True):
@@ -215,6 +216,7 @@ def test_patches_are_those_of_tensorflows_own_op(built):
 
 
 @pytest.mark.parametrize("batch_size", [None, 2])
+@pytest.mark.slow
 def test_decoding_in_the_reader_gives_the_pixels_of_the_build(built, batch_size):
     decode, options = DecodeImages([12, 20]), {"batch_size": batch_size, "label": "pixels"}
     for dataset in (built.load(map=decode, **options), built.load(**options).map(decode)):

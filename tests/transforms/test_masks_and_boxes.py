@@ -39,6 +39,7 @@ def scene(orientation, frame):
 
 
 @pytest.mark.parametrize("frame", ["upright", "stored"])
+@pytest.mark.slow
 def test_boxes_and_masks_stay_on_their_objects_in_the_build_and_when_served(tmp_path, frame):
     rows, transforms = [scene(orientation, frame) for orientation in range(1, 9)], {}
     rows = [row | {"boxes": np.array(row["boxes"]).tolist()} for row in rows]
@@ -76,6 +77,7 @@ def boxed(folder, boxes, image=None, step="image", **spec):
     return build_data(folder, table, transforms=transforms, **spec)
 
 
+@pytest.mark.slow
 def test_a_box_that_is_cropped_away_stays_and_a_wrong_one_rejects_its_row(tmp_path):
     wrong = [[[1, 2, 3]], [[101, 0, 5, 5]], [[9, 9, -1, 5]], [[1, None, 2, 3]]]
     dataset = boxed(
@@ -84,6 +86,7 @@ def test_a_box_that_is_cropped_away_stays_and_a_wrong_one_rejects_its_row(tmp_pa
     assert column(dataset, "boxes") == [[[0, 0, 0, 10], [50, 5, 10, 5]], [], None]
 
 
+@pytest.mark.slow
 def test_sizes_that_show_the_other_frame_get_a_warning_whose_fix_works(tmp_path):
     given = {"boxes": [[BOX]], "image": scene(6, "stored")["image"]}
     with pytest.warns(ShardmillWarning) as caught:
@@ -115,6 +118,7 @@ def palette(ids, **options):
     return content.getvalue()
 
 
+@pytest.mark.slow
 def test_masks_keep_palette_indices_and_ids_of_any_depth(tmp_path):
     ids = [
         [[0, 1], [2, 255]],
@@ -147,6 +151,7 @@ def test_masks_keep_palette_indices_and_ids_of_any_depth(tmp_path):
 
 
 @pytest.mark.parametrize("content", [palette([[0, 9]]), encoded(Image.new("I;16", (2, 2)))])
+@pytest.mark.slow
 def test_decoding_a_mask_as_an_image_gets_a_warning(tmp_path, content):
     step = {"decode_image": {"size": 2, "channels": 1, "method": "nearest"}}
     with pytest.warns(ShardmillWarning, match="use `decode_mask`"):

@@ -186,6 +186,7 @@ class Marks(Step):
         return tf.cast(values[:, None] == tf.constant(summary["seen"]), tf.float32)
 
 
+@pytest.mark.slow
 def test_fitted_steps_mix_with_built_in_ones_and_learn_only_from_train(tmp_path, small_pieces):
     rows = [(n % 9 or None, f"w{n % 3}", "test" if n > 49 else "train") for n in range(60)]
     text = "x,word,part\n" + "".join(f"{x or ''},{word},{part}\n" for x, word, part in rows)
@@ -330,6 +331,7 @@ class Range(Step):
     ],
 )
 @pytest.mark.parametrize("dtype", [np.int64, np.float32])
+@pytest.mark.slow
 def test_a_summarys_arrays_mix_with_tensors(tmp_path, function, expected, dtype):
     own = type("Own", (Range,), {"apply": lambda self, *args: function(*args)})
     data = {"x": np.array([1, 2, 5], dtype)}

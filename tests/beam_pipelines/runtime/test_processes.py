@@ -91,6 +91,7 @@ def is_running(process):
         ),
     ],
 )
+@pytest.mark.slow
 def test_processes_write_the_bytes_and_statistics_that_one_thread_does(tmp_path, spec):
     (tmp_path / "scale.py").write_text(SCALE)
     for number in range(13):
