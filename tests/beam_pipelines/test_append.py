@@ -30,6 +30,7 @@ def append(folder, **spec):
     return shardmill.build({"source": str(folder / "in"), **spec}, folder / "out", append=True)
 
 
+@pytest.mark.slow
 def test_new_rows_follow_the_split_rule_and_old_shards_stay(tmp_path):
     write_day(tmp_path, 1, range(100))
     first = append(tmp_path, splits=SPLITS)
@@ -48,6 +49,7 @@ def test_new_rows_follow_the_split_rule_and_old_shards_stay(tmp_path):
     assert sum(shardmill.open(first.directory).splits.values()) == 100
 
 
+@pytest.mark.slow
 def test_fitted_transforms_are_kept_even_with_no_spec(tmp_path):
     write_day(tmp_path, 1, range(10))
     first = append(tmp_path, transforms={"x": "min_max", "word": "vocabulary"}, label="id")
@@ -168,6 +170,7 @@ def test_what_cannot_be_appended_to_is_refused(tmp_path):
         shardmill.build({}, tmp_path / "out", data={"id": [1]}, append=True, force=True)
 
 
+@pytest.mark.slow
 def test_of_two_appends_at_once_one_fails_and_gc_harms_neither(tmp_path, monkeypatch):
     write_day(tmp_path, 1, [1])
     append(tmp_path)
@@ -194,6 +197,7 @@ def test_of_two_appends_at_once_one_fails_and_gc_harms_neither(tmp_path, monkeyp
     assert column(append(tmp_path), "id") == [1, winner, 5 - winner]
 
 
+@pytest.mark.slow
 def test_gc_takes_appended_shards_only_once_a_rebuild_has_replaced_them(tmp_path):
     for day in (1, 2, 3):
         write_day(tmp_path, day, [day])

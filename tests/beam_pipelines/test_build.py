@@ -169,6 +169,7 @@ def test_a_quoted_cell_across_a_work_unit_boundary_is_one_row(tmp_path, small_pi
     ]
 
 
+@pytest.mark.slow
 def test_shards_are_even_never_empty_and_counted_from_the_size(tmp_path, monkeypatch):
     def counts(dataset):
         return [sum(1 for _ in tf.data.TFRecordDataset(path, "GZIP")) for path in dataset.files()]

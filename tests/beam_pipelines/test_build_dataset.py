@@ -148,6 +148,7 @@ def test_a_dict_of_collections_is_fitted_on_train_and_can_be_appended_to(tmp_pat
     assert len(os.listdir(tmp_path)) == 3
 
 
+@pytest.mark.slow
 def test_each_run_of_one_graph_appends_the_files_that_are_new_by_then(tmp_path):
     spec = {"source": str(tmp_path / "*.csv"), "transforms": {"x": "min_max"}}
     graph = serialized(lambda p: p | BuildDataset(spec, tmp_path / "out", append=True))

@@ -122,6 +122,7 @@ def test_dates_in_the_other_order_are_rejected_and_not_read_the_other_way(tmp_pa
         build_file(tmp_path, "id,day\n1,01/02/2020\n2,12/25/2020\n", fitted_from=first.directory)
 
 
+@pytest.mark.slow
 def test_nested_features_that_the_new_rows_do_not_show_keep_their_types(tmp_path):
     old = [
         {
@@ -152,6 +153,7 @@ def test_dropped_keys_and_side_tables_keep_their_types_too(tmp_path):
     assert rows_of(later) == [{"n": 3, "zip": "99999"}]
 
 
+@pytest.mark.slow
 def test_windows_of_new_rows_are_scaled_as_before(tmp_path):
     spec = {"windows": {"length": 2, "time": "t", "targets": "x"}}
     first, later = earlier_and_later(

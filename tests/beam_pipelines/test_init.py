@@ -51,6 +51,7 @@ def drafted(path, folder):
         slow("tfrecord/penguin", 334, "culmen_length_mm: [z_score]"),
     ],
 )
+@pytest.mark.slow
 def test_a_drafted_spec_builds_unedited(data, tmp_path, validator, name, rows, suggested):
     text, dataset = drafted(data / name, tmp_path)
     assert suggested in text and sum(dataset.splits.values()) == rows

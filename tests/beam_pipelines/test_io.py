@@ -55,6 +55,7 @@ def test_an_empty_collection_publishes_nothing(tmp_path):
     assert not (tmp_path / "manifest.json").exists()
 
 
+@pytest.mark.slow
 def test_one_graph_that_runs_twice_makes_two_whole_builds(tmp_path):
     def wire(p):
         lines = p | beam.Impulse() | beam.FlatMap(lambda _: (tmp_path / "in").read_text().split())

@@ -35,6 +35,7 @@ def test_dataframes_in_an_iterable_are_batches_and_labelled_series_are_rows(tmp_
         saved(tmp_path, [FRAME, ROWS[0]])
 
 
+@pytest.mark.slow
 def test_masked_values_are_missing_in_rows_and_in_columns(tmp_path, small_pieces):
     masked = np.ma.masked_equal(np.arange(80, dtype=np.int16).reshape(40, 2), 1)
     for data in ([{"x": row, "y": row[1]} for row in masked], {"x": masked, "y": masked[:, 1]}):

@@ -288,6 +288,7 @@ def test_a_row_that_breaks_the_spec_is_named_with_its_feature(tmp_path):
         saved(tmp_path, [(1, 2), (3, 4), (5,)])
 
 
+@pytest.mark.slow
 def test_save_keeps_the_other_splits_and_save_splits_replaces_them(tmp_path):
     shardmill.save({"x": [1, 2], "y": ["a", "b"]}, tmp_path)
     dataset = shardmill.save({"x": [None, 4]}, tmp_path, split="test")

@@ -127,6 +127,7 @@ def test_a_categorical_side_table_is_sized_by_its_values(tmp_path, monkeypatch):
     assert [is_large for _, is_large in seen] == [True]
 
 
+@pytest.mark.slow
 def test_a_repeated_key_in_a_large_side_table_is_refused(tmp_path, small_parts):
     pd.concat([SIDE, SIDE[3:4]]).to_csv(tmp_path / "side.csv", index=False)
     with pytest.raises(DataError, match="side.csv: the key 6 is in more than one row"):
@@ -135,6 +136,7 @@ def test_a_repeated_key_in_a_large_side_table_is_refused(tmp_path, small_parts):
         )
 
 
+@pytest.mark.slow
 def test_steps_that_put_out_much_run_in_parts_with_the_same_values(tmp_path, monkeypatch):
     from shardmill.transforms.program import Program
 

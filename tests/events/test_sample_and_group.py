@@ -33,6 +33,7 @@ def test_a_sample_thins_only_the_rows_that_it_names_and_weighs_them(tmp_path, sa
     assert train.w.sum() == pytest.approx(len(before), rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_row_stays_in_larger_samples_of_more_rows_and_a_dropped_column_tells_rows_apart(tmp_path):
     small = build_data(tmp_path, CLICKS[:2000], sample=0.1)
     large = build_data(tmp_path, CLICKS[::-1], sample=0.2)

@@ -124,6 +124,7 @@ def test_labels_bools_and_empty_vocabularies_grow_and_so_does_a_pipelines(tmp_pa
     ]
 
 
+@pytest.mark.slow
 def test_a_build_that_borrows_a_vocabulary_does_not_grow_it(tmp_path):
     appended(tmp_path / "a", {"item": ["a"]}, transforms={"item": {"vocabulary": {"grow": 2}}})
     appended(tmp_path / "b", {"item": ["b"]}, fitted_from=str(tmp_path / "a"))
@@ -131,6 +132,7 @@ def test_a_build_that_borrows_a_vocabulary_does_not_grow_it(tmp_path):
         assert column(appended(tmp_path / "b", {"item": ["c"]}), "item") == [3, 3]
 
 
+@pytest.mark.slow
 def test_the_rate_of_unseen_tokens_is_told_and_can_be_bounded(tmp_path, caplog):
     appended(tmp_path, {"item": ["a"], "n": [1]}, transforms={"item": "vocabulary"})
     rows = {"item": ["a", "b"], "n": [1, 2]}

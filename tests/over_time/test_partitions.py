@@ -144,6 +144,7 @@ def test_rows_of_all_days_in_one_file_are_regrouped(days, small_pieces, spec):
     assert shard_bytes(alone) == shard_bytes(dataset)
 
 
+@pytest.mark.slow
 def test_exploded_rows_and_windows_stay_in_their_partition(tmp_path):
     rows = {"p": [1, 2], "id": [[1, 2], [3, 4, 5]]}
     assert totals(build_data(tmp_path, rows, partition="p", explode="id")) == {"1": 2, "2": 3}
@@ -178,6 +179,7 @@ def test_the_key_may_be_part_of_the_sources_path(days):
     assert column(dataset, "day") == [datetime.date(2026, 3, 1), datetime.date(2026, 3, 2)]
 
 
+@pytest.mark.slow
 def test_expired_folders_are_not_read_and_never_come_back(days):
     days.spec = {"partition": {"by": "day", "retain": 2}}
     days.put(f"day={day(1)}/a.csv", '"unclosed\0')
@@ -197,6 +199,7 @@ def test_expired_folders_are_not_read_and_never_come_back(days):
     assert days.open().statistics().datasets[0].num_examples == 1
 
 
+@pytest.mark.slow
 def test_expired_rows_of_a_column_are_left_out_and_their_files_are_remembered(days):
     days.spec = {"partition": {"by": "day", "retain": 2}, "filter": "id < 90"}
     days.write_mixed("a.csv", {1: 1, 2: 2, 3: 3, 98: 20, 99: 21})
@@ -243,6 +246,7 @@ def test_a_pipeline_appends_replaces_and_expires(days):
     assert build([{"id": 6, "day": datetime.date(2026, 3, 2)}]) == [5, 6]
 
 
+@pytest.mark.slow
 def test_the_report_and_diff_show_each_days_drift(days):
     days.spec = {"partition": "day", "transforms": {"x": "z_score"}}
     for number, shift in ((1, 0), (2, 0), (3, 400)):

@@ -76,6 +76,7 @@ def test_a_new_file_rebuilds_its_partition_even_from_files_that_are_not_named(da
     assert len(after.files()) == 3
 
 
+@pytest.mark.slow
 def test_a_partition_whose_file_is_emptied_goes_unless_expect_forbids_it(days, three):
     days.write(3, [])
     with pytest.raises(shardmill.ShardmillError, match="short of 1"):
@@ -88,6 +89,7 @@ def test_a_partition_whose_file_is_emptied_goes_unless_expect_forbids_it(days, t
     days.collect()
 
 
+@pytest.mark.slow
 def test_files_that_hold_several_days_give_only_the_days_concerned(days):
     days.write_mixed("a.csv", {1: 1, 2: 2})
     days.write_mixed("b.csv", {3: 2, 4: 3})
@@ -128,6 +130,7 @@ def test_a_source_that_has_moved_replaces_nothing(days, three):
     assert manifest_of(days.append(True, source=str(moved)))["ledger"]["read"] == 1
 
 
+@pytest.mark.slow
 def test_drift_is_gated_before_publishing_and_the_partitions_own_value_is_none(days):
     days.spec = {"partition": "day", "features": {"day": "string"}}
     days.write(1, range(200))
@@ -151,6 +154,7 @@ def test_a_day_that_had_no_rows_can_be_restated_while_retain_has_room(days):
     assert ids_of(days.append(True)) == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_folder_without_rows_expires_no_day(days):
     days.spec = {"partition": {"by": "day", "retain": 2}}
     days.write(1, [1]), days.write(2, [2]), days.write(3, [])
@@ -160,6 +164,7 @@ def test_a_folder_without_rows_expires_no_day(days):
     assert ids_of(days.append(True)) == [2, 11]
 
 
+@pytest.mark.slow
 def test_each_class_folder_may_be_a_partition(days):
     days.spec = {
         "partition": "label",

@@ -109,6 +109,7 @@ def test_a_dataset_that_runs_out_starts_its_next_epoch(large, small):
         len(endless)
 
 
+@pytest.mark.slow
 def test_datasets_whose_features_mean_other_things_are_not_mixed(tmp_path, large):
     with pytest.raises(ShardmillError, match='"n" is int64 in .* as float64'):
         shardmill.mix({large: 1, build_data(tmp_path, {"n": [0.5]}): 1}).batches()

@@ -1,9 +1,11 @@
 """What Shardmill relies on in Grain's private parts."""
 
 
+@pytest.mark.slow
 def test_grain_hands_a_batched_read_on_to_the_source(python, needs):
     needs("grain")
     script = """
+import pytest
 import grain
 from shardmill.reader.grain_internals import GrainBatchedReads
 

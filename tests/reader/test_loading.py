@@ -45,6 +45,7 @@ def identity_model():
     return model
 
 
+@pytest.mark.slow
 def test_keras_fits_every_epoch_with_no_warning_and_resumes_at_an_epoch(ten, capfd):
     options = {"batch_size": 4, "shuffle": True, "features": "id", "label": "y"}
     unbroken, resumed = identity_model(), identity_model()
@@ -155,6 +156,7 @@ def test_a_dropped_dataset_frees_its_shuffle_windows(tmp_path, batch_size):
     assert held_windows() == before
 
 
+@pytest.mark.slow
 def test_peeking_at_many_datasets_does_not_pile_up_windows(tmp_path, monkeypatch):
     monkeypatch.setattr(step_reader, "_FETCH_ROWS", 4)
     dataset = numbered(tmp_path, 1000)

@@ -111,6 +111,7 @@ def test_the_function_sees_only_its_features_in_their_logical_types(tmp_path):
     assert row == {"id": 1, "day": 2020, "seen": "[DataType(date32[day])]"}
 
 
+@pytest.mark.slow
 def test_maps_run_in_order_after_the_join_and_before_the_other_operations(tmp_path, small_pieces):
     (tmp_path / "words.csv").write_text("word,size\n" + "".join(f"w{n},{n}\n" for n in range(6)))
     built = build_file(
@@ -178,6 +179,7 @@ def inverse(table):
     return {"inverse": [1 / (n % 13) for n in ids(table)]}
 
 
+@pytest.mark.slow
 def test_a_row_that_makes_it_raise_is_rejected_with_both_lines(tmp_path, small_pieces):
     own_line = rf"test_maps.py, line {inverse.__code__.co_firstlineno + 1}: .*ZeroDivisionError"
     with pytest.raises(ShardmillError, match=rf"data.csv, line 2: \S*{own_line}(.|\n)*`rejects"):
@@ -218,6 +220,7 @@ def test_a_class_is_made_once_and_gets_batches_of_the_size_asked_for(tmp_path):
     assert (tmp_path / "made").read_text().split() == [str(os.getpid())]
 
 
+@pytest.mark.slow
 def test_a_file_feature_comes_loaded_only_if_it_is_named(tmp_path):
     for number in range(3):
         Image.new("L", (2 + number, 2)).save(tmp_path / f"{number}.png")
@@ -248,6 +251,7 @@ def test_results_far_larger_than_their_rows_make_small_units(tmp_path, small_pie
     assert max(sizes) == 2
 
 
+@pytest.mark.slow
 def test_rows_keep_their_splits_and_a_dropped_input_still_tells_them_apart(tmp_path):
     def halves(dataset):
         return [sorted(column(dataset, "id", split)) for split in ("train", "test")]
@@ -356,6 +360,7 @@ def test_rows_that_differ_only_in_a_dropped_column_share_a_split(tmp_path):
     assert not set(column(built, "y")) & set(column(built, "y", "test"))
 
 
+@pytest.mark.slow
 def test_an_append_warns_of_another_function_of_the_same_name(tmp_path):
     options = {"data": {"n": [1]}, "append": True, "workers": 1}
     for _ in range(2):

@@ -89,6 +89,7 @@ def test_no_token_is_lost_however_many_workers_pack(tmp_path, monkeypatch, mode,
         )
 
 
+@pytest.mark.slow
 def test_splits_partitions_and_appends_are_packed_apart(tmp_path):
     pack = {"features": ["ids", "mask"], "length": 16, "mode": "fit"}
     spec = {"pack": pack, "splits": {"ratios": {"train": 0.7, "test": 0.3}}, "partition": "day"}
@@ -126,6 +127,7 @@ def test_a_row_that_cannot_be_packed_is_rejected(tmp_path, row, message):
     ]
 
 
+@pytest.mark.slow
 def test_a_pipelines_rows_are_packed(tmp_path):
     spec = {"pack": {"features": ["ids", "mask"], "length": 16, "mode": "fit"}}
     with beam.Pipeline("FnApiRunner") as pipeline:

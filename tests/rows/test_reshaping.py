@@ -189,6 +189,7 @@ def test_a_build_stores_the_pieces_of_text_and_of_tensors(tmp_path):
     assert types_of(built)["text"] == "string"
 
 
+@pytest.mark.slow
 def test_patches_of_image_files_and_their_masks_are_cut_alike(tmp_path):
     draw, rows, pictures = np.random.default_rng(0), [], []
     for height, width in [(9, 13), (4, 6), (4, 6)]:

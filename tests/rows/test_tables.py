@@ -86,6 +86,7 @@ def test_whole_rows_are_deduplicated_by_value_within_each_of_the_sources_splits(
     assert rows_of(built) == rows_of(built, "test") == [rows[0], *rows[2:5]]
 
 
+@pytest.mark.slow
 def test_a_key_that_a_split_lacks_is_an_error_but_a_filter_sees_it_as_missing(tmp_path):
     (tmp_path / "train.csv").write_text("id,label\n1,a\n2,b\n")
     (tmp_path / "test.csv").write_text("id\n3\n4\n")
@@ -181,6 +182,7 @@ def test_small_strata_keep_the_ratios_each_and_in_all(sizes):
     assert counts[:, 0].all()
 
 
+@pytest.mark.slow
 def test_small_strata_are_rounded_alike_in_any_work_units(tmp_path, request):
     content = pd.DataFrame({"id": range(200), "label": np.arange(200) % 40}).to_csv(index=False)
     splits = {"ratios": {"train": 0.8, "validation": 0.1, "test": 0.1}, "stratify": "label"}

@@ -177,6 +177,7 @@ def first_action(table, kind):
     return next(action[kind] for action in map(json.loads, lines) if kind in action)
 
 
+@pytest.mark.slow
 def test_delta_follows_renamed_columns_and_members(tmp_path):
     (table := Delta(tmp_path / "lake")).add(
         rows(range(6)), configuration={"delta.columnMapping.mode": "name"}
@@ -199,6 +200,7 @@ def test_delta_follows_renamed_columns_and_members(tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_delta_leaves_out_the_rows_of_a_deletion_vector_and_fills_a_new_column(
     tmp_path, small_pieces
 ):

@@ -74,6 +74,7 @@ def test_images_come_out_upright_and_broken_ones_are_rejected_by_path(tmp_path, 
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.slow
 def test_an_image_that_passes_the_check_can_be_decoded_while_reading(tmp_path):
     from shardmill.images import decode_image
 

@@ -87,6 +87,7 @@ def test_class_folders_within_other_folders_get_no_warning(tmp_path):
     ).warnings
 
 
+@pytest.mark.slow
 def test_numbered_classes_that_are_sorted_as_text_get_a_warning_whose_fix_works(tmp_path):
     path = write(tmp_path / "photos", {f"{number}/a.jpg": picture() for number in range(12)})
     spec = {"source": path, "transforms": {"label": ["vocabulary"]}, "label": "label"}
@@ -112,6 +113,7 @@ def test_root_and_suffix_complete_an_id_to_a_path(tmp_path):
     assert column(dataset, "id") == [picture(), picture(seed=1)]
 
 
+@pytest.mark.slow
 def test_a_label_of_lists_that_is_padded_gets_a_warning_and_init_avoids_it(tmp_path):
     path = write(
         tmp_path / "d", {"a.jsonl": '{"x": 1, "label": ["B", "O"]}\n{"x": 2, "label": ["O"]}\n'}

@@ -161,6 +161,7 @@ def test_a_query_whose_rows_another_has_replaced_can_be_appended_again(tmp_path,
         append(1, "select id, day from sales where ? = id")
 
 
+@pytest.mark.slow
 def test_a_users_pipeline_runs_the_query_but_never_carries_a_password(tmp_path, shop):
     spec = {"source": query(tmp_path, "select * from sales")}
     with pipeline() as graph:

@@ -104,6 +104,7 @@ def test_an_expectation_that_cant_be_checked_is_a_mistake_in_the_spec(tmp_path, 
         build(tmp_path, expect, drop=["price"])
 
 
+@pytest.mark.slow
 def test_drift_is_measured_against_the_build_that_is_replaced_or_a_named_one(tmp_path):
     first = build(tmp_path, {"drift": True}, numbers(0))
     with pytest.raises(DataError, match='"x": moved by a distance of 0.300, over the limit of 0.1'):
@@ -116,6 +117,7 @@ def test_drift_is_measured_against_the_build_that_is_replaced_or_a_named_one(tmp
         build(tmp_path, {"drift": str(tmp_path / "nowhere")})
 
 
+@pytest.mark.slow
 def test_an_append_is_judged_alone_and_adds_to_the_statistics(tmp_path):
     (tmp_path / "spec.yaml").write_text(
         "source: day*.csv\nexpect: {rows: 400, drift: {max_distance: '${limit}'}}\n"

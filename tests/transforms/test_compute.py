@@ -129,6 +129,7 @@ def test_filter_and_compute_agree_on_every_value(seed):
 ROWS = "a,b,day,seen\n6,4,2026-01-01,2026-01-03 12:00:00\n0,0,2026-01-05,\n-1,,2026-01-02,2026-01-01 00:00:00\n5,0,2026-01-01,\n"
 
 
+@pytest.mark.slow
 def test_the_functions_mean_what_the_manual_says(tmp_path):
     wanted = {
         "a / b": [1.5, None, None, math.inf],

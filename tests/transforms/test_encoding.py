@@ -38,6 +38,7 @@ def by_sklearn(fitted_on, rows):
     return pytest.approx(encoder.transform(rows[["item"]])[:, 0].tolist(), abs=1e-6)
 
 
+@pytest.mark.slow
 def test_training_rows_get_the_other_folds_and_the_rest_all_of_train(tmp_path, monkeypatch):
     monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 2000)
     scaled = {"from_transformed": "rate", "steps": "z_score"}
@@ -55,6 +56,7 @@ def test_training_rows_get_the_other_folds_and_the_rest_all_of_train(tmp_path, m
     assert served.tolist() == [*test.rate, pytest.approx(train.y.mean())]
 
 
+@pytest.mark.slow
 def test_no_bit_of_a_training_row_depends_on_its_own_target(tmp_path):
     changed = FRAME.assign(y=FRAME.y.where(FRAME.id != 17, 1e30))
     before, after = (

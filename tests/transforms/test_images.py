@@ -183,6 +183,7 @@ def test_a_build_keeps_the_good_rows_and_fits_on_them_alone(built):
     np.testing.assert_allclose([row["scaled"] for row in rows], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_each_broken_file_is_a_fault_of_its_own_row_and_feature(built):
     described = description_of(stored_of(built).manifest)
     graph = StoredGraph(f"{built.directory}/transform_fn", described)

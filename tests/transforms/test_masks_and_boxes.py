@@ -102,6 +102,7 @@ def test_boxes_must_follow_a_decoded_image(tmp_path):
         boxed(tmp_path, [[BOX]], step="boxes")
 
 
+@pytest.mark.slow
 def test_the_report_draws_the_boxes(tmp_path):
     cell = sample_of(stored_of(boxed(tmp_path, [[BOX]])), "train", {}).rows[0][0]
     pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(cell.picture))), np.int16)

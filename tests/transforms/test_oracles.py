@@ -157,6 +157,7 @@ def test_tf_idf_agrees_with_scikit_learn(built, found, name, options):
     np.testing.assert_allclose(np.array(found[name])[:, 1:], expected[:, order], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_learned_subwords_are_cut_as_tensorflow_text_cuts_them_and_decode_again(built, found):
     import tensorflow_text
 

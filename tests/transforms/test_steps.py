@@ -111,6 +111,7 @@ def test_a_step_gives_the_documented_type_and_values(built, name):
 
 
 @pytest.mark.filterwarnings("ignore::shardmill.ShardmillWarning")
+@pytest.mark.slow
 def test_transform_gives_what_load_gives_for_whole_batches_and_single_rows(built):
     def lists(batch):
         return {

@@ -294,6 +294,7 @@ def test_stored_rows_transform_an_export_and_an_append_agree_without_the_steps_f
     assert rows_of(grown) == rows_of(stored) * 2
 
 
+@pytest.mark.slow
 def test_a_mean_is_never_rounded_to_the_integers_that_it_meets(tmp_path):
     data = {"x": np.array([0, 100_000, 200_000], np.int32), "h": np.full(3, 30_000, np.float16)}
     built = build_data(tmp_path, data, transforms={"x": {Center: 2}, "h": Center})

@@ -114,6 +114,7 @@ def test_a_bad_row_in_a_process_gets_the_usual_message(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_scheduler_may_ignore_children_and_close_the_output(tmp_path):
     ended = build(tmp_path, "out", 2, prepare=with_children_ignored_and_no_output)
     assert ended.status == 0, ended.err
@@ -127,6 +128,7 @@ def test_more_workers_than_the_system_allows_is_said_so(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_filter_that_exits_rejects_its_row(tmp_path):
     action = 'if row["id"] != 250: return True\n    raise SystemExit("bad row")'
     ended, _ = build_with_mischief(tmp_path, action)
@@ -135,6 +137,7 @@ def test_a_filter_that_exits_rejects_its_row(tmp_path):
     assert "Traceback" not in ended.err
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_fails_the_build_and_says_so(tmp_path):
     ended, workers = build_with_mischief(tmp_path, "os.kill(os.getpid(), signal.SIGKILL)")
     assert ended.status == 1
