@@ -1,5 +1,7 @@
 """What Shardmill relies on in Grain's private parts."""
 
+import pytest
+
 
 @pytest.mark.slow
 def test_grain_hands_a_batched_read_on_to_the_source(python, needs):
