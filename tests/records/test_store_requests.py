@@ -26,6 +26,8 @@ def test_a_part_that_fails_is_sent_again_alone(url, relay, monkeypatch, how):
         monkeypatch.setattr(gcs, "RETRY_SECONDS", 60)
         monkeypatch.setattr(gcs, "PART_SECONDS", 2)
     content = secrets.token_bytes(3 * buckets.PART_BYTES + 5)
+    storage.write(f"{url}/first", content)  # A new server may itself fail its first parts.
+    relay.log.clear()
     relay.fail(r"^PUT .*(partNumber=2|upload_id)", how, 1)
     storage.write(f"{url}/large", content)
     sent = [size for _, size, _ in relay.log]
