@@ -118,8 +118,7 @@ def _fitted(
         AnalyzerRequest(key, own.keys, trace.inliner.needs(*own.keys), accumulators.get(key))
         for key, own in ready.items()
     )
-    inputs = frozenset(name for request in requests for name in request.sources)
-    phase = Phase(rows.program, wide, requests, inputs, storage.unique(rows.scratch, "phase"))
+    phase = Phase(rows.program, wide, requests, storage.unique(rows.scratch, "phase"))
     phase.cut_from(trace.inliner, trace.module, save=not driver.job.in_driver_process)
     others = {key: own for key, own in ready.items() if key not in accumulators}
     stage = _FitPhase(driver.job, Shared(phase), rows.reader, others, folder)

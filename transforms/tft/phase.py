@@ -65,11 +65,14 @@ class Phase:
     program: Program
     wide: tuple[str, ...]
     analyzers: tuple[AnalyzerRequest, ...]
-    inputs: frozenset[str]
     folder: str
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Phase, (self.program, self.wide, self.analyzers, self.inputs, self.folder)
+        return Phase, (self.program, self.wide, self.analyzers, self.folder)
+
+    @functools.cached_property
+    def inputs(self) -> set[str]:
+        return {name for request in self.analyzers for name in request.sources}
 
     def requests(self) -> list[AnalyzerRequest]:
         return [request for request in self.analyzers if request.accumulator]
@@ -94,15 +97,15 @@ class Phase:
 
     def summaries(self, table: pa.Table) -> dict[str, pa.Table]:
         """Each request's summary of a unit's raw training rows."""
-        found = {own.key: [_summarized(own.accumulator, None)] for own in self.requests()}
+        accumulators = {own.key: own.accumulator for own in self.requests()}
+        found: dict[str, pa.Table] = {}
         for batch in self.batches(table):
-            for own in self.requests():
-                found[own.key].append(_summarized(own.accumulator, batch[own.key]))
-                if len(found[own.key]) > 2:
-                    found[own.key][1:] = [
-                        own.accumulator.combine(pa.concat_tables(found[own.key][1:]))
-                    ]
-        return {key: summaries[-1] for key, summaries in found.items()}
+            for key, accumulator in accumulators.items():
+                summary = _summarized(accumulator, batch[key])
+                if key in found:
+                    summary = accumulator.combine(pa.concat_tables([found[key], summary]))
+                found[key] = summary
+        return found or {key: _summarized(own, None) for key, own in accumulators.items()}
 
     def batches(self, table: pa.Table) -> Iterator[dict[str, list[Tensor]]]:
         """What each analyzer is given, by its key. Rows that a step refuses are left out."""

@@ -15,7 +15,7 @@ from shardmill.graphs.lists import lengths_of, offsets_from
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensor, Tensors, tf_dtype
 from shardmill.records import schema_proto
-from shardmill.records.example.layout import Layout, layout_of
+from shardmill.records.example.layout import layout_of
 from shardmill.schemas.dtypes import BYTES, FLOAT32, INT64, DType
 from shardmill.schemas.features import Feature, RowSchema
 
@@ -50,17 +50,14 @@ def view_feature(feature: Feature) -> Feature:
     return Feature(feature.name, dtype, feature.kind, feature.shape, ids=feature.ids)
 
 
-def view_layout(schema: RowSchema) -> tuple[RowSchema, Layout]:
-    """The views of all features that have one, and the Example keys that hold their tensors."""
+def view_proto(schema: RowSchema) -> schema_pb2.Schema:
+    """The views of all features that have one, with the Example keys that hold their tensors."""
     views = RowSchema(tuple(view_feature(f) for f in schema.features if has_view(f)))
-    return views, {
+    layout = {
         name: tuple(slot for slot in slots if slot.role not in ("shape", "missing"))
         for name, slots in layout_of(views).items()
     }
-
-
-def view_proto(schema: RowSchema) -> schema_pb2.Schema:
-    return schema_proto.to_proto(*view_layout(schema))
+    return schema_proto.to_proto(views, layout)
 
 
 def view_spec(feature: Feature, *, is_wide: bool = False) -> Any:
