@@ -10,7 +10,7 @@ from shardmill.schemas.errors import UsageError
 
 
 def needed(module: str, extra: str, what: str) -> Any:
-    """Imports a module, or says that `what` needs it."""
+    """Imports an optional module, or raises a UsageError that says `what` needs the `extra`."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -20,7 +20,10 @@ def needed(module: str, extra: str, what: str) -> Any:
 
 
 def install_command(extra: str) -> str:
-    """It names the extra's own libraries, since the name `shardmill` on PyPI is not ours."""
+    """The pip command that installs the libraries of one of the package's extras.
+
+    It names those libraries, and not `shardmill[extra]`, since that name on PyPI is not ours.
+    """
     import importlib.metadata
 
     wanted = (line.partition(";") for line in importlib.metadata.requires("shardmill") or ())

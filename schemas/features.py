@@ -31,7 +31,8 @@ class Feature:
       splits_dtype: The dtype of a ragged tensor's row splits.
       stored_shape: For a dense feature with unknown dimensions: the shape that every stored row
         has, if there is one.
-      is_late: It is no scalar, and an append added it. The rows before have none of its keys.
+      is_late: Whether this is a non-scalar feature that an append added, so that the earlier
+        records have none of its keys.
     """
 
     name: str

@@ -112,7 +112,10 @@ def extend(node: Node, names: Sequence[str]) -> Node:
 
 
 def overlaid(node: Node, top: Group) -> Node:
-    """The nest with the members of a dict, each in the place of its namesake or else at the end.
+    """Merges the members of the dict `top` into a nest.
+
+    Each replaces the node of the same name, or else goes at the end. A member whose name is a path
+    into a group, such as `meta/score`, goes into that group.
 
     One that is named as a member of a group, such as `meta/score`, goes into that group.
     """
@@ -136,6 +139,7 @@ def overlaid(node: Node, top: Group) -> Node:
 
 
 def _with_members(root: Node, members: Mapping[Any, Node]) -> Node:
+    """The nest with more members at its top, which makes the top a dict."""
     if not members:
         return root
     top = extend(root, [""])

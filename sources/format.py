@@ -23,7 +23,9 @@ MAX_RECORD_BYTES = 256 << 20
 
 @dataclass(frozen=True)
 class Note:
-    """A message for the user about what was detected. They should act on a `warning`.
+    """A message for the user about what was detected.
+
+    A `warning` asks them to act. A note `about` a column isn't shown if nothing uses that column.
 
     One that is `about` a column isn't shown if nothing uses that column.
     """
@@ -35,11 +37,11 @@ class Note:
 
 @dataclass(frozen=True)
 class Needs:
-    """What a build will do with a file's columns, which may spare a format some work or a fault.
+    """How a build will use a file's columns. A format may skip work, or a fault, because of it.
 
     Attributes:
-      unused: Those that are dropped, with nothing made from them.
-      texts: Those that are declared as text.
+      unused: The columns that are dropped, with nothing made from them.
+      texts: The columns that are declared as text.
       decoded: The images that a step will decode, which checks them.
     """
 
@@ -77,7 +79,7 @@ class SourceFile:
 
     @property
     def paths(self) -> list[str]:
-        """The listed files that this one stands for: several, where a format has combined them."""
+        """The paths of the listed files behind this one: several, if a format combined them."""
         return list(self.detail.get("paths", {"": self.path}).values())
 
     def error(self, message: str, line: int | None = None) -> DataError:
@@ -112,7 +114,10 @@ class Piece:
 
 
 class Place(NamedTuple):
-    """Where a row came from: ("line", 12, its text). `file` is set where each row is a file."""
+    """Where a row came from, for error messages.
+
+    An example is `("line", 12, the line's text)`. `file` is set if each row is a file of its own.
+    """
 
     unit: str
     number: int
@@ -125,7 +130,7 @@ class Chunk:
     """The parsed rows of one piece. Each row is either in one of `tables` or has a fault.
 
     Attributes:
-      tables: Each with the positions of its rows. There are several only where types disagree.
+      tables: Pairs of a table and its rows' positions. There are several only if types disagree.
       locate: Finds where the row at a position came from, for error messages.
       cells: The columns that are untyped text, whose types are still to be inferred.
       unnamed: The columns that had no name, and are dropped if they prove empty.
@@ -145,6 +150,7 @@ class Chunk:
     notes: Callable[[], list[Note]] = list
 
     def first(self, count: int) -> "Chunk":
+        """The chunk cut down to its first `count` rows."""
         if count >= self.rows:
             return self
         kept = [(table.filter(rows < count), rows[rows < count]) for table, rows in self.tables]
@@ -189,7 +195,7 @@ class Format:
     is_zip: ClassVar[bool] = False
     # Whether a file of no bytes is one of no rows, and not a mistake.
     may_be_empty: ClassVar[bool] = False
-    # Whether what a path holds never changes, so that a later version has another path.
+    # Whether the data at a path never changes, because each later version gets another path.
     is_immutable: ClassVar[bool] = False
     # Whether a source is a table that changes, which `take_snapshot` turns into files to read.
     is_live: ClassVar[bool] = False
@@ -197,7 +203,7 @@ class Format:
     stores_features: ClassVar[bool] = False
     # Whether reading runs a user's code, which may be slow however small the file is.
     runs_user_code: ClassVar[bool] = False
-    # Whether a file names other files, whose changes nothing shows.
+    # Whether a file names other files to read, whose changes a build can't detect.
     names_files: ClassVar[bool] = False
     # How many times its size a file is likely to be once it is decoded.
     expansion: ClassVar[float] = 1
@@ -221,7 +227,7 @@ class Format:
         return False
 
     def recognises_layout(self, files: Sequence[SourceFile]) -> Note | None:
-        """Given a split's files of unknown format, a note if their paths suggest this one."""
+        """A note if the paths of a split's files, of unknown format, suggest this format."""
         return None
 
     def owns_folder(self, folder: str) -> bool:
@@ -229,15 +235,18 @@ class Format:
         return False
 
     def file_for(self, path: str) -> str | None:
-        """The file that stands for a folder, or for a path at which there is nothing."""
+        """The file to read in place of a folder or of a path that doesn't exist, if any."""
         return None
 
     def files_in(self, folder: str, names: Collection[str]) -> list[str] | None:
-        """A folder's data files, if one of its files, whose `names` these are, lists them."""
+        """A folder's data files, if an index among the folder's file `names` lists them."""
         return None
 
     def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
-        """A listed file as one for each of its splits. `split` is what the spec names it."""
+        """Returns a SourceFile for each split that a listed file holds.
+
+        `split` is the split that the spec gives the file, or None if the spec names no splits.
+        """
         return [replace(file, split=split or file.split)]
 
     def take_snapshot(
@@ -251,11 +260,14 @@ class Format:
         raise NotImplementedError
 
     def companions(self, file: SourceFile) -> list[str]:
-        """Patterns for the other files that decide what this one gives."""
+        """Glob patterns for other files whose changes would change this file's rows."""
         return []
 
     def column_names(self, file: SourceFile, scratch: str) -> Collection[str] | None:
-        """All of a file's features, if its header or schema tells them. No row may be read."""
+        """The names of a file's features, or None unless its header or schema tells them.
+
+        It must not read any row.
+        """
         return None
 
     def known_features(self, file: SourceFile) -> list[Feature]:
@@ -263,7 +275,10 @@ class Format:
         return []
 
     def claims(self, file: SourceFile, folder: str) -> dict[str, Claim]:
-        """What a separate schema says of a file's features. `file.name` starts at `folder`."""
+        """What a separate schema file says of a file's features, by feature name.
+
+        `file.name` is relative to `folder`.
+        """
         return {}
 
     def class_names(self, file: SourceFile) -> dict[str, list[str]]:
@@ -275,7 +290,7 @@ class Format:
         return files
 
     def combine(self, files: Sequence[SourceFile]) -> list[SourceFile]:
-        """Merges those of a split's files that hold different columns of the same rows."""
+        """Merges the files of a split that hold different columns of the same rows."""
         return list(files)
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:

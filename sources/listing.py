@@ -32,7 +32,7 @@ def list_files(
 def single_files(
     spec_file: SpecFile, resolved: Mapping[str, Resolved], output: str
 ) -> tuple[list[SourceFile], list[Note]]:
-    """The same, before any are `combined`, so that an append can choose among them.
+    """Like `list_files`, but before files are `combined`, so that an append can choose some.
 
     `resolved` has an entry for each of the splits under the source's `path`.
     """
@@ -70,7 +70,10 @@ def single_files(
 
 
 def splits_of(files: Sequence[SourceFile]) -> tuple[dict[str, list[str]], bool]:
-    """As `paths_by_split`, unless something else has given the files their splits or features."""
+    """The splits that the files' paths suggest, as `paths_by_split` returns them.
+
+    There are none if any file has a split other than `train`, a `pattern`, or no path.
+    """
     if any(file.split != TRAIN or file.options.pattern or not file.path for file in files):
         return {}, False
     return paths_by_split([file.path for file in files])
@@ -132,7 +135,11 @@ def find(
 def _paths(
     pattern: str, options: FormatOptions, output: str, passed_over: list[str]
 ) -> tuple[str, dict[str, str | None]]:
-    """The folder that the paths are named from; and each path, with a folder's format."""
+    """Expands a path, folder or pattern, and appends what it skips to `passed_over`.
+
+    Returns the folder that relative paths start at, and a dict of the paths found. A folder that is
+    one source maps to its format, and a file to None.
+    """
     if storage.is_file(pattern):
         return pattern, {pattern: None}
     root, matches = pattern, {pattern: True}
@@ -163,6 +170,7 @@ def _live_format(options: FormatOptions) -> str | None:
 
 
 def _in_folder(path: str, options: FormatOptions, output: str, passed_over: list[str]) -> list[str]:
+    """The data files in and below a folder, in order. Others are appended to `passed_over`."""
     if file := registry.file_for(path):
         return [file]
     found = []

@@ -83,7 +83,10 @@ class Loader:
         return self.value(data)
 
     def value(self, data: bytes) -> Any:
-        """Raises ValueError, with the reason, for a file that can't be used."""
+        """Converts a file's content to its feature's value.
+
+        Raises ValueError, with the reason, for a file that can't be used.
+        """
         if not data and self.kind in ("image", "audio"):
             raise ValueError("the file is empty")
         if len(data) > MAX_RECORD_BYTES:
@@ -127,12 +130,15 @@ class Loader:
 
 
 def with_work(piece: Piece, workspace: Workspace) -> Piece:
-    """A full group of files counts as a full piece, as a small file may decode to a large row."""
+    """A spooled piece with its `size` raised to reflect the cost of decoding its files.
+
+    A small file may decode to a large row, so `GROUP_FILES` files count as at least a full piece.
+    """
     return replace(piece, size=max(piece.size, workspace.piece_bytes * piece.scan // GROUP_FILES))
 
 
 def sample_rate_of(paths: Sequence[str]) -> int | None:
-    """The rate of the first of the files that has one."""
+    """The sample rate of the first of the files that can be read as sound."""
     import soundfile
 
     for path in paths:
@@ -145,7 +151,7 @@ def sample_rate_of(paths: Sequence[str]) -> int | None:
 
 
 def _start_of(path: str) -> bytes:
-    """The whole file, or one byte more than a row may have. On a store that is one request."""
+    """Reads a file, up to one byte more than a row may hold. On a store that is one request."""
     most = MAX_RECORD_BYTES + 1
     return storage.read_range(
         path, 0, most if storage.is_remote(path) else min(storage.size(path), most)
@@ -157,6 +163,11 @@ def _is_animated_webp(data: bytes) -> bool:
 
 
 def _image(data: bytes, check: bool) -> bytes:
+    """An image in a form that TensorFlow decodes: the same bytes if it can, or else a PNG.
+
+    Raises ValueError for a damaged or oversized image. Without `check`, an image that is kept as it
+    is isn't examined.
+    """
     is_kept = bool(_KEPT_AS_IT_IS.match(data)) and not _is_animated_webp(data)
     if is_kept and not check:
         return data

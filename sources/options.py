@@ -18,10 +18,10 @@ _FOR_ANY_FORMAT = FormatOptions.model_fields.keys() - SoundOptions.model_fields.
 
 @dataclass(frozen=True)
 class Resolved:
-    """What the options of one split or side table come to on the caller's machine.
+    """The options of one split or side table, as resolved on the caller's machine.
 
     Attributes:
-      format: The name of the format that they ask for, if any.
+      format: The name of the format that the options ask for, if any.
       values: As `SourceFile.resolved`.
     """
 
@@ -50,6 +50,7 @@ def check_keys(spec_file: SpecFile) -> None:
 
 
 def resolve(options: FormatOptions, finder: CodeFinder, location: Location) -> Resolved:
+    """Settles the format that options ask for, and loads the code or files that they name."""
     where = finder.spec_file.where(*location, "format")
     name = next((n for n, f in FORMATS.items() if f.is_implied(options)), None)
     if name is None and options.format is not None:

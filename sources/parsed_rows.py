@@ -52,14 +52,21 @@ def parsed_rows(
 
 
 def stand_in(name: str, needs: Needs) -> Callable[[Any], Any] | None:
-    """What may take the place of a feature's values, if no tensor holds them."""
+    """A function that makes a feature's values storable, where no tensor holds them as they are.
+
+    It gives None for an unused feature, and text for one declared as text. Any other feature has no
+    such function.
+    """
     if any(f"{name}/".startswith(f"{unused}/") for unused in needs.unused):
         return lambda _: None
     return as_text if name in needs.texts else None
 
 
 def as_text(value: Any) -> Any:
-    """Text, or lists of it as far down as all entries are lists. Objects become JSON."""
+    """Converts a value to text, or a list to a list of text. Objects become JSON.
+
+    Nested lists stay lists down to the first level at which some entry is not a list.
+    """
     if not isinstance(value, list):
         return spelled(value)
     are_lists = all(isinstance(entry, list | None) for entry in value)
@@ -82,7 +89,7 @@ def rewritten(value: Any, name: str, change: Callable[[Any], Any]) -> Any:
 
 
 def spelled(value: Any) -> str | None:
-    """Any value as one text."""
+    """Any value as a single string: JSON for a list, dict or bool. None stays None."""
     if isinstance(value, list | dict | bool):
         return json.dumps(value, ensure_ascii=False, default=str)
     if isinstance(value, decimal.Decimal):

@@ -17,7 +17,11 @@ def partition_of(folders: list[str]) -> dict[str, str | None]:
 
 
 def matched(pattern: str, path: str, name: str) -> dict[str, str | None]:
-    """The fields of a template such as `{label}_{take}.wav`, or a regular expression's groups."""
+    """The values that a path gives to the fields of a `pattern`. Raises if it doesn't match.
+
+    A pattern is a template such as `{label}_{take}.wav`, or a regular expression with named groups.
+    `name` is what messages call the file.
+    """
     expression = pattern
     if "(?P<" not in pattern:
         parts = re.split(r"(\{\w+\}|\*+)", pattern)
@@ -43,6 +47,6 @@ def matched(pattern: str, path: str, name: str) -> dict[str, str | None]:
 
 
 def natural_order(path: str) -> tuple[list[str | int], str]:
-    """Sorts part-2 before part-10, the same in every locale."""
+    """A sort key that puts part-2 before part-10, the same in every locale."""
     parts = re.split(r"([0-9]+)", path)
     return [int(part) if at % 2 else part for at, part in enumerate(parts)], path

@@ -90,11 +90,15 @@ def combine(files: Sequence[SourceFile]) -> list[SourceFile]:
 
 
 def _only_format(files: Sequence[SourceFile]) -> Format:
+    """The format that all the files have, or the base `Format` if they differ."""
     return format_of(files[0]) if len({file.format for file in files}) == 1 else _UNKNOWN
 
 
 def column_names(file: SourceFile) -> Collection[str] | None:
-    """A file's features, or None if only reading it can tell. That also reports any damage."""
+    """The names of a file's features, or None if only reading the file can tell.
+
+    A damaged file also gives None, so that the error is reported when the file is read.
+    """
     with contextlib.suppress(ShardmillError, OSError), tempfile.TemporaryDirectory() as scratch:
         if not format_of(file).opens_itself:
             start = unpacking.first_bytes(file, _START_BYTES)
@@ -139,7 +143,7 @@ def read_piece(piece: Piece) -> Chunk:
 
 
 def _settled_name(file: SourceFile, start: bytes | None = None) -> str:
-    """The format that the spec gives, or else the file's first bytes, or else its name."""
+    """The name of a file's format: from the spec, or else its first bytes, or else its name."""
     if file.options.format:
         return str(file.options.format)
     start = start or storage.read_range(file.path, 0, _START_BYTES)

@@ -13,7 +13,10 @@ _USUAL = {"training": "train", "testing": "test"}
 
 
 def paths_by_split(paths: Sequence[str]) -> tuple[dict[str, list[str]], bool]:
-    """Patterns for each split's files, if there are several splits; and whether they cover all.
+    """Finds the splits that paths name, such as `train` and `test`.
+
+    Returns glob patterns for each split's files, or none unless there are several splits; and
+    whether those cover all paths and include `train`.
 
     A word within a longer name, as in the class `bullet_train`, counts only if all paths have one.
     """
@@ -36,7 +39,7 @@ def paths_by_split(paths: Sequence[str]) -> tuple[dict[str, list[str]], bool]:
 
 
 def _mark(parts: list[str], above: int) -> tuple[str, tuple[str, ...]] | None:
-    """The outermost split's name in a path, and the path as far as that."""
+    """The outermost split name in a path, past its first `above` parts; and the path up to it."""
     for at in range(above, len(parts)):
         words = SPLIT_WORDS.intersection(re.findall("[a-z]+", parts[at].lower()))
         if len(words) == 1 and "=" not in parts[at]:
@@ -45,6 +48,7 @@ def _mark(parts: list[str], above: int) -> tuple[str, tuple[str, ...]] | None:
 
 
 def _pattern(paths: set[tuple[str, ...]], word: str) -> str:
+    """One glob pattern for paths of equal depth whose last parts hold the split name `word`."""
     *folders, names = (sorted(set(level)) for level in zip(*paths, strict=True))
     last = glob.escape(names[0])
     if len(names) > 1:

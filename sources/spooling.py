@@ -97,6 +97,7 @@ def _validated(tables: Tables, faults: list[Fault]) -> tuple[Tables, list[Fault]
 
 
 def _invalid(column: pa.ChunkedArray) -> list[int]:
+    """The positions of the values that fail Arrow's validation, found by halving the column."""
     try:
         column.validate(full=True)
         return []

@@ -1,4 +1,4 @@
-"""What tells whether an input file has changed."""
+"""Stamps: the sizes and versions by which a build tells whether an input file has changed."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,6 +43,7 @@ def likely_bytes(file: SourceFile, stamps: Mapping[str, Stamp]) -> float:
 
 
 def stamps_at(paths: Iterable[str]) -> dict[str, Stamp]:
+    """The stamp of each path. A file that doesn't exist has the stamp `(0, "")`."""
     return dict(storage.for_each(lambda path: (path, _stamp(path)), paths))
 
 

@@ -31,10 +31,10 @@ class UserCode:
       root: The folder from which it imports its siblings.
       shown_root: What messages call that folder, wherever a worker keeps its copy.
       home: `target` as the spec names it, which for a fetched file is its URL.
-      build: The same for all code of one build, which shares the modules that it loads.
+      build: An id of the build. All code with the same id shares the modules that it loads.
       files: The user's files that it imports, itself included, by their paths below a root.
       sources: The content of such files, for a worker that hasn't their folder.
-      is_isolated: It gets its own copies of those files, even if this process has imported them.
+      is_isolated: Whether it imports those files anew, even if this process has imported them.
     """
 
     target: Any
@@ -54,9 +54,9 @@ class UserCode:
         return isinstance(self.target, str)
 
     def hashes(self) -> dict[str, str]:
-        """The hash of each of its `files`, by the path at which a later build finds it.
+        """The SHA-256 of each of the code's `files`, by the path at which a later build finds it.
 
-        An object has the hash of its functions' bytecode, under its name.
+        Code given as an object has one entry, under its name: the hash of its bytecode.
         """
         if not self.is_named:
             digest = hashlib.sha256(repr([_gist(code) for code in self._bytecode]).encode())
@@ -64,17 +64,17 @@ class UserCode:
         return {self._at_home(path): storage.sha256(path) for path in self.files.values()}
 
     def loaded_hashes(self) -> dict[str, str]:
-        """The same for every file of the user's that this process has loaded."""
+        """Like `hashes`, but of every file of the user's that this process has loaded."""
         return {self._at_home(p): storage.sha256(p) for p in loaded_users_files().values()}
 
     def importable(self) -> contextlib.AbstractContextManager[None]:
-        """A block in which the code can import its siblings."""
+        """A context manager in which the code can import the files beside it."""
         if not self.is_named:
             return contextlib.nullcontext()
         return modules.modules_of(self._folder, self.build).importable(self._module_names)
 
     def load(self) -> Any:
-        """The function or class, for which the user's file is run if it hasn't been."""
+        """Returns the function or class, running the user's file first if this build hasn't."""
         if not self.is_named:
             return self.target
         target = self.target
@@ -102,7 +102,7 @@ class UserCode:
         return found
 
     def blame(self, error: BaseException) -> str:
-        """What went wrong, at the user's own line and not those of the libraries under it."""
+        """A message for an error, which points at the user's own line and not at a library's."""
         frames = traceback.extract_tb(error.__traceback__)
         # A notebook's cell has no file, and nor has pickled code on another machine.
         own = {code.co_filename for code in self._bytecode}
@@ -141,22 +141,24 @@ class UserCode:
 
     @property
     def _bytecode(self) -> list[CodeType]:
-        """That of an object: of a function, or of the methods of a class."""
+        """The code objects of a target that is a function, or of the methods of its class."""
         target = getattr(self.target, "func", self.target)
         kind = target if isinstance(target, type) else type(target)
         return [m.__code__ for m in (target, *vars(kind).values()) if hasattr(m, "__code__")]
 
     @property
     def _module_names(self) -> set[str]:
-        """Those of `files`, and of the packages that they are in."""
+        """The module names of `files` and of their packages. Empty unless `is_isolated`."""
         paths = [name.removesuffix(".py").split("/") for name in self.files if self.is_isolated]
         return {".".join(parts[: at + 1]) for parts in paths for at in range(len(parts))}
 
     @property
     def _folder(self) -> str:
+        """The folder to import from: `root`, or a temporary folder that holds `sources`."""
         return modules.unpacked(tuple(self.sources.items())).name if self.sources else self.root
 
     def _at_home(self, path: str) -> str:
+        """The URL from which a local file was fetched, or else the file's own path."""
         is_fetched = storage.is_remote(self.home)
         return path.replace(self.root, os.path.dirname(self.home), 1) if is_fetched else path
 
@@ -167,7 +169,10 @@ class UserCode:
 
 
 def _gist(code: Any) -> Any:
-    """What a function does, less where it stands. A set's order would differ from run to run."""
+    """The parts of a code object that say what it does, without its file and line numbers.
+
+    Sets among its constants are sorted, since their order differs from run to run.
+    """
     if isinstance(code, CodeType):
         return code.co_code, code.co_names, [_gist(constant) for constant in code.co_consts]
     return sorted(map(repr, code)) if isinstance(code, frozenset) else code

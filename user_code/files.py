@@ -16,13 +16,14 @@ from shardmill.schemas.packages import MOUNTED
 
 
 def is_users(path: str) -> bool:
+    """Whether a file is the user's own, and not part of Python, a library or Shardmill."""
     return os.path.isfile(path) and not os.path.abspath(path).startswith(_library_folders())
 
 
 def loaded_users_files() -> dict[str, str]:
     """The file of each loaded module that is the user's own, by the module's name.
 
-    The temporary modules that TensorFlow's AutoGraph writes are nobody's.
+    The temporary modules that TensorFlow's AutoGraph writes are left out.
     """
     paths = {n: getattr(m, "__dict__", {}).get("__file__") for n, m in list(sys.modules.items())}
     written = (name for name in paths if not name.startswith("__autograph_generated_"))
@@ -42,7 +43,10 @@ def files_of(module: str, roots: Sequence[str]) -> dict[str, str]:
 
 
 def with_imports(files: dict[str, str], roots: Sequence[str]) -> dict[str, str]:
-    """The files, and the user's others that their import statements reach. None of them is run."""
+    """The given files, and all other files of the user's that they import, however indirectly.
+
+    Import statements are found by parsing, so none of the files is run.
+    """
     found, pending = dict(files), list(files)
     while pending:
         for module in _imports(name := pending.pop(), found[name]):
@@ -63,7 +67,7 @@ def files_beside(root: str) -> dict[str, str]:
 
 
 def origin_of(module: str, root: str) -> str | None:
-    """The file of a module, which may be a library's. Not even its packages are imported."""
+    """The file of a module, the user's or a library's, found without importing any package."""
     top, *inner = module.split(".")
     with contextlib.suppress(ValueError):  # For a module that was made in memory.
         found = PathFinder.find_spec(top, [root, *sys.path]) or importlib.util.find_spec(top)
@@ -84,6 +88,7 @@ def may_define(path: str, name: str) -> bool:
 
 
 def _imports(name: str, path: str) -> Iterator[str]:
+    """Yields the dotted name of everything that a file imports. `name` is its relative path."""
     try:
         tree = ast.parse(storage.read(path))
     except (SyntaxError, ValueError):  # Loading the file says where.

@@ -25,7 +25,7 @@ _has_run = False
 
 
 class Modules:
-    """Those that one build has loaded from one folder."""
+    """The modules that one build has loaded from one folder."""
 
     def __init__(self, root: str) -> None:
         self._root, self._blocks = root, 0
@@ -36,7 +36,10 @@ class Modules:
         self._before: set[str] = set()
 
     def load(self, target: str, home: str, names: Iterable[str]) -> ModuleType:
-        """The module of a file's path or a module's name. `home` names it in every process."""
+        """Loads a file's path or a module's name as a module, once.
+
+        `home` identifies the file in every process, and `names` are as for `importable`.
+        """
         global _has_run
         with _lock, self.importable(names):
             _has_run = True
@@ -49,7 +52,9 @@ class Modules:
 
     @contextlib.contextmanager
     def importable(self, names: Iterable[str]) -> Iterator[None]:
-        """A block that puts the folder first, and hides the host's modules of these names.
+        """A context manager that puts the folder first on `sys.path`.
+
+        Inside it, the host program's modules of these `names` are hidden from `sys.modules`.
 
         Several threads may be in such a block at once.
         """
@@ -91,6 +96,7 @@ def has_run_user_code() -> bool:
 
 
 def modules_of(root: str, build: str) -> Modules:
+    """The `Modules` of a folder in a build. Only those of the latest build are kept."""
     with _lock:
         return _of_build(build).setdefault(root, Modules(root))
 
@@ -102,7 +108,7 @@ def _of_build(build: str) -> dict[str, Modules]:
 
 @functools.cache
 def unpacked(sources: tuple[tuple[str, bytes], ...]) -> tempfile.TemporaryDirectory[str]:
-    """A folder that holds these files until the process ends."""
+    """Writes files, given by name and content, to a folder that lasts until the process ends."""
     folder = tempfile.TemporaryDirectory(prefix="shardmill-code-")
     for name, content in sources:
         storage.write(os.path.join(folder.name, name), content)
@@ -115,14 +121,21 @@ def _file_of(module: ModuleType | None) -> str | None:
 
 
 def _is_users(module: ModuleType | None) -> bool:
-    """An extension can't be loaded twice. A package without an __init__.py has no file."""
+    """Whether a module is the user's own, and so may be taken out of `sys.modules`.
+
+    A compiled extension never counts, since it can't be loaded twice. A package without an
+    __init__.py has no file to judge by, and always counts.
+    """
     if path := _file_of(module):
         return path.endswith(".py") and is_users(path)
     return "__path__" in getattr(module, "__dict__", {})
 
 
 def _run_file(path: str, home: str) -> ModuleType:
-    """Compiles it anew, since Python's cache misses an edit within the same second."""
+    """Runs a file as a new module.
+
+    The file is compiled anew, since Python's bytecode cache misses an edit within the same second.
+    """
     name = f"{_PRIVATE_MODULE}_{hashlib.sha256(home.encode()).hexdigest()[:8]}"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = path

@@ -29,9 +29,9 @@ class CodeFinder:
     """Finds the code of one build.
 
     Attributes:
-      portable: The code must carry its files, for workers on other machines.
-      hashes: Those of the files that the code found so far imports, by path.
-      roles: What that code is for.
+      portable: Whether the code must carry its files, for workers on other machines.
+      hashes: The `UserCode.hashes` of all code found so far.
+      roles: What that code is for, such as "format function".
     """
 
     spec_file: SpecFile
@@ -41,7 +41,10 @@ class CodeFinder:
     _build: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def find(self, reference: Any, where: str, role: str) -> UserCode:
-        """Raises for a wrong name. It runs the user's file only if the name seems to be wrong."""
+        """Resolves a reference to a user's code, and records its hashes and its role.
+
+        Raises UsageError for a wrong name. The user's file is run only if the name seems wrong.
+        """
         self.roles.add(role)
         if not isinstance(reference, str):
             code = UserCode(reference, "", where, role)
@@ -60,7 +63,10 @@ class CodeFinder:
         return code
 
     def shared(self, reference: Any, where: str, role: str) -> Shared[UserCode]:
-        """An object is always made portable, since even a local worker may lack its module."""
+        """Finds code, and wraps it for sending to workers.
+
+        An object is always made portable, since even a local worker may lack its module.
+        """
         code = self.find(reference, where, role)
         return code.shared(portable=self.portable or not code.is_named)
 
@@ -104,7 +110,7 @@ def _roots(root: str) -> list[str]:
 
 
 def _fetched(url: str) -> str:
-    """A local copy of a file in an object store, among copies of the Python files beside it."""
+    """Downloads a Python file and those beside it from a store. Returns its local path."""
     folder, name = os.path.split(url)
     names = (n for n in storage.store_of(url).names_in(folder) if n.endswith(".py"))
     sources = tuple((n, storage.read(storage.join(folder, n))) for n in names)

@@ -46,6 +46,7 @@ class Node:
 
 
 def path_of(route: Route) -> Path:
+    """The field names of a route, without its steps into lists."""
     return tuple(key for key in route if key is not None)
 
 
@@ -109,6 +110,7 @@ class Tree:
 
 
 def _walk(route: Route, field: pa.Field, array: pa.Array) -> Iterator[Node]:
+    """Yields the node at a route and every node below it, parents first."""
     if len(route) > MAX_DEPTH:
         raise DataError(f"{_name(route)} nests over {MAX_DEPTH} levels deep. Flatten it first.")
     if feature := feature_in(field):
@@ -164,7 +166,7 @@ def _plain(array: pa.Array) -> pa.Array:
 
 
 def _periods(ordinals: pa.Array, frequency: str) -> pa.Array:
-    """pandas's periods as it writes them, such as `2020-01` or `2020Q1`."""
+    """Converts pandas periods to the text that pandas shows, such as `2020-01` or `2020Q1`."""
     import pandas as pd
 
     distinct = ordinals.dictionary_encode()
@@ -173,7 +175,7 @@ def _periods(ordinals: pa.Array, frequency: str) -> pa.Array:
 
 
 def _tensors(route: Route, array: pa.Array) -> Node:
-    """Arrow's fixed-shape tensors, with their axes in logical order."""
+    """The node for a column of Arrow's fixed-shape tensors, with their axes in logical order."""
     type_ = array.type
     dtype = from_arrow(type_.value_type)
     offsets, flat = unnest(array.storage)

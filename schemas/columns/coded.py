@@ -18,13 +18,18 @@ _WORD_BYTES = 64
 
 
 class Codes(NamedTuple):
-    """Row i holds `entries[codes[i]]`. An entry may be null, and may be unused."""
+    """A coded column as its dictionary and its indices.
+
+    Row i holds `entries[codes[i]]`. An entry may be null, and may be unused.
+    """
 
     entries: pa.Array
     codes: np.ndarray
 
 
 def coded(table: pa.Table, only: Container[str | None] | None = None) -> pa.Table:
+    """The table with its columns of short text dictionary-encoded: all, or those in `only`."""
+
     def code(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
         if column.type != pa.large_string() or (only is not None and name not in only):
             return column
@@ -37,6 +42,7 @@ def coded(table: pa.Table, only: Container[str | None] | None = None) -> pa.Tabl
 
 
 def plain(table: pa.Table) -> pa.Table:
+    """The table with every coded column decoded. This undoes `coded`."""
     if not any(map(pa.types.is_dictionary, table.schema.types)):
         return table
     columns = [contiguous(c).dictionary_decode() if _is_coded(c) else c for c in table.columns]

@@ -53,6 +53,7 @@ class Parts:
         return np.searchsorted(self.row_offsets(level), entries, side="right") - 1
 
     def is_valid(self, level: int) -> np.ndarray:
+        """Which entries of a level are not missing."""
         found = self.valid.get(level)
         return np.ones(self.entries(level), bool) if found is None else found
 
@@ -65,6 +66,7 @@ class Parts:
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    """Where each list of these lengths starts, followed by the total length."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
@@ -76,6 +78,7 @@ def positions_in(offsets: np.ndarray) -> np.ndarray:
 
 
 def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """A column as one Arrow array. It is copied only if it has several chunks."""
     if not isinstance(column, pa.ChunkedArray):
         return column
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
@@ -93,6 +96,7 @@ def unnest(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
 
 
 def nest(offsets: np.ndarray, entries: pa.Array, valid: np.ndarray | None = None) -> pa.Array:
+    """A list array of `entries`, null where `valid` is false. This is the inverse of `unnest`."""
     mask = None if valid is None else pa.array(~valid)
     return pa.LargeListArray.from_arrays(offsets, entries, mask=mask)
 

@@ -39,7 +39,7 @@ def as_column(values: Any, name: str) -> Any:
 
 
 def frame_columns(frame: Any) -> dict[str, Any]:
-    """A DataFrame's columns. Its index is one too, unless it is unnamed whole numbers."""
+    """A DataFrame's columns by name, including its index unless that is unnamed integers."""
     columns = []
     if any(frame.index.names) or frame.index.dtype.kind not in "iu":
         columns += list(frame.index.to_frame(index=False).items())
@@ -59,7 +59,10 @@ def frame_columns(frame: Any) -> dict[str, Any]:
 def columns_table(
     columns: Mapping[str, Any],
 ) -> tuple[list[tuple[pa.Table, np.ndarray]], list[Fault]]:
-    """As `python_rows.tables_of`, for columns of equal length."""
+    """Converts columns of equal length to tables, each with its rows' positions, and faults.
+
+    As in `python_rows.tables_of`, rows whose types disagree go into separate tables.
+    """
     typed: dict[str, tuple[pa.Field, Any]] = {}
     loose: dict[str, Any] = {}
     for name, column in columns.items():
@@ -101,6 +104,7 @@ def without_nan(objects: Any) -> list[Any]:
 
 
 def _series(series: Any) -> Any:
+    """Converts a pandas Series to a NumPy array, an Arrow array or a list, losing no value."""
     if type(series.dtype).__name__ == "SparseDtype":
         series = np.asarray(series)
     if isinstance(series.dtype, np.dtype):

@@ -34,7 +34,8 @@ from shardmill.schemas.errors import DataError, quoted
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature
 
-# Objects times their different keys, in one batch. Each pair takes memory, even where it is absent.
+# The limit on a batch's objects times their distinct keys. A key takes memory in every object,
+# even in those that lack it.
 MAX_CELLS = 100_000_000
 MIXED_LIST = "one list holds values of different types"
 _SCALARS: dict[type, pa.DataType | None] = {
@@ -98,6 +99,7 @@ def tables_of(
 def _members(
     groups: Sequence[Any], depth: int, *, in_list: bool
 ) -> tuple[list[pa.Field], list[pa.Array]]:
+    """Converts dicts or tuples to an Arrow field and a column for each key that any of them has."""
     groups = [_as_mapping(group) for group in groups]
     fields, columns = [], []
     keys = dict.fromkeys(itertools.chain.from_iterable(groups))
@@ -125,6 +127,7 @@ def _as_mapping(group: Any) -> Mapping[Any, Any]:
 
 
 def _column(name: str, values: list[Any], depth: int, in_list: bool) -> tuple[pa.Field, pa.Array]:
+    """Converts one key's values to an Arrow field and column, or raises `_Disagreement`."""
     types = set(map(type, values)) - {type(None)}
     if not types <= {bool, int, float, str, bytes, list, dict}:
         values = [_unwrapped(value, in_list) for value in values]
@@ -234,6 +237,7 @@ def _kind(value: Any) -> Hashable:
 
 
 def _common_kind(values: list[Any]) -> Hashable:
+    """The `_kind` that holds all the values. Raises `_Disagreement` if there is none."""
     kinds = {at: _kind(value) for at, value in enumerate(values) if value is not None}
     counts = Counter(kinds.values())
     if None in counts:
@@ -254,6 +258,7 @@ def _common_kind(values: list[Any]) -> Hashable:
 
 
 def _scalars(values: list[Any], kind: Any) -> pa.Array:
+    """Converts scalars of one `_kind` to Arrow. Raises `_Disagreement` for any that don't fit."""
     type_ = _SCALARS.get(kind)
     if kind is datetime.time and (zoned := [at for at, v in enumerate(values) if v and v.tzinfo]):
         raise _Disagreement(zoned, "no dtype holds a time of day with a zone; give it a date")

@@ -13,14 +13,17 @@ from shardmill.schemas.columns.parts import contiguous, offsets_of
 T = TypeVar("T")
 # What is too large to be held whole is worked on in parts of about this size.
 PART_BYTES = 8 << 20
-# So many parts are held whole. Where a shard's blocks end may depend on it.
+# Data of up to this many parts is held whole. Changing it may move the ends of a shard's blocks.
 WHOLE_PARTS = 8
 _LONG_VALUE_BYTES = 2 << 10
 _WIDE_COLUMNS, _MOST_WIDENING = 400, 4
 
 
 def widening(columns: int) -> int:
-    """How many times as much of a table to take at once. Each column has a fixed cost each time."""
+    """The factor by which to enlarge the batches of a table with this many columns.
+
+    Each column has a fixed cost in every batch, so a wide table is read in fewer, larger batches.
+    """
     return max(1, min(columns // _WIDE_COLUMNS, _MOST_WIDENING))
 
 
@@ -47,7 +50,7 @@ def row_bytes(table: pa.Table) -> np.ndarray:
 
 
 def _bytes_each(array: pa.Array) -> Any:
-    """One number, if all values have that size."""
+    """The size of each value: an array of sizes, or one int if the type has a fixed width."""
     kind = array.type
     if pa.types.is_struct(kind):
         return sum(map(_bytes_each, array.flatten()))
@@ -62,7 +65,10 @@ def _bytes_each(array: pa.Array) -> Any:
 
 
 def part_slices(each: np.ndarray, whole_parts: int = 1) -> list[slice]:
-    """Cuts rows of these sizes into parts, unless they come to no more than `whole_parts`."""
+    """Cuts rows, whose sizes are `each`, into slices of about `PART_BYTES`.
+
+    Rows that add up to no more than `whole_parts` times that size stay in one slice.
+    """
     offsets = offsets_of(each)
     if offsets[-1] <= whole_parts * PART_BYTES:
         return [slice(0, len(each))]
@@ -71,7 +77,7 @@ def part_slices(each: np.ndarray, whole_parts: int = 1) -> list[slice]:
 
 
 def in_parts(items: Iterable[T], size_of: Callable[[T], int], parts: int = 1) -> Iterator[list[T]]:
-    """Gathers consecutive items until they have the size of so many parts."""
+    """Groups consecutive items into lists of about `parts` times `PART_BYTES`."""
     held: list[T] = []
     size = 0
     for item in items:
@@ -85,7 +91,10 @@ def in_parts(items: Iterable[T], size_of: Callable[[T], int], parts: int = 1) ->
 
 
 def taken(table: pa.Table, rows: np.ndarray) -> pa.Table:
-    """As `table.take`, which for lists would first make an index of eight bytes for each value."""
+    """Selects rows like `table.take`, but with less memory where the rows are large.
+
+    For a column of lists, `take` would first make an index of eight bytes for each value.
+    """
     if not len(rows) or table.get_total_buffer_size() <= _LONG_VALUE_BYTES * len(table):
         return table.take(rows)
     positions = pa.array(rows)

@@ -66,6 +66,7 @@ def sparse_value(value: Any) -> SparseValue:
 
 
 def sparse_column(feature: Feature, rows: Sequence[SparseValue | None]) -> pa.Array:
+    """A sparse column with one value, or None, for each row."""
     there = [row for row in rows if row is not None]
     valid = np.array([row is not None for row in rows])
     parts = Parts(

@@ -33,7 +33,11 @@ def is_array(value: Any) -> bool:
 
 
 def as_numpy(value: Any) -> np.ndarray:
-    """PyTorch's tensors need help if they have gradients, lie on a GPU or are bfloat16."""
+    """Converts any library's array to NumPy.
+
+    This includes PyTorch tensors that have gradients, lie on a GPU or are bfloat16, all of which
+    `np.asarray` refuses.
+    """
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         if str(value.dtype) == "torch.bfloat16":
@@ -90,5 +94,5 @@ def dense_column(feature: Feature, arrays: Sequence[np.ndarray | None]) -> pa.Ar
 
 
 def with_gaps(column: pa.Array, valid: np.ndarray) -> pa.Array:
-    """The column's rows in the places that are `valid`, and null in the others."""
+    """Spreads a column's rows over the positions that are `valid`, with null in the others."""
     return column if valid.all() else column.take(pa.array(offsets_of(valid)[:-1], mask=~valid))

@@ -55,7 +55,9 @@ def without_missing(array: pa.Array, dtype: DType, rules: CellRules) -> pa.Array
 def cast(
     array: pa.Array, have: DType, want: DType, rules: CellRules
 ) -> tuple[pa.Array, np.ndarray]:
-    """Converts a physical array. Returns it and the positions, now null, that didn't fit.
+    """Converts a physical array to another dtype, and also returns the positions that didn't fit.
+
+    The result is null at those positions.
 
     Floats are rounded to a narrower float, since only a spec asks for that. Nothing else may
     change in value.
@@ -85,6 +87,10 @@ def cast(
 
 
 def _from_text(cells: pa.Array, want: DType, rules: CellRules, clean: pa.Array | None) -> pa.Array:
+    """Parses text cells as `want`, with null for each cell that doesn't fit.
+
+    `clean` is what `number_cells.clean_numbers` gave for the cells, if its fast path applied.
+    """
     if want.family == "bool":
         return number_cells.truth_values(cells, any_word=True)
     if want.family in ("date", "timestamp"):
@@ -118,6 +124,7 @@ def _from_text(cells: pa.Array, want: DType, rules: CellRules, clean: pa.Array |
 
 
 def _dates(cells: pa.Array, want: DType, rules: CellRules) -> pa.Array:
+    """Parses text cells as dates, times or timestamps, with null for each that doesn't fit."""
     parsed = parse_dates(cells, rules.dates)
     if want.family == "date":
         days, rest = np.divmod(parsed.seconds, 86_400)
@@ -199,7 +206,7 @@ def _convert_numbers(array: pa.Array, have: DType, want: DType) -> pa.Array:
 
 
 def _limit(dtype: np.dtype[Any]) -> float:
-    """The first number beyond an integer dtype, which a float holds exactly."""
+    """The maximum of an integer dtype plus one. Unlike the maximum, a float holds it exactly."""
     return float(np.iinfo(dtype).max + 1)
 
 

@@ -79,6 +79,7 @@ def _packs_tensors(column: pa.Array, have: Feature, want: Feature, rules: CellRu
 
 
 def _scalars(column: pa.Array, have: Feature, want: Feature, rules: CellRules) -> Conformed:
+    """`conform` for a scalar feature that is to stay a scalar."""
     if _packs_tensors(column, have, want, rules):
         column, have, faults = _from_bytes(column, want, rules)
         return _without(faults, column, have, want, replace(rules, encoding=None))
@@ -93,6 +94,7 @@ def _scalars(column: pa.Array, have: Feature, want: Feature, rules: CellRules) -
 def _cast_leaves(
     parts: Parts, have: Feature, want: Feature, rules: CellRules
 ) -> tuple[Parts, list[Fault]]:
+    """Converts the single values to the wanted dtype, and leaves their arrangement as it is."""
     if have.dtype == want.dtype and not rules.missing:
         return parts, []
     depth = len(parts.offsets)
@@ -124,6 +126,7 @@ def _without(
 def _from_bytes(
     column: pa.Array, want: Feature, rules: CellRules
 ) -> tuple[pa.Array, Feature, list[Fault]]:
+    """Unpacks a tensor from each row's bytes. Returns the column, its feature and faults."""
     tensors: list[np.ndarray | None] = []
     faults = []
     rank = None
@@ -148,7 +151,10 @@ def _from_bytes(
 def _from_strings(
     parts: Parts, want: Feature, rules: CellRules
 ) -> tuple[pa.Array, Feature, list[Fault]]:
-    """Rows of several byte strings, such as the steps of a feature list. Each packs entries."""
+    """Unpacks rows of several byte strings, such as the steps of a feature list.
+
+    Each byte string packs entries of its row's list. Returns the column, its feature and faults.
+    """
     strings, faults = parts.values.to_pylist(), []
     entries, size = [], replace(want, kind="dense", shape=want.shape[1:]).size
     for row, data in zip(parts.rows_of(np.arange(len(strings))).tolist(), strings, strict=True):
@@ -171,7 +177,10 @@ def _from_strings(
 def _from_json(
     column: pa.Array, want: Feature, rules: CellRules
 ) -> tuple[pa.Array, Feature, list[Fault]]:
-    """Cells such as `[1, 2]`. Numbers stay text for now, so that none is rounded."""
+    """Parses text cells such as `[1, 2]` as lists. Returns the column, its feature and faults.
+
+    The numbers stay text for now, so that none is rounded.
+    """
     column = without_default_missing(column) if rules.missing is None else column
     have = Feature(want.name, STRING, "ragged", (None,) * want.rank)
     flat = replace(have, shape=(None,))
@@ -198,6 +207,7 @@ def _from_json(
 
 
 def _as_text(item: object, depth: int) -> object:
+    """Parsed JSON lists with their values as text. Raises TypeError unless `depth` deep."""
     if item is None:
         return None
     if isinstance(item, dict) or isinstance(item, list) != (depth > 0):
@@ -208,6 +218,7 @@ def _as_text(item: object, depth: int) -> object:
 def _mistyped(
     leaves: pa.Array, misfits: np.ndarray, rows: np.ndarray, have: Feature, want: Feature
 ) -> list[Fault]:
+    """A fault for each of the `misfits`: the values that couldn't be cast to the wanted dtype."""
     if not len(misfits):
         return []
     values = have.dtype.to_natural(have.dtype.to_values(leaves.take(misfits)))
@@ -222,6 +233,7 @@ def _mistyped(
 
 
 def _required(rows: np.ndarray, want: Feature, level: int) -> list[Fault]:
+    """A fault for each of the `rows`, which miss a value at a level where none may be missing."""
     reason = "a value inside it is missing" if level else "the value is missing"
     fix = "fill it in" + ("" if level else ", or declare the column as `optional: true`")
     return [Fault(int(row), want.name, reason, fix) for row in rows]

@@ -30,7 +30,7 @@ def physical_values(values: Sequence[Any], dtype: DType) -> pa.Array:
 
 
 def physical_fill(value: Any, dtype: DType, where: str) -> bool | int | float | str:
-    """A `fill` in the form that `Feature.fill` keeps."""
+    """Converts a spec's `fill` to the physical form that `Feature.fill` keeps, or raises."""
     converted = physical_values([value], dtype)
     if converted.null_count:
         raise UsageError(

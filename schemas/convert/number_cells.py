@@ -16,7 +16,7 @@ DEFAULT_MISSING = frozenset(
     {"", "\\N", "NaN", "NaT"}
     | {spell(word) for word in _MISSING_WORDS for spell in (str.lower, str.upper, str.title)}
 )
-# Only the first of each is inferred; the others need `dtype: bool`.
+# Only "true" and "false" make a column bool by inference. The other words need `dtype: bool`.
 TRUE_WORDS = ("true", "yes", "y", "t", "on", "1")
 FALSE_WORDS = ("false", "no", "n", "f", "off", "0")
 
@@ -27,6 +27,7 @@ _NULL = pa.scalar(None, pa.large_string())
 
 
 def _pattern(decimal: str, codes: bool) -> str:
+    """A regular expression for a number with this decimal mark. `codes` allows leading zeros."""
     point, other = re.escape(decimal), re.escape("," if decimal == "." else ".")
     grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{other}[0-9]{{3}})+|(?:[{_SPACES}][0-9]{{3}})+)"
     whole = f"(?:{'[0-9]+' if codes else '0|[1-9][0-9]*'}|{grouped})"
@@ -35,7 +36,7 @@ def _pattern(decimal: str, codes: bool) -> str:
 
 
 _PATTERNS = {(mark, codes): _pattern(mark, codes) for mark in ".," for codes in (False, True)}
-# For a quick look at a few cells, where compiling Arrow's expression would cost more than using it.
+# The same patterns for Python's `re`. On a few cells, compiling one in Arrow would cost too much.
 LOOKS_LIKE = {
     mark: re.compile(_PATTERNS[mark, False].replace(r"\x{2212}", "\u2212")) for mark in ".,"
 }
@@ -50,6 +51,7 @@ def without(cells: pa.Array, unwanted: Any) -> pa.Array:
 
 
 def without_default_missing(cells: pa.Array) -> pa.Array:
+    """Text cells, with null for each of the `DEFAULT_MISSING` spellings."""
     if cells.type == pa.large_string():
         # Most columns of words have no cell as short as these, and lengths are cheap to check.
         is_short = np.diff(text_buffers(cells)[0]) <= _LONGEST_MISSING
@@ -73,7 +75,7 @@ def missing_words(spellings: Sequence[Any]) -> list[str]:
 
 
 def missing_numbers(spellings: Sequence[Any]) -> list[int | float]:
-    """Those of the spellings that are numbers, whether the spec wrote them as text or not."""
+    """The spellings that are numbers, as numbers, whether the spec wrote them as text or not."""
     found: list[int | float] = []
     for word in map(str, spellings):
         if re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?|-?inf", word):
@@ -82,7 +84,9 @@ def missing_numbers(spellings: Sequence[Any]) -> list[int | float]:
 
 
 def clean_numbers(cells: pa.Array, decimal: str, *, codes: bool = False) -> pa.Array | None:
-    """The fast path: int64 or float64 values if every cell is a plainly written number.
+    """Parses cells as int64 or float64 if all are plainly written numbers, or else returns None.
+
+    This is the fast path. `plain_numbers` handles thousands marks and the like.
 
     Without `codes`, a cell such as `007` is not a number.
     """
@@ -107,7 +111,7 @@ def clean_numbers(cells: pa.Array, decimal: str, *, codes: bool = False) -> pa.A
 def plain_numbers(cells: pa.Array, decimal: str, *, codes: bool = False) -> pa.Array:
     """Each number rewritten as Arrow parses it, and null for every other cell."""
     is_number = pc.match_substring_regex(cells, _PATTERNS[decimal, codes])
-    if not codes:  # A telephone number, whose sign is part of it.
+    if not codes:  # A telephone number is not a number: its plus sign must be kept.
         is_number = pc.and_not(is_number, pc.match_substring_regex(cells, r"^\+[0-9 ]{7,}$"))
     marks = _SPACES + ("," if decimal == "." else ".")
     plain = pc.replace_substring_regex(pc.if_else(is_number, cells, _NULL), rf"^\+|[{marks}]", "")
@@ -169,6 +173,7 @@ def _decimal_places(text: pa.Array) -> np.ndarray:
 
 
 def _whole_traits(numbers: np.ndarray) -> set[str]:
+    """`over_float32` and `over_float64`, for each float that would round one of the integers."""
     with np.errstate(invalid="ignore"):
         return {
             f"over_{name}"

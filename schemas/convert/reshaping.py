@@ -64,6 +64,7 @@ def _single(dense: Parts, want: Feature) -> Parts:
 
 
 def _rectangular(parts: Parts, have: Feature) -> Parts | Misfits:
+    """Ragged parts as dense ones with a shape for each row, or the rows that can't be dense."""
     misfits: Misfits = {}
     shapes = np.zeros((parts.rows, have.rank), np.int64)
     for level, offsets in enumerate(parts.offsets):
@@ -84,6 +85,7 @@ def _rectangular(parts: Parts, have: Feature) -> Parts | Misfits:
 
 
 def _check_lengths(parts: Parts, want: Feature) -> Misfits:
+    """The rows of a ragged feature that have a list of another length than `want` fixes."""
     misfits: Misfits = {}
     for level, dim in enumerate(want.shape):
         if dim is not None:

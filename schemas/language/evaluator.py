@@ -1,4 +1,4 @@
-"""Walks an expression's tree, and works it out on Arrow columns."""
+"""Evaluates an expression's syntax tree on Arrow columns."""
 
 import ast
 from collections.abc import Callable, Iterable
@@ -27,10 +27,12 @@ _INSTEAD = {
 
 @dataclass
 class Evaluator:
-    """`compute` overrides the first four methods, to do the same in a TensorFlow graph.
+    """Evaluates expressions on the rows of one table.
+
+    The `compute` step overrides the first four methods, to do the same in a TensorFlow graph.
 
     Attributes:
-      escaped: The names that stood in backticks, by what stands for them in the tree.
+      escaped: Each name that stood in backticks, by its placeholder in the tree.
     """
 
     table: pa.Table
@@ -38,11 +40,11 @@ class Evaluator:
     escaped: dict[str, str] = field(default_factory=dict)
 
     def apply(self, function: Callable[..., Any], *values: Any) -> Any:
-        """Every operation on values goes through here."""
+        """Calls `function` on `values`. All operations go through here, so a subclass sees them."""
         return function(*values)
 
     def scalars(self, feature: Feature) -> Any:
-        """The values of a feature that has one a row, with NaN as missing."""
+        """The values of a scalar feature, with NaN as missing."""
         column = self._column(feature)
         if feature.dtype.family == "float":
             values = feature.dtype.to_values(column)
@@ -62,6 +64,7 @@ class Evaluator:
         return pa.array(lengths, mask=~parts.is_valid(0))
 
     def truth(self, node: ast.expr) -> Any:
+        """Evaluates a node that must be a condition. Raises ValueError if it isn't boolean."""
         result = self.value(node)
         result = pa.scalar(result) if isinstance(result, bool) else result
         if getattr(result, "type", None) != pa.bool_():
@@ -71,7 +74,10 @@ class Evaluator:
         return result
 
     def value(self, node: ast.expr) -> Any:
-        """A literal stays as it is until its neighbour types it."""
+        """Evaluates a node.
+
+        A literal is returned as a Python value. It gets its type later, from the other operand.
+        """
         match node:
             case ast.Constant(bool() | int() | float() | str() | None as literal):
                 return literal
@@ -155,4 +161,5 @@ class Evaluator:
 
 
 def unknown_name(name: str, known: Iterable[str]) -> str:
+    """The message for a name that is no feature's."""
     return f"there is no feature {quoted(name)}; text goes in quotes. {suggestion(name, known)}"

@@ -24,16 +24,25 @@ _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|`([^`]*)`""")
 
 @dataclass(frozen=True)
 class Expression:
-    """A filter's condition, or what `compute` works out. With a missing value it is unknown."""
+    """A condition of `filter`, or a formula of `compute`.
+
+    As in SQL, an operation on a missing value has an unknown result. `where` is the expression's
+    place in the spec, for messages.
+    """
 
     text: str
     where: str
 
     def names(self) -> set[str]:
+        """Every name in the text, including those of functions and words such as `true`."""
         return _names(*self._parse())
 
     def features(self) -> list[str]:
-        """The names that stand for features whatever the schema, in the order of the text."""
+        """The names that can only be features, in the order of the text.
+
+        Functions are left out, and so are words such as `true`, whose meaning depends on the
+        schema.
+        """
         tree, escaped = self._parse()
         called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
         nodes = [n for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called]
@@ -41,7 +50,10 @@ class Expression:
         return list(dict.fromkeys(escaped.get(n.id, n.id) for n in nodes if n.id not in WORDS))
 
     def check_names(self, known: Container[str], offered: Iterable[str]) -> None:
-        """The part of `check` that needs no types."""
+        """Raises UsageError for a feature that isn't `known`, and suggests one of `offered`.
+
+        Unlike `check`, this can run before the features' types are settled.
+        """
         if any(isinstance(node, ast.Attribute) for node in ast.walk(self._parse()[0])):
             return  # `check` has better advice for that.
         if wrong := [name for name in self.features() if name not in known]:
@@ -49,7 +61,7 @@ class Expression:
             raise UsageError(f"{self.where}: in {quoted(self.text)}, {problem}")
 
     def value(self, evaluator: Evaluator, failure: type[Exception] = DataError) -> Any:
-        """Whatever it comes to, in the evaluator's own form."""
+        """Evaluates the expression. The result is in the evaluator's own form, such as Arrow."""
         tree, evaluator.escaped = self._parse()
         with self._explained(evaluator.escaped, failure):
             return evaluator.value(tree)
@@ -62,10 +74,14 @@ class Expression:
     def evaluate(
         self, table: pa.Table, schema: RowSchema, failure: type[Exception] = DataError
     ) -> np.ndarray:
+        """For each row, whether the condition is true. An unknown result counts as false."""
         return self._holds(*self._parse(), table, schema, failure)
 
     def may_hold(self, table: pa.Table, schema: RowSchema) -> np.ndarray:
-        """False for the rows that the table's own columns rule out, whatever the others hold."""
+        """For each row, whether the condition can be true, given only some of its columns.
+
+        It is false where the table's columns rule a row out, whatever the absent columns hold.
+        """
         tree, escaped = self._parse()
         found, lacking = np.ones(len(table), bool), schema.by_name.keys() - set(table.column_names)
         for term in _terms(tree):
@@ -74,7 +90,10 @@ class Expression:
         return found
 
     def only_values(self, name: str) -> list[Any] | None:
-        """The literals of a condition `name == ...` or `name in [...]` that must hold, if any."""
+        """The only values of a feature for which the condition can hold, or None if not known.
+
+        They are the literals of a top-level term `name == ...` or `name in [...]`.
+        """
         tree, escaped = self._parse()
         for term in _terms(tree):
             match term:
@@ -86,6 +105,7 @@ class Expression:
         return None
 
     def tested_for_missing(self) -> set[str]:
+        """The names that occur in a test such as `x is missing` or `x is not missing`."""
         tree, escaped = self._parse()
         tests = (node for node in ast.walk(tree) if isinstance(node, ast.Compare))
         of_missing = (t for t in tests if any(isinstance(op, ast.Is | ast.IsNot) for op in t.ops))
@@ -107,6 +127,7 @@ class Expression:
 
     @contextlib.contextmanager
     def _explained(self, escaped: dict[str, str], failure: type[Exception]) -> Iterator[None]:
+        """Turns an evaluation's error into a `failure` that speaks of the expression as written."""
         try:
             yield
         except (ValueError, TypeError, OverflowError, RecursionError, pa.ArrowException) as error:
@@ -121,6 +142,7 @@ class Expression:
             raise failure(f"{self.where}: in {quoted(self.text)}, {reason}.") from None
 
     def _parse(self) -> tuple[ast.expr, dict[str, str]]:
+        """The syntax tree, and each name that stood in backticks by its placeholder in the tree."""
         escaped: dict[str, str] = {}
 
         def escape(match: re.Match[str]) -> str:

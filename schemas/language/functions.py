@@ -34,7 +34,7 @@ def length(text: Any) -> Any:
 
 
 def log(value: Any) -> Any:
-    """It is rounded to float32, since libraries differ in a float64 logarithm's last digit."""
+    """The natural logarithm, as float32, since libraries differ in the last digit of a float64."""
     return without_nan(pc.ln(as_float64(value, "log"))).cast(pa.float32())
 
 
@@ -49,7 +49,7 @@ def floor(value: Any) -> Any:
 
 
 def where(condition: Any, a: Any, b: Any) -> Any:
-    """As in SQL's CASE, a condition that is unknown gives `b`."""
+    """`a` where the condition is true, else `b`. As in SQL's CASE, an unknown one gives `b`."""
     return pc.if_else(pc.fill_null(condition, False), *unified(a, b))
 
 
@@ -66,7 +66,10 @@ def greatest(*values: Any) -> Any:
 
 
 def days_between(start: Any, end: Any) -> Any:
-    """A whole number for two dates. With a timestamp, days of 24 hours and their fraction."""
+    """The number of days from `start` to `end`.
+
+    It is an integer for two dates. With a timestamp it is a float that counts days of 24 hours.
+    """
     start, end = alike(start, end)
     for type_ in map(type_of, (start, end)):
         if not (pa.types.is_date(type_) or pa.types.is_timestamp(type_)):
@@ -79,6 +82,7 @@ def days_between(start: Any, end: Any) -> Any:
 
 
 def _given(values: tuple[Any, ...]) -> list[Any]:
+    """The arguments in one common type. Raises ValueError if one is the literal `missing`."""
     if any(value is None for value in values):
         raise ValueError("only `where` takes `missing`. Put a feature of that name in backticks")
     return unified(*values)

@@ -60,11 +60,15 @@ def calculate(left: Any, operator: ast.operator, right: Any) -> Any:
 
 
 def calculable(left: Any, right: Any) -> tuple[Any, Any]:
+    """Brings the operands of an arithmetic operator to types that Arrow can combine."""
     return _mixable(widened(left), widened(right))
 
 
 def unified(*values: Any) -> list[Any]:
-    """Brings values to one type that suits them all. A literal takes its neighbours' if it can."""
+    """Casts values to one type that holds them all.
+
+    A literal takes the type of the first value that has a type, if it fits that.
+    """
     values = tuple(map(widened, values))
     typed = [value for value in values if hasattr(value, "type")]
     values = tuple(_literal(v, typed[0]) if typed and v is not None else v for v in values)
@@ -133,7 +137,7 @@ def _literal(value: Any, beside: Any) -> Any:
 
 
 def _beyond_int64(value: Any) -> Any:
-    """As `_ANY_WHOLE` if it is a whole number that int64 may not hold, else as it is."""
+    """Converts an integer that int64 may not hold to `_ANY_WHOLE`. Other values pass through."""
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         if abs(value) >= 10**_ANY_WHOLE.precision:
             raise ValueError(f"{quoted(value)} has over 20 digits. Write it as a float, like 1e30")

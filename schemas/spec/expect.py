@@ -44,7 +44,7 @@ class Expected(Section):
     # Below the number of distinct values that statistics count exactly, so the check is exact.
     values: Annotated[list[Scalar], BeforeValidator(as_list), Field(max_length=2000)] | None = None
     max_drift: Share | None = None
-    # This one is about what a vocabulary makes of the feature.
+    # Unlike the limits above, this applies after a transform: to the feature's vocabulary lookup.
     max_oov: Share | None = None
 
 

@@ -55,7 +55,7 @@ class SpecFile:
 
     @property
     def saved(self) -> dict[str, Any]:
-        """`data` as a build saves it, and a later one reads it back."""
+        """`data` in the form in which a build saves it, and a later build reads it back."""
         return dict(json.loads(self.text))
 
     def for_workers(self) -> "SpecFile":
@@ -65,10 +65,14 @@ class SpecFile:
         return self.with_data(with_code_named(without_passwords(self.data)))
 
     def with_data(self, data: dict[str, Any]) -> "SpecFile":
-        """Variables have been filled in once, so what still looks like one in `data` is text."""
+        """Validates `data` as a spec that comes from the same place as this one.
+
+        Variables have been filled in already, so any `${NAME}` in `data` is kept as text.
+        """
         return spec_from_dict(escaped(data), {}, self.folder, self.name, self.lines)
 
     def where(self, *location: str | int) -> str:
+        """A key's place as messages show it: the spec's name, the line and the key's path."""
         return _where(self.name, self.lines, location)
 
     def error(self, location: Location, message: str) -> UsageError:
@@ -178,6 +182,8 @@ def _note_lines(
 def _substitute(
     value: Any, variables: Mapping[str, Any], at: Location, name: str, lines: dict[Location, int]
 ) -> Any:
+    """A copy of part of a spec, with each `${NAME}` replaced by that variable's value."""
+
     def replacement(match: re.Match[str]) -> str:
         if match[1]:
             return match[0][1:]

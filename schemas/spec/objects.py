@@ -7,7 +7,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 class Code:
-    """The base of the objects that are a user's code, though they can't be called."""
+    """Base class of objects that count as a user's code although they aren't callable."""
 
 
 def is_code(value: Any) -> bool:
@@ -20,7 +20,10 @@ def has_code(value: Any) -> bool:
 
 
 def with_code_named(value: Any) -> Any:
-    """A copy of nested lists and dicts, with text that is the same in every run for any code."""
+    """A copy of nested lists and dicts, with each function or other code replaced by its name.
+
+    The name is the same in every run, so it never holds a memory address.
+    """
     if isinstance(value, dict):
         return {with_code_named(key): with_code_named(member) for key, member in value.items()}
     if isinstance(value, list):

@@ -64,7 +64,7 @@ class Join(Files):
         return self.side_key or self.key
 
     def added(self, side_names: Iterable[str]) -> dict[str, str]:
-        """The name that each of the side table's features gets, if it is added."""
+        """For each side-table feature that the join adds to a row, its name in that row."""
         matched = [*self.side_keys]
         if self.as_of and self.prefix + self.as_of.side_name == self.as_of.time:
             matched.append(self.as_of.side_name)
@@ -99,7 +99,7 @@ class Map(Section):
 
     @property
     def names_read(self) -> list[str] | None:
-        """None if it gets all features."""
+        """The features that the map reads, or None if it reads all of them."""
         return [self.source] if self.tokenizer else self.features
 
 

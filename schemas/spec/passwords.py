@@ -16,7 +16,7 @@ def without_password(connection: str) -> str:
 
 
 def scrubbed(message: str, connection: str) -> str:
-    """A driver's message, less the connection's passwords and any pieces of them."""
+    """A database driver's message with the connection's passwords, and pieces of them, masked."""
     found = _parted(connection)[1]
     pieces = {piece for own in found for piece in (own, unquote(own), *re.split(r"[@/:?#&=]", own))}
     for piece in sorted(filter(None, pieces), key=len, reverse=True):
@@ -25,7 +25,10 @@ def scrubbed(message: str, connection: str) -> str:
 
 
 def _parted(connection: str) -> tuple[str, list[str]]:
-    """What is left of a connection, and its passwords. They may hold any sign, escaped or not."""
+    """Splits a connection string into the string without its passwords, and those passwords.
+
+    A password may hold any character, whether or not it is percent-encoded.
+    """
     scheme, mark, rest = connection.partition("://")
     if not mark and (found := _AS_KEYWORD.findall(connection)):
         return _AS_KEYWORD.sub("", connection).rstrip("; "), found
@@ -43,7 +46,7 @@ def _parted(connection: str) -> tuple[str, list[str]]:
 
 
 def may_hold_password(value: Any) -> bool:
-    """Of a value that doesn't suit its place in a spec."""
+    """Whether an invalid spec value might hold a password, so that an error must not show it."""
     if isinstance(value, dict):
         return bool({"connection", "password"} & value.keys()) or may_hold_password(
             [*value.values()]
@@ -54,7 +57,7 @@ def may_hold_password(value: Any) -> bool:
 
 
 def without_passwords(data: dict[str, Any]) -> dict[str, Any]:
-    """Of a whole spec."""
+    """A copy of a spec's data in which no `connection` of `source` or `join` has a password."""
 
     def cleaned(value: Any, key: Any = None) -> Any:
         if isinstance(value, dict):

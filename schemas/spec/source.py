@@ -63,7 +63,7 @@ class FormatOptions(SoundOptions):
         return FormatOptions.model_construct(**self.given | values)
 
     def own(self, kind: type[Options]) -> Options:
-        """Those options that a format has declared in `kind`."""
+        """The options that belong to one format, validated as its options class `kind`."""
         keys = kind.spec_keys()
         return kind.model_validate({k: value for k, value in self.given.items() if k in keys})
 
@@ -75,14 +75,14 @@ class Files(FormatOptions):
     def expand(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return {"path": data}
-        if isinstance(data.get("aligned"), dict):  # It stands in for `path`.
+        if isinstance(data.get("aligned"), dict):  # `aligned` takes the place of `path`.
             if data.keys() & {"path", "columns"}:
                 raise ValueError(
                     "`aligned` names the features and their files, so leave out `path` and "
                     "`columns`. For splits, write `path: {train: {aligned: ...}, test: ...}`."
                 )
             return {**data, "path": list(data["aligned"].values())}
-        if "sql" in data:  # So does this.
+        if "sql" in data:  # `sql` does too.
             if data.get("path", [QUERY]) != [QUERY]:
                 raise ValueError(
                     "give `sql` or `path`, not both. For splits, write "

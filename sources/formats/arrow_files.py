@@ -23,7 +23,7 @@ _STATE, _SPLITS = "state.json", "dataset_dict.json"
 
 
 class Arrow(SpooledFormat):
-    """One worker reads a whole file, a record batch at a time."""
+    """Arrow IPC files and streams. One worker reads a whole file, a record batch at a time."""
 
     name = "arrow"
     extensions = (".arrow", ".arrows", ".feather", ".ipc")
@@ -32,7 +32,10 @@ class Arrow(SpooledFormat):
         return start.startswith((_FILE_MARK + b"\0\0", _STREAM_MARK)) and 0 in start[:8]
 
     def files_in(self, folder: str, names: Collection[str]) -> list[str] | None:
-        """Other Arrow files there, such as the caches of `map`, would repeat the rows."""
+        """The data files that `state.json` lists, in a folder that `save_to_disk` wrote.
+
+        Other Arrow files there, such as the caches of `map`, would repeat the rows.
+        """
         if _STATE not in names or "dataset_info.json" not in names:
             return None
         path = storage.join(folder, _STATE)
@@ -45,7 +48,7 @@ class Arrow(SpooledFormat):
             ) from None
 
     def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
-        """The folders of a saved DatasetDict are its splits."""
+        """Gives a file of a saved DatasetDict the split that its folder is named for."""
         above, name = os.path.split(os.path.dirname(file.path))
         if split is None and "/" in file.relative and storage.is_file(storage.join(above, _SPLITS)):
             try:

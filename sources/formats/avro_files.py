@@ -73,6 +73,7 @@ class Avro(SpooledFormat):
 
 
 def _blocks(piece: Piece) -> Batches:
+    """Yields the tables and faults of each Avro block that starts in the piece."""
     with _readable(piece.file), storage.open_read(piece.file.path) as source:
         blocks = fastavro.block_reader(source)
         types = _Types(piece.file)
@@ -134,11 +135,15 @@ def _bare(schema: Any) -> Any:
 
 
 class _Unheld(Exception):
-    """No tensor holds a type. The message says what it is."""
+    """Raised for an Avro type that no tensor holds. The message describes the type."""
 
 
 class _Types:
-    """Arrow's type for each of Avro's. A field that no tensor holds needs one of `stand_ins`."""
+    """Converts an Avro schema to an Arrow type.
+
+    A field that no tensor holds is allowed if it is dropped or declared as text. It then becomes a
+    string, and `stand_ins` has the function that converts its values.
+    """
 
     def __init__(self, file: SourceFile) -> None:
         self._file = file
@@ -201,6 +206,7 @@ class _Types:
 
 
 def _union(branches: list[pa.DataType]) -> pa.DataType:
+    """The one Arrow type that holds all branches of an Avro union."""
     kinds = set(branches) - {pa.null()}
     if len(kinds) <= 1:
         return kinds.pop() if kinds else pa.null()

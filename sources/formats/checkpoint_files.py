@@ -44,7 +44,7 @@ class Checkpoint(SpooledFormat):
     expansion = math.inf  # The index says nothing of the variables' size.
 
     def file_for(self, path: str) -> str | None:
-        """The index of a checkpoint's prefix, or of the latest one in a folder."""
+        """The .index file for a checkpoint's prefix, or for the latest checkpoint in a folder."""
         if not storage.is_folder(path):
             return f"{path}.index" if storage.is_file(f"{path}.index") else None
         state = storage.join(path, "checkpoint")

@@ -131,13 +131,13 @@ class ClassFolders(SpooledFormat):
 
 
 def _label(relative: str) -> str | None:
-    """The innermost folder that is neither a split's nor a `key=value` one."""
+    """A file's label: the innermost folder that is neither `Split-...` nor `key=value`."""
     folders = reversed(relative.split("/")[:-1])
     return next((f for f in folders if not f.startswith(SPLIT_PREFIX) and "=" not in f[1:]), None)
 
 
 def _doubts_on_labels(files: Sequence[SourceFile]) -> list[Note]:
-    """A warning if it seems to be the outer folders that name the classes."""
+    """A warning if the outer folders, and not the innermost ones, seem to name the classes."""
     if LABEL in files[0].partition:
         return []
     folders = {tuple(file.relative.split("/")[:-1]) for file in files if _label(file.relative)}

@@ -34,7 +34,11 @@ class CocoOptions(TextOptions):
 
 
 class Coco(SpooledFormat):
-    """A piece is some lines of a scratch file, each an image's entry with its annotations."""
+    """COCO annotation files.
+
+    `open` writes a scratch file with a line for each image, which holds the image's entry and its
+    annotations. A piece is a range of those lines.
+    """
 
     name = "coco"
     options = CocoOptions
@@ -91,7 +95,9 @@ class Coco(SpooledFormat):
 
 
 def _fill(database: sqlite3.Connection, file: SourceFile, start: int) -> list[str]:
-    """Makes a table of each list, with each entry's text and the id by which it is looked up.
+    """Loads the file's images, annotations and categories into a database table each.
+
+    A table holds each entry's JSON text, and the id by which the entry is looked up.
 
     Returns all keys that annotations have.
     """

@@ -32,7 +32,10 @@ _TYPES = {
 def row_of(
     line: bytes, loader: Loader | None, folder: str, categories: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """`line` has an image's entry and its annotations. Raises ValueError for a fault."""
+    """Parses a line that holds an image's entry and its annotations, and loads the image.
+
+    Raises ValueError, with the reason, if the row has a fault.
+    """
     image, annotations = parse_value(line)
     if not isinstance(name := image.get("file_name"), str) or image.keys() & {IMAGE, OBJECTS}:
         raise ValueError(f'its entry needs a "file_name", and no key "{IMAGE}" or "{OBJECTS}"')
@@ -72,6 +75,7 @@ def typed(table: pa.Table, keys: Sequence[str]) -> pa.Table:
 
 
 def _object(entry: dict[str, Any], image: Mapping[str, Any], categories: Mapping[str, Any]) -> Any:
+    """Converts one annotation to an entry of `objects`, with its label, box and mask."""
     where = f"the annotation {entry.get('id', '')}".rstrip()
     own = {key: value for key, value in entry.items() if key not in _TAKEN}
     if "category_id" in entry:

@@ -30,7 +30,7 @@ from shardmill.sources.text.csv_quotes import CsvText, Syntax
 from shardmill.sources.text.options import CsvOptions
 
 _BLOCK_BYTES = 1 << 20
-# So much of a file shows its header, if it holds so many lines.
+# `column_names` reads this many bytes, and trusts the header if they hold this many lines.
 _HEAD_BYTES, _HEAD_LINES = 2 << 20, 20
 
 
@@ -41,7 +41,10 @@ class Csv(Format):
     delimiter: ClassVar[str] = ","
 
     def column_names(self, file: SourceFile, scratch: str) -> list[str] | None:
-        """Works on a copy of the file's start, as a build would unpack or transcode all of it."""
+        """The names in the header, read from a scratch copy of the file's start.
+
+        Using the file itself would mean unpacking or transcoding all of it.
+        """
         start = unpacking.first_bytes(file, _HEAD_BYTES)
         lines = text_lines.count_lines(start) - (file.options.own(CsvOptions).skip_rows or 0)
         if len(start) == _HEAD_BYTES and lines < _HEAD_LINES:
@@ -74,6 +77,7 @@ class Csv(Format):
         yield piece
 
     def settle(self, pieces: Sequence[Piece]) -> list[Piece]:
+        """Moves each piece's start to a record's start, following the quotes through the file."""
         starts: list[Piece] = []
         inside, escaped, opened = False, False, (0, 0)
         for piece in text_lines.numbered(pieces):
@@ -207,6 +211,7 @@ def _parse_in_blocks(
 
 
 def _never_closed(piece: Piece, line: int) -> Exception:
+    """The error for a quote that is never closed, with an option that would help, if any."""
     file = piece.file
     data = storage.read_range(file.path, piece.start, piece.stop - piece.start + _BLOCK_BYTES)
     data = data if piece.start + len(data) == storage.size(file.path) else data.rpartition(b"\n")[0]
@@ -219,6 +224,7 @@ def _never_closed(piece: Piece, line: int) -> Exception:
 
 
 def _notes_on_quotes(text: CsvText, piece: Piece) -> list[Note]:
+    """A warning if a quoted cell seems to have swallowed whole rows."""
     width = len(piece.file.detail["names"])
     if width < 2 or not len(text.switches) or piece.file.options.own(CsvOptions).quote:
         return []

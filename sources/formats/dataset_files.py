@@ -44,7 +44,7 @@ class StoredDataset(Format):
         )
 
     def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
-        """Pins each of them to the dataset's current build."""
+        """Returns a SourceFile for each split to read, pinned to the dataset's current build."""
         stored = open_stored(file.path)
         counts = stored.manifest.counts  # `retain` or `delete` may have emptied a split.
         names = [name for name in counts if counts[name] or split] or list(counts)

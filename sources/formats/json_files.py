@@ -73,6 +73,8 @@ class JsonLines(text_lines.LineFormat):
             tables, faults = parsed_rows(filled, parse_object, "fix the JSON", piece.file.needs)
         except DataError as error:
             raise piece.file.error(str(error), piece.line) from None
+        # A COCO file that mixes polygons and masks is one faulty row. It leaves no evidence, so
+        # `inference.doubts`, which recognises all other COCO files, never sees it.
         if len(filled) == 1 and faults and faults[0].column == "annotations/segmentation":
             faults = [replace(faults[0], fix="set `format: coco` for a row for each image")]
         return Chunk(len(filled), tables, locate, faults, numbers=all_numbers)
@@ -129,6 +131,7 @@ def _plain_objects(lines: list[bytes]) -> bool:
 
 
 def _without_dates(type_: pa.DataType) -> pa.DataType:
+    """The type with string in place of every timestamp that Arrow inferred."""
     if pa.types.is_struct(type_):
         return pa.struct([(field.name, _without_dates(field.type)) for field in type_])
     if pa.types.is_list(type_):
@@ -155,7 +158,10 @@ def parse_object(line: bytes) -> dict[str, Any]:
 
 
 def parse_value(line: bytes) -> Any:
-    """Raises ValueError, with the reason, for text that isn't JSON or that would lose something."""
+    """Parses one JSON value.
+
+    Raises ValueError, with the reason, for text that isn't JSON or whose parsing would lose data.
+    """
     try:
         return json.loads(line.decode(), object_pairs_hook=_object, parse_float=_finite)
     except UnicodeDecodeError:

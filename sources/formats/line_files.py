@@ -33,7 +33,7 @@ class LineOptions(TextOptions):
 
 
 class Lines(text_lines.LineFormat):
-    """Each line is kept as it is, a blank one as empty text."""
+    """Text with one row a line. Each line is kept as it is, and a blank line is empty text."""
 
     name = "lines"
     options = LineOptions
@@ -68,6 +68,8 @@ class Lines(text_lines.LineFormat):
 
 
 class AlignedLines(SpooledFormat):
+    """Several text files read side by side. Each file is one feature, and each line one row."""
+
     name = "aligned lines"
     options = LineOptions
     is_public = False
@@ -124,6 +126,7 @@ def _feature(file: SourceFile) -> str:
 
 
 def _ranges(file: SourceFile, workspace: Workspace) -> list[Piece]:
+    """Unpacks and transcodes one of the aligned files, and cuts it into pieces of whole lines."""
     plain, *others = unpacking.unpacked(file, workspace.scratch, keep_zip=False)
     if others:
         raise file.error("it holds several files, and `aligned` takes one. Unpack it first.")

@@ -27,11 +27,12 @@ class ArrayOptions(Section):
 
 
 def wanted_arrays(file: SourceFile) -> dict[str, str]:
-    """The names of the arrays that the spec asks for, by feature. If there are none, it is all."""
+    """The name of the array that the spec chooses for each feature. Empty means all arrays."""
     return file.options.own(ArrayOptions).arrays or {}
 
 
 def chosen_arrays(available: Mapping[str, Any], file: SourceFile) -> dict[str, Any]:
+    """The entries of `available` that the spec chooses, by feature name."""
     for name in wanted_arrays(file).values():
         if name not in available:
             raise file.error(f"it has no array {quoted(name)}. {suggestion(name, available)}")

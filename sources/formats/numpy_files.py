@@ -96,6 +96,7 @@ class Npy(Format):
         return Chunk(len(table), whole(table), lambda row: Place("row", piece.line + row, None))
 
     def _places(self, file: SourceFile, workspace: Workspace) -> dict[str, tuple[str, int]]:
+        """The path and offset of each array's .npy header. Compressed arrays are spooled first."""
         places = {}
         for key, path in file.detail.get("paths", {BARE_NAME: None}).items():
             member = file if path in (None, file.detail.get("own")) else replace(file, path=path)
@@ -104,6 +105,7 @@ class Npy(Format):
         return places
 
     def _starts(self, file: SourceFile) -> dict[str, bytes]:
+        """The first bytes of each array, which hold its .npy header."""
         paths = file.detail.get("paths", {BARE_NAME: file.path})
         return {
             key: unpacking.first_bytes(replace(file, path=path), _HEADER_BYTES)

@@ -68,6 +68,7 @@ def rows_before(piece: Piece) -> int:
 
 
 def _slices(opened: Opener, piece: Piece, size: int) -> Iterator[pa.RecordBatch]:
+    """Yields a piece's row groups in batches that are each well under `size` bytes."""
     groups, parquet = range(piece.start, piece.stop), opened("us")
     stamps = Int96Columns.of(opened, groups, piece.file)
     kept = writer_metadata.data_columns(parquet.schema_arrow)
@@ -99,7 +100,7 @@ def _opened(source: IO[bytes], footer: pq.FileMetaData, int96_unit: str) -> pq.P
 
 
 def _footer(path: str) -> pq.FileMetaData:
-    """It grows with the file, so it isn't read again for each piece."""
+    """A file's footer, cached. It grows with the file, so it is not read again for each piece."""
     return _read_footer(path, storage.status(path))
 
 
@@ -111,7 +112,10 @@ def _read_footer(path: str, version: object) -> pq.FileMetaData:
 
 @contextlib.contextmanager
 def _on_this_machine(path: str, groups: range, workspace: Workspace) -> Iterator[IO[bytes]]:
-    """The file. From a store, it is a sparse copy that has these groups, fetched once."""
+    """Opens a local file, or downloads these row groups of a remote one and opens the copy.
+
+    The copy is a sparse file with the groups at their own offsets, so they are fetched only once.
+    """
     if not storage.is_remote(path):
         with storage.open_read(path) as source:
             yield source

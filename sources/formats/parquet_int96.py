@@ -27,11 +27,11 @@ _NANOSECOND_SECONDS = (1 << 63) // 10**9
 
 @dataclass(frozen=True)
 class Int96Columns:
-    """The top-level columns that Arrow doesn't read rightly in microseconds.
+    """The top-level INT96 columns that Arrow would misread in microseconds.
 
     Attributes:
-      fine: Those that have finer digits, and are read in nanoseconds.
-      wrapped: Those that have values on which Spark overflowed.
+      fine: The columns that have finer digits, and are read in nanoseconds.
+      wrapped: The columns that have values on which Spark overflowed.
     """
 
     fine: list[str]
@@ -39,7 +39,10 @@ class Int96Columns:
 
     @staticmethod
     def of(opened: Opener, groups: range, file: SourceFile) -> "Int96Columns":
-        """`opened` gives the file with its timestamps in some unit."""
+        """Scans the row groups for such columns, and raises if one fits no 64-bit timestamp.
+
+        `opened(unit)` opens the file with its INT96 timestamps in that unit.
+        """
         schema, fine, far, wrapped = opened("us").schema, set(), set(), set()
         columns = map(schema.column, range(len(schema)))
         paths = [column.path for column in columns if column.physical_type == "INT96"]
@@ -65,6 +68,8 @@ class Int96Columns:
         return Int96Columns(sorted(fine), sorted(wrapped - nested - fine))
 
     def batches(self, opened: Opener, group: int, rows: int) -> Iterator[pa.RecordBatch]:
+        """Reads a row group in batches of `rows`, with these columns corrected."""
+
         def read(unit: str, names: list[str] | None) -> Iterator[pa.RecordBatch]:
             return opened(unit).iter_batches(rows, [group], names, use_threads=False)
 
@@ -82,6 +87,7 @@ class Int96Columns:
 
 
 def _unwrapped(micros: pa.Array, seconds: pa.Array) -> pa.Array:
+    """Corrects the microsecond values on which Spark overflowed, which `seconds` reveals."""
     values, whole = (each.view(pa.int64()).fill_null(0).to_numpy() for each in (micros, seconds))
     mended = (values.view(np.uint64) - (whole > _SPARK_SECONDS) * _SPARK_ERROR).view(np.int64)
     return pa.array(mended, mask=np.asarray(micros.is_null())).view(micros.type)

@@ -50,7 +50,7 @@ class TFRecord(SpooledFormat):
         return [storage.join(glob.escape(os.path.dirname(file.path)), "*.pbtxt")]
 
     def claims(self, file: SourceFile, folder: str) -> dict[str, Claim]:
-        """Those of the schema that the spec names, or else of one beside the file."""
+        """The claims of the schema that the spec names, or else of a schema beside the file."""
         if named := file.resolved.get(self.name):
             return dict(named.value)
         path = schema_beside(storage.locate(file.name, folder))

@@ -27,11 +27,11 @@ class FunctionOptions(Section):
 
 
 class _Raised(Exception):
-    """Carries an error of the user's function past the code that takes in its rows."""
+    """Wraps an error of the user's function, to tell it from errors in converting its rows."""
 
 
 class UserFunction(SpooledFormat):
-    """One worker reads a whole file, and spools the rows as they come."""
+    """Files that a user's function reads. One worker reads a whole file, and spools its rows."""
 
     name = "a function's"
     options = FunctionOptions
@@ -66,6 +66,7 @@ class UserFunction(SpooledFormat):
 
 
 def _result(function: Any, opened: Any, options: dict[str, Any]) -> Any:
+    """Calls the user's function. Its errors, now or during iteration, are raised as `_Raised`."""
     with _raising():
         result = function(opened, **options)
     if result is None or isinstance(result, str | bytes):
@@ -90,6 +91,7 @@ def _raising() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _blaming(code: UserCode, file: SourceFile) -> Iterator[None]:
+    """Turns an error of the user's function, or of its result, into one that names the file."""
     try:
         yield
     except StoreError:

@@ -30,7 +30,7 @@ Sample = tuple[str, dict[str, bytes]]
 
 
 class WebDataset(SpooledFormat):
-    """One worker reads a whole shard. Decoding its images is shared out afterwards."""
+    """WebDataset shards. One worker reads a whole shard, and many then decode its images."""
 
     name = "webdataset"
     extensions = (".tar", ".tgz")
@@ -66,7 +66,11 @@ class WebDataset(SpooledFormat):
 
 
 def _is_evident(first: list[Sample]) -> bool:
-    """Whether rows are pictures or sounds, or have several files, some of a usual kind."""
+    """Whether an archive's first samples look like a WebDataset's.
+
+    They do if all their files are images or sounds, or if a sample has several files and some
+    extension is a usual one.
+    """
     kinds = {f".{extension}" for _, files in first for extension in files}
     media = (*Images.extensions, *Audio.extensions)
     is_usual = any(kind in (*media, *_WHOLE_NUMBERS, *_TEXTS, ".json", ".npy") for kind in kinds)
@@ -86,6 +90,7 @@ def _in_batches(samples: Iterator[Sample], size: int, most: int | None) -> Itera
 
 
 def _samples(source: IO[bytes], file: SourceFile) -> Iterator[Sample]:
+    """Groups consecutive files by key. Raises if a key, or a key's extension, comes up again."""
     seen = set()
     for key, members in itertools.groupby(_members(source, file), lambda member: member[0]):
         files: dict[str, bytes] = {}
@@ -125,7 +130,10 @@ def _members(source: IO[bytes], file: SourceFile) -> Iterator[tuple[str, str, by
 
 
 def _is_litter(name: str) -> bool:
-    """Keys may begin with one underscore, as YouTube's ids do, so `is_hidden` is too wide."""
+    """Whether a member is a hidden or metadata file, which belongs to no sample.
+
+    `unpacking.is_hidden` is too wide: a key may begin with one underscore, as YouTube's ids do.
+    """
     top, own = name.partition("/")[0], name.rpartition("/")[2]
     return own.startswith(".") or top == "__MACOSX" or bool(re.fullmatch("__.*__", top))
 
@@ -143,7 +151,10 @@ def _row(sample: Sample, needs: Needs) -> dict[str, Any]:
 
 
 def _value(extension: str, content: bytes, is_checked: bool) -> Any:
-    """As the `webdataset` library decodes it, but images stay encoded and pickles stay bytes."""
+    """Decodes a file by its extension, as the `webdataset` library does.
+
+    Unlike there, images stay encoded and pickles stay bytes.
+    """
     if extension.endswith(".gz"):
         content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_RECORD_BYTES + 1)
         if len(content) > MAX_RECORD_BYTES:

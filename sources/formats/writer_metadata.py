@@ -24,11 +24,12 @@ _ROUTINE = (
 
 
 def data_columns(schema: pa.Schema) -> list[int]:
+    """The positions of all columns but those of an unnamed pandas index."""
     return [at for at, name in enumerate(schema.names) if not name.startswith(_PANDAS_INDEX)]
 
 
 def class_names(schema: pa.Schema) -> dict[str, list[str]]:
-    """Those of Hugging Face's ClassLabel features."""
+    """The class names of each Hugging Face ClassLabel feature that the metadata describes."""
     return dict(_classes(_recorded(schema, b"huggingface", "info", "features"), ()))
 
 
@@ -56,7 +57,10 @@ def with_metadata(file: SourceFile, schema: pa.Schema) -> SourceFile:
 
 
 def _recorded(schema: pa.Schema, key: bytes, *path: str) -> Any:
-    """None where a writer has used the key for something else."""
+    """The value at `path` in the JSON that the schema's metadata holds under `key`.
+
+    It is None if there is no such value, as when a writer has used the key for something else.
+    """
     try:
         return functools.reduce(operator.getitem, path, json.loads(schema.metadata[key]))
     except (ValueError, LookupError, TypeError):
@@ -64,6 +68,7 @@ def _recorded(schema: pa.Schema, key: bytes, *path: str) -> Any:
 
 
 def _classes(described: Any, path: tuple[str, ...]) -> Iterator[tuple[str, list[str]]]:
+    """Yields the name and class names of each ClassLabel in Hugging Face's feature tree."""
     if isinstance(described, list):
         for entry in described:
             yield from _classes(entry, path)

@@ -31,7 +31,7 @@ class Xlsx(Csv):
         return start.startswith(b"PK\3\4") and (b"[Content_Types].xml" in start or b"xl/" in start)
 
     def column_names(self, file: SourceFile, scratch: str) -> None:
-        """Only all of a sheet's rows tell how wide it is."""
+        """Always None, since only reading all of a sheet's rows tells how wide it is."""
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         path = storage.unique(workspace.scratch, "sheet")
@@ -51,6 +51,7 @@ class Xlsx(Csv):
 
 
 def _write_sheet(file: SourceFile, path: str) -> tuple[Note, ...]:
+    """Writes the chosen sheet to `path` as CSV, and returns notes on which sheet that was."""
     import openpyxl
 
     with storage.open_read(file.path) as source, storage.create(path) as copy:

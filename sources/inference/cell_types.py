@@ -46,6 +46,8 @@ class SourceHabits:
 
 @dataclass(frozen=True)
 class CellType:
+    """How a column of text cells is read: its dtype, decimal mark and date order or format."""
+
     dtype: DType
     decimal: str = "."
     dates: str = "year-first"
@@ -166,6 +168,7 @@ def _decimal_marks(item: Evidence, fitting: list[str], habits: SourceHabits) -> 
 
 
 def _fits_all(item: Evidence, style: str) -> bool:
+    """Whether a reading parses every cell that isn't missing, and there is at least one."""
     return 0 < item.fits.get(style, Fit()).count == item.cells - item.spelled_missing
 
 
@@ -187,7 +190,7 @@ def _date_type(traits: frozenset[str]) -> DType:
 
 
 def _nearly(item: Evidence, column: str, family: str, fit: Fit) -> Note | None:
-    """A warning for a column that only a few cells keep from being typed."""
+    """A note for a column that stays text, if it nearly is numbers, dates or truth values."""
     if _fits_all(item, SHORT_DATES):
         text = f"{column} may hold dates with two-digit years, and stays text"
         return Note(f'{text}. To read them, set a format such as `date_format: "%m/%d/%y"`.', True)

@@ -107,12 +107,11 @@ class Resolver:
             yield self._leaf(item, lists, here)
 
     def _leaf(self, item: Evidence, lists: list[Evidence], nullable: tuple[int, ...]) -> Column:
+        """Settles the dtype, shape and nullability of the values at one route."""
         name, declared = "/".join(path_of(item.route)), self._hints.of(item.route)
         wanted = parse_dtype(declared.dtype) if declared.dtype else None
-        if (
-            declared.file and "not_utf8" in item.traits
-        ):  # The files themselves, and not their paths.
-            wanted = BYTES
+        if declared.file and "not_utf8" in item.traits:
+            wanted = BYTES  # The column holds the files themselves, and not their paths.
         counted = [(feature.dtype, count) for feature, count in item.typed]
         words = sum(count for dtype, count in counted if dtype == STRING)
         if 0 < words == item.spelled_missing < item.count:  # JSON's "n/a" among numbers.
@@ -155,7 +154,7 @@ def _commonest(counted: tuple[Feature, int]) -> tuple[int, str]:
 
 
 def _common_form(features: Sequence[Feature], dtype: DType) -> Feature:
-    """The kind and shape that hold all features of the commonest one's rank."""
+    """The kind and shape that hold all `features` of the same rank as the first, the commonest."""
     if not features:
         return Feature("", dtype)
     alike = [feature for feature in features if feature.rank == features[0].rank]
@@ -196,6 +195,7 @@ def _by_content(feature: Feature, lists: Sequence[Evidence], claim: Claim | None
 
 
 def _as_declared(natural: Feature, declared: Declared, lists: Sequence[Evidence]) -> Feature:
+    """An inferred feature with the spec's `shape`, `ragged` and `optional` applied to it."""
     feature = natural
     if declared.shape is not None:
         uneven = len(declared.shape) == natural.rank and None in declared.shape[1:]

@@ -19,6 +19,7 @@ from shardmill.schemas.errors import DataError, quoted
 
 
 def check_zones(counted: Sequence[tuple[DType, int]], name: str) -> None:
+    """Raises if a column mixes timestamps that have a time zone with ones that don't."""
     zoned = {bool(d.logical.tz) for d, count in counted if count and d.family == "timestamp"}
     if len(zoned) > 1:
         raise DataError(

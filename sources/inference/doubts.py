@@ -1,4 +1,4 @@
-"""Notices rows that hold less than they seem to: many rows as one, or paths in place of files."""
+"""Warns of rows that hold less than they seem to: many rows as one, or paths in place of files."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ from shardmill.schemas.errors import quoted
 from shardmill.sources.format import Note, SourceFile
 from shardmill.sources.inference.evidence import Evidence
 
-# Among many files that are each one row, only a list of such a name is likely to hold the rows.
+# Usual names of a list of rows. Where a split has many one-object files, no other list counts.
 _USUAL_KEYS = {"data", "records", "rows", "items", "results", "examples", "value", "hits"}
 _KEYS_COMPARED = 20
 
@@ -17,7 +17,10 @@ _KEYS_COMPARED = 20
 def notes_on_wrapped_rows(
     evidence: Sequence[Evidence], files: Sequence[SourceFile], rows: int
 ) -> list[Note]:
-    """`files` has the file of each piece that was read."""
+    """A warning if each JSON file was read as one row, but seems to hold many.
+
+    `files` has the file of each piece that was read.
+    """
     if any(file.format != "json" or file.detail.get("is_list") for file in files):
         return []
     if rows != len({file.order for file in files}):
@@ -28,6 +31,10 @@ def notes_on_wrapped_rows(
 
 
 def _advice(evidence: Sequence[Evidence], *, is_alone: bool) -> str | None:
+    """How to get the rows out of a JSON object, or None if it doesn't seem to hold any.
+
+    `is_alone` says that each split has just one such object.
+    """
     kinds = {item.route: item.kind for item in evidence}
     lists = {
         "/".join(map(str, item.route)): item
@@ -62,7 +69,10 @@ def _advice(evidence: Sequence[Evidence], *, is_alone: bool) -> str | None:
 
 
 def notes_on_absent_files(evidence: Sequence[Evidence]) -> list[Note]:
-    """Hugging Face's images and sounds hold either their `bytes`, or just a `path`."""
+    """A warning for each Hugging Face image or sound column with rows that have only a path.
+
+    Such a value holds either its `bytes`, or just a `path`.
+    """
     counts = Counter[Route]()
     for item in evidence:
         counts[item.route] += item.count

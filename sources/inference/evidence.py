@@ -40,9 +40,9 @@ class Evidence:
       traits: `written_numbers` (floats were decimal text), `flat_lists` (a list may stand for a
         scalar or a fixed shape), `varies` (the type doesn't fix the lists' length), `named`,
         `over_float32`, `not_utf8`, `codes` (text such as 007, which no number can stand for).
-      grouped: Pairs of a decimal mark and a delimiter, where reading the files with that delimiter
-        by that mark takes the other mark for a thousands mark.
-      proven: Such pairs, where that mark fits more cells than the other does.
+      grouped: Pairs (decimal mark, CSV delimiter). In the files with that delimiter, reading by
+        that decimal mark takes the other mark for a thousands mark in some cell.
+      proven: Pairs of the same form, where that decimal mark fits more cells than the other.
     """
 
     route: Route
@@ -66,6 +66,7 @@ class Evidence:
         return sum(self.present.values())
 
     def absorb(self, other: "Evidence") -> None:
+        """Adds other rows' evidence about the same route and kind to this, in place."""
         self.first = min(self.first, other.first)
         for split, count in other.present.items():
             self.present[split] = self.present.get(split, 0) + count
@@ -103,7 +104,7 @@ def merge(groups: Iterable[Iterable[Evidence]]) -> list[Evidence]:
 
 @dataclass(frozen=True)
 class Hints:
-    """What the spec says that changes how a source is looked at.
+    """The parts of the spec, and of an earlier build, that guide type inference.
 
     Attributes:
       unused: The top-level columns that nothing needs, and that are never typed.
@@ -117,6 +118,7 @@ class Hints:
     partition: str | None = None
 
     def of(self, route: Route) -> Declared:
+        """What is declared for a route. A column of file paths counts as declared `string`."""
         name = "/".join(path_of(route))
         declared = self.declared.get(name) or self.earlier.get(name, _NOTHING)
         is_path = declared.file and declared.dtype != "bytes"
@@ -147,6 +149,7 @@ def tree_of(table: pa.Table, piece: Piece, hints: Hints) -> Tree:
 
 
 def observe(chunk: Chunk, piece: Piece, hints: Hints) -> list[Evidence]:
+    """The evidence that one chunk gives about each of its columns."""
     found = []
     for table, rows in chunk.tables:
         tree = tree_of(table, piece, hints)
@@ -181,7 +184,10 @@ def _observe_lists(item: Evidence, node: Node) -> None:
 def _observe_values(
     item: Evidence, node: Node, chunk: Chunk, piece: Piece, hints: Hints, rows: np.ndarray
 ) -> pa.Array:
-    """Returns the values, less those that the spec names as missing."""
+    """Records evidence about a node's values in `item`.
+
+    Returns the values, with null for each that the spec names as missing.
+    """
     feature, array = node.feature, node.array
     assert feature is not None
     declared, options = hints.of(node.route), piece.file.options
@@ -232,6 +238,7 @@ def _observe_values(
 
 
 def _observe_marks(item: Evidence, delimiter: str) -> None:
+    """Fills in `item.grouped` and `item.proven` from how well each decimal mark fits."""
     point, comma = (item.fits.get(mark, Fit()) for mark in ".,")
     for mark, fit, other, grouping in ((".", point, comma, "comma"), (",", comma, point, "point")):
         if grouping in fit.traits:
@@ -241,6 +248,7 @@ def _observe_marks(item: Evidence, delimiter: str) -> None:
 
 
 def _has_codes(array: pa.Array) -> bool:
+    """Whether any text is a code such as 007, or a telephone number."""
     offsets, data = text_buffers(array)
     if not len(data):
         return False
@@ -250,7 +258,7 @@ def _has_codes(array: pa.Array) -> bool:
 
 
 def _is_text(array: pa.Array) -> bool:
-    """Valid UTF-8 without the zero bytes that give raw numbers away."""
+    """Whether all values are valid UTF-8 with no zero byte, which would suggest raw numbers."""
     try:
         return not pc.any(pc.match_substring(array.cast(pa.large_string()), "\0")).as_py()
     except pa.ArrowInvalid:

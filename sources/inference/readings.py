@@ -59,7 +59,11 @@ def try_readings(
     default_missing: bool,
     misfit_at: Callable[[int], Misfit],
 ) -> tuple[dict[str, Fit], int]:
-    """Each reading's fit, and how many cells are a default spelling of "missing"."""
+    """Tries each reading on text cells.
+
+    Returns each reading's fit, and how many cells are a default spelling of "missing". With
+    `codes`, a cell such as `007` counts as a number.
+    """
     count = len(cells) - cells.null_count
     if not count:
         return {}, 0
@@ -117,6 +121,7 @@ def try_readings(
 
 
 def _dated(cells: pa.Array, date_format: str | None) -> dict[str, Fit]:
+    """The fit of the spec's `date_format`, by that format. Empty if no sampled cell fits it."""
     if date_format is None:
         return {}
     if not date_cells.parse_dates(cells.drop_null()[:_SAMPLE_CELLS], date_format).ok.any():

@@ -54,7 +54,10 @@ def plan_source(
     spec_file: SpecFile,
     claims: dict[str, Claim],
 ) -> tuple[SourcePlan, list[Note]]:
-    """Types a source. `heads` has each different list of columns of each split, in order."""
+    """Settles a source's features from its evidence. Returns the plan, and notes for the user.
+
+    `heads` has each different list of columns of each split, in order.
+    """
     aliases = _aliases(heads)
     found = evidence.merge(
         [replace(item, route=(aliases.get(item.route[0] or "", item.route[0]), *item.route[1:]))]
@@ -82,7 +85,7 @@ def plan_source(
             feature = replace(feature, fill=physical_fill(fill, feature.dtype, where))
         columns.append(replace(column, feature=feature))
     schema = _schema(columns, first)
-    if not spec_file.spec.map:  # Or else a declared feature may be made later.
+    if not spec_file.spec.map:  # A map may make a declared feature later.
         # Files that follow an earlier build may lack an optional column.
         wanted = {
             name for name, own in hints.declared.items() if not (hints.earlier and own.optional)
@@ -107,7 +110,10 @@ def check_declared(names: Iterable[str], schema: RowSchema, spec_file: SpecFile)
 
 
 def _aliases(heads: Sequence[FileHead]) -> dict[str, str]:
-    """Names that differ only in case are one column, unless some file has both."""
+    """Maps each column name to its first spelling, where files differ only in letter case.
+
+    Such names are one column, unless some file has both.
+    """
     usual: dict[str, str] = {}
     ambiguous = set()
     named = [head.names for head in heads if FORMATS[head.file.format].has_header]
@@ -125,7 +131,7 @@ def _aliases(heads: Sequence[FileHead]) -> dict[str, str]:
 
 
 def _unrelated_files(heads: Sequence[FileHead]) -> list[Note]:
-    """A warning if files of different formats share no column, as data and its summary don't."""
+    """A warning if two files of different formats share no column: one may only be a summary."""
     firsts: dict[str, FileHead] = {}
     for head in (head for head in heads if head.names):
         first = firsts.setdefault(head.file.split, head)
@@ -138,6 +144,7 @@ def _unrelated_files(heads: Sequence[FileHead]) -> list[Note]:
 def _uneven_files(
     heads: Sequence[FileHead], aliases: dict[str, str], schema: RowSchema
 ) -> Iterable[Note]:
+    """A warning for each file that lacks columns which other files of its split have."""
     tables = [head for head in heads if FORMATS[head.file.format].has_header]
     names = [[aliases.get(name, name) for name in head.names] for head in tables]
     for head, own in zip(tables, names, strict=True):

@@ -19,6 +19,7 @@ def with_fields(value: Any) -> Any:
 
 
 def sliced(columns: dict[str, Any], size: int) -> Batches:
+    """Converts whole columns to tables of about `size` bytes. Raises if their lengths differ."""
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) != 1:
         found = ", ".join(f"{quoted(name)} has {rows:,}" for name, rows in lengths.items())

@@ -48,7 +48,10 @@ class InMemory(SpooledFormat):
 def spool_data(
     data: Any, file: SourceFile, workspace: Workspace, advance: Callable[[int], None]
 ) -> SourceFile:
-    """Reads `data` once, in order, and returns the file that stands for it."""
+    """Reads `data` once, in order, into scratch files. Returns the SourceFile for those.
+
+    `advance` is called with the number of rows in each batch.
+    """
     spooled = []
     try:
         structure, batches = batches_of(data, workspace.piece_bytes)
@@ -68,7 +71,10 @@ def memory_file(number: int, split: str, name: str) -> SourceFile:
 
 
 def batches_of(data: Any, size: int) -> tuple[nests.Node, Batches]:
-    """The nest of a row, where that isn't simply the columns; and the rows, `size` bytes a time."""
+    """Converts any kind of `data` to batches of about `size` bytes.
+
+    Also returns the structure of a row, which may be None if that is a plain dict of the columns.
+    """
     if _is_a(data, "tensorflow", "DatasetV2"):
         from shardmill.sources.memory import tf_datasets
 
@@ -96,7 +102,10 @@ def batches_of(data: Any, size: int) -> tuple[nests.Node, Batches]:
 
 
 def _is_a(value: Any, package: str, name: str) -> bool:
-    """`isinstance` without the package, which another thread may be halfway through importing."""
+    """`isinstance` by the names of a package and a class.
+
+    It doesn't touch the package, which another thread may be halfway through importing.
+    """
     bases = type(value).__mro__
     return any((base.__module__.split(".")[0], base.__name__) == (package, name) for base in bases)
 
@@ -107,7 +116,7 @@ def _is_array(value: Any) -> bool:
 
 
 def is_frame(value: Any) -> bool:
-    """Whether this is a table of many rows, of pandas or of a library that speaks Arrow."""
+    """Whether this is a DataFrame, of pandas or of any library that exports an Arrow stream."""
     return hasattr(value, "columns") and hasattr(value, "__arrow_c_stream__")
 
 

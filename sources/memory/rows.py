@@ -42,6 +42,7 @@ def is_nest(value: Any) -> bool:
 
 
 def mapped(nest: Any, change: Callable[[Any], Any]) -> Any:
+    """A dict, tuple or namedtuple with `change` applied to each of its direct members."""
     if isinstance(nest, Mapping):
         return {key: change(member) for key, member in nest.items()}
     return nest._make(map(change, nest)) if hasattr(nest, "_make") else tuple(map(change, nest))
@@ -113,6 +114,7 @@ def _table(rows: list[Any], structure: nests.Node) -> tuple[Tables, list[Fault]]
 
 
 def _flatten(node: nests.Node, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yields a row's values by feature name. Raises ValueError if it isn't shaped like `node`."""
     if isinstance(node, str):
         yield node, value
     elif node is not None:

@@ -82,6 +82,7 @@ def _feature(name: str, spec: Any) -> Feature:
 
 
 def _stacks(feature: Feature) -> bool:
+    """Whether a feature's rows all have one shape, so that plain `Dataset.batch` takes them."""
     return feature.size is not None and not feature.optional
 
 
@@ -160,6 +161,7 @@ def _table(features: list[Feature], held: list[list[Flat]], first_row: int) -> p
 
 
 def _parts(feature: Feature, flat: Flat, first_row: int) -> Parts:
+    """Assembles a feature's `Parts` from the batched tensors that `_take_apart` made."""
     values, counts = flat["values"]
     if "valid" in flat and not feature.is_scalar:
         values, counts = values[np.repeat(flat["valid"][0], counts)], counts * flat["valid"][0]
@@ -193,7 +195,7 @@ def _parts(feature: Feature, flat: Flat, first_row: int) -> Parts:
 
 
 def _broken_row(dataset: tf.data.Dataset, start: int, span: int, error: Exception) -> DataError:
-    """Goes over the batch that failed again, row by row, to name the row and the feature."""
+    """The error for a batch that failed. It is read again row by row, to name row and feature."""
     place, row = f"rows {start} to {start + span - 1}", start
     suspects: list[str] = []
     reason = _reason(error)
@@ -225,7 +227,7 @@ def _reason(error: Exception) -> str:
 
 
 def _suspects(reason: str, specs: dict[str, Any]) -> list[str]:
-    """The leaves that TensorFlow's complaint may be about. It gives specs and shapes, not names."""
+    """The features that TensorFlow's error may be about. It gives specs and shapes, not names."""
     if shape := re.search(r"where an element of shape (\(.*?\)) was expected", reason):
         return [name for name, spec in specs.items() if str(spec.shape) == shape[1]]
     if pair := re.search(r"an element of (.*) where an element of .* was expected", reason):

@@ -31,12 +31,13 @@ class Database:
         self._connection = connection
 
     def batches(self, sql: str, parameters: Sequence[Any]) -> Batches:
+        """Runs a query, and yields its result as record batches."""
         with self._connection.cursor() as cursor:
             cursor.execute(sql, tuple(parameters) or None)
             yield from cursor.fetch_record_batch()
 
     def decimals(self) -> dict[str, tuple[int, int]]:
-        """The precision and scale of the last result's columns that are decimals as text."""
+        """The precision and scale of each decimal column that the last result gave as text."""
         return {}
 
     def _table(self, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
@@ -46,15 +47,18 @@ class Database:
 
 
 class _Sqlite(Database):
-    """In SQLite each value has its own type. The driver goes by the first rows, and converts or
-    refuses later ones. So a first pass finds the types, and a leading row shows them to the driver.
+    """An SQLite database, in which each value has its own type.
+
+    The driver types a column by its first rows, and converts or refuses later values. So a first
+    query finds each column's types, and the second begins with a made-up row that shows them to the
+    driver.
     """
 
     def batches(self, sql: str, parameters: Sequence[Any]) -> Batches:
         rows = f"(select * from ({sql}\n) limit -1)"
         names = self._table(f"select * from {rows} limit 0", parameters).column_names
         for name, _, number in (name.rpartition(":") for name in names):
-            if number.isdigit() and name in names:  # So SQLite renames a subquery's second one.
+            if number.isdigit() and name in names:  # SQLite renames a second `x` to `x:1`.
                 raise ValueError(f"two columns are named {quoted(name)}. Rename one with `as`")
         columns = ['"{}"'.format(name.replace('"', '""')) for name in names]
         limit = _EXACT_IN_FLOAT64
@@ -82,6 +86,7 @@ class _Sqlite(Database):
 
 
 def _sample(name: str, kinds: set[str]) -> str:
+    """An SQL literal of the type that holds a column whose values have these SQLite types."""
     kinds -= {"null", ""}
     if kinds == {"integer", "real"} or not kinds:
         return _SAMPLES["real"]
@@ -95,14 +100,18 @@ def _sample(name: str, kinds: set[str]) -> str:
 
 
 class _Postgres(Database):
-    """The driver holds all of a result that has parameters, so the rows come through a cursor."""
+    """A PostgreSQL database.
+
+    The rows come through a server-side cursor, since the driver would hold the whole result of a
+    query with parameters in memory.
+    """
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
         self._typer, self._cursors = postgres.Typer(), 0
         self._table("set transaction isolation level repeatable read, read only")
         self._table("set local cursor_tuple_fraction = 1")
-        # Or a scan would begin wherever another is, and the rows' order would differ by chance.
+        # Otherwise a scan joins any running scan midway, and the rows' order differs by chance.
         self._table("set local synchronize_seqscans = off")
 
     def batches(self, sql: str, parameters: Sequence[Any]) -> Batches:
@@ -125,7 +134,7 @@ class _Postgres(Database):
 
 @contextlib.contextmanager
 def connected(text: str) -> Iterator[Database]:
-    """Nothing that is done through it is ever committed."""
+    """Opens the database at a URL, in a transaction that is never committed."""
     scheme = match[1].lower() if (match := re.match(r"(\w+)(\+\w+)?://", text)) else ""
     kind, place = Database, text
     if text.startswith(SQLITE):

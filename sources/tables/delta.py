@@ -27,7 +27,11 @@ _STORED_NAME = b"delta.columnMapping.physicalName"
 
 
 class _Layout(NamedTuple):
-    """`partitions` has a row for each data file, with the columns that the file itself lacks."""
+    """What a worker needs to turn a data file's rows into the table's.
+
+    `is_mapped` says that the files use Delta's physical column names. `partitions` has a row for
+    each data file, with the partition columns, which the file itself lacks.
+    """
 
     schema: pa.Schema
     is_mapped: bool
@@ -82,6 +86,7 @@ def _opened(file: SourceFile, version: int | None) -> Any:
 
 
 def _live_files(file: SourceFile, scratch: str) -> list[SourceFile]:
+    """Lists the data files to read, and writes their layout and deleted rows to `scratch`."""
     table, old = _opened(file, file.detail["version"]), {}
     mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
     unknown = set(table.protocol().reader_features or ()) - _READER_FEATURES
@@ -140,7 +145,7 @@ def _has_variant(type_: Any) -> bool:
 
 
 def _as_table(stored: pa.Table, layout: _Layout, number: int) -> pa.Table:
-    """A data file's rows under today's names and types."""
+    """A data file's rows with the column names and types of the table's current schema."""
     columns = {}
     for column in layout.schema:
         own = _as_stored(column) if layout.is_mapped else column
@@ -157,7 +162,7 @@ def _as_table(stored: pa.Table, layout: _Layout, number: int) -> pa.Table:
 
 
 def _as_stored(field: pa.Field) -> pa.Field:
-    """With the names that the files have, which stay when a column is renamed."""
+    """A field under the physical names that data files use, which a rename doesn't change."""
     type_ = field.type
     if pa.types.is_struct(type_):
         type_ = pa.struct(map(_as_stored, type_))

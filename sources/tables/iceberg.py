@@ -59,7 +59,7 @@ class Iceberg(SpooledFormat):
 
 
 def _metadata_files(folder: str) -> dict[str, int]:
-    """Each one's number, by its path."""
+    """The version number of each of a table's metadata files, by its path."""
     folder = storage.join(folder, lakes.ICEBERG_METADATA)
     names = storage.store_of(folder).names_in(folder) if storage.is_folder(folder) else []
     matches = filter(None, map(_METADATA_FILE.fullmatch, names))
@@ -67,6 +67,7 @@ def _metadata_files(folder: str) -> dict[str, int]:
 
 
 def _current_metadata(file: SourceFile) -> str:
+    """The path of a table's current metadata file: the one named, hinted at, or newest."""
     if storage.is_file(file.path):
         return file.path
     found, hint = _metadata_files(file.path), storage.join(file.path, lakes.ICEBERG_METADATA, _HINT)
@@ -82,7 +83,7 @@ def _current_metadata(file: SourceFile) -> str:
 
 
 def _properties() -> dict[str, str]:
-    """So that pyiceberg finds the store that the rest of the build uses."""
+    """The settings that point pyiceberg at the object store that the rest of the build uses."""
     names = {"s3.endpoint": "AWS_ENDPOINT_URL", "s3.region": "AWS_REGION"}
     return {key: os.environ[name] for key, name in names.items() if name in os.environ}
 
@@ -94,6 +95,7 @@ def _opened(file: SourceFile, metadata: str) -> Any:
 
 
 def _live_files(file: SourceFile, scratch: str) -> list[SourceFile]:
+    """Lists the data files to read, oldest first, and writes their scan plan to `scratch`."""
     table, version = _opened(file, file.detail["metadata"]), file.detail["version"]
     with lakes.explained(file, "this Iceberg table"):
         # A column may have been renamed since the last snapshot.
@@ -129,4 +131,5 @@ def _located(uri: str) -> str:
 
 
 def _deletes(tasks: Any) -> dict[str, set[str]]:
+    """The delete files that apply to each task's data file, by the data file's path."""
     return {task.file.file_path: {own.file_path for own in task.delete_files} for task in tasks}

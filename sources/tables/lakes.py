@@ -1,4 +1,4 @@
-"""What the formats of lake tables share."""
+"""What the Delta and Iceberg formats share."""
 
 import contextlib
 import functools
@@ -25,17 +25,21 @@ class TableOptions(Section):
 def pinned(
     table: SourceFile, name: str, version: int, split: str | None, **more: Any
 ) -> SourceFile:
+    """A table's SourceFile, fixed to one version, with `more` added to its `detail`."""
     detail = {"name": name, "version": version, **more}
     return replace(table, split=split or table.split, detail=detail)
 
 
 def data_file(table: SourceFile, path: str, size: int, **detail: Any) -> SourceFile:
-    """One file of a table's live rows."""
+    """The SourceFile for one of a table's data files."""
     return replace(table, name=storage.shown(path), path=path, detail={"bytes": size, **detail})
 
 
 def check_only_added(table: SourceFile, old: Mapping[str, T], new: Mapping[str, T]) -> None:
-    """The mappings have what is deleted from each data file, in an earlier version and now."""
+    """Raises unless a table has only gained rows since the version that an append starts from.
+
+    `old` and `new` say what is deleted from each data file, in that version and now.
+    """
     if any(path not in new or new[path] != deleted for path, deleted in old.items()):
         raise table.error(
             f"rows have been deleted, changed or compacted since version {table.detail['since']}, "
@@ -45,6 +49,7 @@ def check_only_added(table: SourceFile, old: Mapping[str, T], new: Mapping[str, 
 
 
 def check_supported(table: SourceFile, used: Collection[str]) -> None:
+    """Raises if `used`, the features of a table that Shardmill can't read, isn't empty."""
     if used:
         raise table.error(
             f"this table uses {', '.join(sorted(used))}, which Shardmill can't read. "
@@ -54,7 +59,10 @@ def check_supported(table: SourceFile, used: Collection[str]) -> None:
 
 @contextlib.contextmanager
 def explained(table: SourceFile, what: str) -> Iterator[None]:
-    """The libraries' errors share no base but Exception."""
+    """Turns an error of deltalake or pyiceberg into one that says `what` can't be read.
+
+    It catches Exception, since the libraries' errors share no other base class.
+    """
     try:
         yield
     except (ShardmillError, StoreError):
@@ -67,11 +75,16 @@ def explained(table: SourceFile, what: str) -> Iterator[None]:
 
 
 def saved(value: Any, scratch: str) -> str:
-    """The path from which a worker gets it by `loaded`."""
+    """Pickles a table's plan to a scratch file, and returns the path for `loaded`."""
     storage.write(path := storage.unique(scratch, "table"), pickle.dumps(value))
     return path
 
 
 @functools.lru_cache(2)
 def loaded(path: str) -> Any:
+    """Reads what `saved` wrote, once in each process.
+
+    A plan grows with the table's files, and each file's task needs it. `Shared` would drop it
+    between tasks, and so read it again for each file.
+    """
     return pickle.loads(storage.read(path))

@@ -10,7 +10,7 @@ from shardmill.schemas.columns.parts import contiguous, text_array, text_buffers
 from shardmill.schemas.errors import quoted
 
 _TYPE, _MODIFIER = b"POSTGRESQL:type", b"POSTGRESQL:typmod"
-# The driver turns an infinite date or timestamp into one from before these.
+# The driver turns an infinite date or timestamp into a value below these.
 _LEAST_DAY, _LEAST_MICROSECOND = -(1 << 30), -(1 << 62)
 _PRECISIONS = (18, 38, 76)
 _FETCH_BYTES, _FETCH_ROWS = 2 << 20, 20_000
@@ -23,19 +23,24 @@ def next_count(count: int, fetched: pa.Table) -> int:
 
 
 class Typer:
-    """A `numeric` with no declared precision gets one that suits all of a result's values."""
+    """Converts the batches of one query's result, and tracks the digits of its `numeric` columns.
+
+    A `numeric` with no declared precision gets one that holds all of the result's values.
+    """
 
     def __init__(self) -> None:
         self._digits: dict[str, tuple[int, int]] = {}
         self._declared: dict[str, tuple[int, int]] = {}
 
     def typed(self, table: pa.Table) -> pa.Table:
+        """A batch with UUIDs and numerics as text. Raises ValueError for what no dtype holds."""
         columns = (
             self._column(f, contiguous(c)) for f, c in zip(table.schema, table.columns, strict=True)
         )
         return pa.Table.from_arrays(list(columns), table.column_names)
 
     def decimals(self) -> dict[str, tuple[int, int]]:
+        """The precision and scale for each `numeric` column of the batches so far."""
         found = {}
         for name, (whole, scale) in self._digits.items():
             if whole + scale > _PRECISIONS[-1]:
@@ -68,6 +73,7 @@ class Typer:
 
 
 def with_decimals(table: pa.Table, decimals: Mapping[str, Sequence[int]]) -> pa.Table:
+    """Casts text columns to decimals of the precision and scale that `Typer.decimals` gave."""
     for name, (precision, scale) in decimals.items():
         type_ = (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
         table = table.set_column(table.column_names.index(name), name, table[name].cast(type_))
@@ -75,7 +81,10 @@ def with_decimals(table: pa.Table, decimals: Mapping[str, Sequence[int]]) -> pa.
 
 
 def _check_known(name: str, field: pa.Field, values: pa.Array) -> None:
-    """The driver gives a type that it doesn't know as the bytes that the server sent."""
+    """Raises ValueError for a column whose type no dtype holds, or that has an infinite time.
+
+    The driver gives a type that it doesn't know as the bytes that the server sent.
+    """
     kind, type_ = (field.metadata or {}).get(_TYPE, b"").decode(), field.type
     is_opaque = isinstance(type_, pa.OpaqueType) and type_.storage_type == pa.binary()
     if pa.types.is_list(type_):

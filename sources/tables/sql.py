@@ -32,7 +32,10 @@ class QueryOptions(Section):
 
 
 class _Connection:
-    """Loses its password when it is pickled, so no scratch file or job's graph can hold that."""
+    """A connection string that loses its password when it is pickled.
+
+    So neither a scratch file nor a job's graph can hold the password.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -66,7 +69,10 @@ class Query(InMemory):
         return _Connection(own.connection)
 
     def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
-        """Nothing tells whether a result has changed, so it has no version."""
+        """Names the query by a hash of its text, its database and its parameters.
+
+        It gets no version, since nothing tells whether a query's result has changed.
+        """
         own, place = file.options.own(QueryOptions), without_password(file.resolved[self.name].text)
         values = [str(value) for value in own.parameters or ()]  # A variable gives them as text.
         text = [without_password(str(own.connection)), _statement(own).split()]
@@ -78,7 +84,7 @@ class Query(InMemory):
     def take_snapshot(
         self, tables: Sequence[SourceFile], workspace: Workspace, rows: int | None
     ) -> list[list[SourceFile]]:
-        """All queries on one connection run in one transaction."""
+        """Runs the queries and spools their rows. Those on one connection share a transaction."""
         found, databases = [], dict[str, Database]()
         with contextlib.ExitStack() as held:
             for file in tables:
@@ -110,6 +116,7 @@ class Query(InMemory):
 
 
 def _statement(options: QueryOptions) -> str:
+    """The query without its final semicolon, so that it can stand inside another statement."""
     return re.sub(r";\s*(--[^\n']*\s*)*$", "", str(options.sql).strip())
 
 
@@ -126,6 +133,7 @@ def _first(batches: Iterator[pa.RecordBatch], rows: int | None) -> Iterator[pa.R
 
 @contextlib.contextmanager
 def _explained(file: SourceFile, connection: str) -> Iterator[None]:
+    """Turns a database's error into one that names the query and shows no password."""
     try:
         yield
     except Exception as error:
@@ -134,6 +142,6 @@ def _explained(file: SourceFile, connection: str) -> Iterator[None]:
         if is_scratch or not (is_drivers or type(error) in (OSError, ValueError)):
             raise
         reason = printable(" ".join(scrubbed(str(error), connection).split()).rstrip("."))
-        if type(error) is not ValueError:  # Those are ours, and have their advice.
+        if type(error) is not ValueError:  # A ValueError is our own, and has its advice.
             reason += ".\nCheck the query, its `parameters` and the `connection`"
         raise file.error(f"{reason}.") from None

@@ -15,9 +15,11 @@ NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "pipes"}
 def choose_delimiter(
     sample: bytes, expected: Syntax, file: SourceFile, *, is_table: bool
 ) -> tuple[Syntax, list[Note]]:
-    """One of the usual delimiters; or a rare one, if it fits every row and none of those does.
+    """Detects the delimiter of a sample, and returns the syntax with it, and notes.
 
-    `is_table` says that the file's name or the spec vouches for its being one.
+    It is one of the usual delimiters, or a rare one if that fits every row and no usual one does.
+
+    `is_table` is true if the file's name or the spec says that it is a table.
     """
     delimiter, notes = _usual_delimiter(sample, expected, file)
     text = CsvText(sample, replace(expected, delimiter=delimiter))
@@ -38,7 +40,10 @@ def choose_delimiter(
 
 
 def _is_evident(delimiter: str, rows: list[list[str]], sample: bytes, is_table: bool) -> bool:
-    """Spaces and single marks occur within values too, as in `12 Jan 1990` and `10:30`."""
+    """Whether a rare delimiter that fits every row really separates cells.
+
+    Spaces and single marks occur within values too, as in `12 Jan 1990` and `10:30`.
+    """
     if delimiter != WHITESPACE:
         return len(rows) > 1 and (len(delimiter) > 1 or not delimiter.isprintable())
     numeric = sum(map(table_head.is_numeric, zip(*rows[1:], strict=True)))

@@ -33,7 +33,9 @@ _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?(\r\n?|\n)')
 
 
 def sniff(file: SourceFile, start: int, expected: str) -> tuple[SourceFile, int, int]:
-    """The file with its dialect in `detail`, and the offset and line at which its data starts.
+    """Detects a CSV file's syntax and header.
+
+    Returns the file with those in its `detail`, and the offset and line at which its data starts.
 
     `expected` is the delimiter that needs no note.
     """
@@ -54,7 +56,7 @@ def sniff(file: SourceFile, start: int, expected: str) -> tuple[SourceFile, int,
         delimiter or expected, quote, options.strip_spaces, options.escape, options.comment
     )
     is_table = bool(file.options.format or delimiter or _TABLE_NAME.search(file.name))
-    # Before the whole of a huge first line is taken apart, in every way that it might be meant.
+    # Refuse a huge first line with too many cells now, before it is parsed with every delimiter.
     first = LINE_END.split(sample[: _SAMPLE_BYTES << 6], maxsplit=1)[0]
     if len(first) == _SAMPLE_BYTES << 6 and b'"' not in first:
         marks = [delimiter] if delimiter else NAMES
@@ -112,6 +114,7 @@ def _totals(file: SourceFile, start: int, syntax: Syntax) -> list[Note]:
 
 
 def _skip_lines(file: SourceFile, start: int, count: int) -> tuple[int, int]:
+    """The offset and line number that lie `count` lines after `start`."""
     line = 1
     while line <= count and (sample := _sample(file, start)):
         ends = [end.end() for end in itertools.islice(LINE_END.finditer(sample), count - line + 1)]

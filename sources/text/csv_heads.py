@@ -1,4 +1,4 @@
-"""Doubts the header of a table of text: it may be a comment, a row, or no table's at all."""
+"""Checks a guessed CSV header, which may really be a comment, a row of data, or prose."""
 
 import re
 from collections.abc import Sequence
@@ -33,10 +33,10 @@ def check_columns(text: CsvText, rows: Sequence[Row], file: SourceFile) -> None:
 def reviewed(
     head: TableHead, text: CsvText, rows: Sequence[Row], file: SourceFile, *, is_table: bool
 ) -> TableHead:
-    """A header that was only guessed, with any warning on it.
+    """Checks a header that was only guessed, and returns it with a warning if it is doubtful.
 
-    `is_table` says that the file's name or the spec vouches for its being one. Other text that
-    doesn't look like one is refused.
+    `is_table` is true if the file's name or the spec says that it is a table. Other text that
+    doesn't look like a table is refused.
     """
     below = [row for row in rows[head.rows :] if any(row)]
     if head.unnamed == head.names:
@@ -61,7 +61,7 @@ def reviewed(
 
 
 def _names_in_comment(text: CsvText, record: int, width: int) -> list[str] | None:
-    """NumPy writes a table's names so."""
+    """The `width` column names that a comment holds, as `np.savetxt` writes them; or None."""
     if not text.syntax.comment or record not in text.comments:
         return None
     line = text.record(record).lstrip(text.syntax.comment.encode() + b" ")
@@ -73,7 +73,7 @@ def _names_in_comment(text: CsvText, record: int, width: int) -> list[str] | Non
 def _on_one_column(
     name: str, text: CsvText, below: Sequence[Row], file: SourceFile, is_table: bool
 ) -> str | None:
-    """A warning for text in which no delimiter was found."""
+    """The warning, if any, for text with no delimiter. Raises if it doesn't look like a table."""
     if table_head.is_numeric([row[0] for row in below]):
         return None
     is_name, stands_out = bool(_NAME.fullmatch(name)), table_head.stands_out([name], below)

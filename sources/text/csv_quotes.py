@@ -31,6 +31,8 @@ _NO_SPANS = np.empty(0, np.int64), np.empty(0, np.int64)
 
 @dataclass(frozen=True)
 class Syntax:
+    """How a CSV file writes its cells. The fields are as in `CsvOptions`."""
+
     delimiter: str
     quote: bool = True
     strip_spaces: bool = True
@@ -77,6 +79,7 @@ class CsvText:
         return bool(len(self.switches) % 2) != self._starts_inside
 
     def outside(self, positions: np.ndarray) -> np.ndarray:
+        """Which of these positions lie outside quoted cells."""
         passed = np.searchsorted(self.switches, positions, side="right")
         return passed % 2 == self._starts_inside
 
@@ -96,6 +99,7 @@ class CsvText:
         return self.content[self.record_bounds[number] : self.record_bounds[number + 1]]
 
     def records_at(self, positions: np.ndarray) -> np.ndarray:
+        """The number of the record that holds each position."""
         return np.searchsorted(self.record_bounds, positions, side="right") - 1
 
     def lines_before(self, position: int) -> int:
@@ -211,6 +215,7 @@ class CsvText:
         return moved
 
     def _is_edge(self, positions: np.ndarray) -> np.ndarray:
+        """Which positions hold a delimiter or a line end, or lie beyond the text."""
         found = self._bytes_at(positions)
         return np.asarray((found == self._delimiter) | (found == 10) | (found == 13))
 

@@ -33,7 +33,10 @@ def comment_mark(line: bytes) -> str | None:
 
 
 def rare_delimiters(text: CsvText) -> Iterator[tuple[str, list[list[str]]]]:
-    """Each mark in the first row that cuts all rows into equally many cells; and those rows."""
+    """Yields each delimiter that cuts all rows into equally many cells, with those rows.
+
+    The candidates are the commonest marks in the first row, and whitespace.
+    """
     counts = text.cell_counts()
     if not counts.any():
         return
@@ -49,7 +52,10 @@ def rare_delimiters(text: CsvText) -> Iterator[tuple[str, list[list[str]]]]:
 
 
 def mending_option(text: CsvText, record: int, width: int) -> str | None:
-    """The option under which a bad record fits, and the most near it do. None if none helps."""
+    """An option, as a spec writes it, under which a bad record parses; or None if none helps.
+
+    Of several such options, it is the one that leaves the fewest bad records nearby.
+    """
     bounds, syntax = text.record_bounds, text.syntax
     first = max(0, record - _NEAR)
     near = text.content[bounds[first] : bounds[: record + _NEAR][-1]]
@@ -77,7 +83,10 @@ def mending_option(text: CsvText, record: int, width: int) -> str | None:
 
 
 def fix_for(text: CsvText, record: int, width: int, otherwise: str) -> str:
-    """What to do about a record that can't be parsed. `otherwise` is for a fault of its own."""
+    """The advice for a record that can't be parsed.
+
+    It is `otherwise` if the record alone seems to be at fault, and not the way the file is read.
+    """
     if option := mending_option(text, record, width):
         return f"set {option} under `source`"
     if re.search(rb"(^|%b) *'" % re.escape(text.syntax.delimiter.encode()), text.record(record)):
@@ -92,7 +101,9 @@ def fix_for(text: CsvText, record: int, width: int, otherwise: str) -> str:
 
 
 def swallowed_rows(text: CsvText, width: int) -> tuple[int, int] | None:
-    """If quoted cells seem to hold whole rows: the lines before the first, and how many rows.
+    """Detects quoted cells that seem to hold whole rows.
+
+    Returns the number of lines before the first such cell and the number of hidden rows, or None.
 
     That happens where a writer quotes nothing, and two cells happen to hold a quote each.
     """
@@ -110,6 +121,7 @@ def swallowed_rows(text: CsvText, width: int) -> tuple[int, int] | None:
 
 
 def _usual(text: CsvText) -> int:
+    """The commonest number of cells in a record."""
     counts = text.cell_counts()
     return int(np.bincount(counts[counts > 0], minlength=1).argmax())
 

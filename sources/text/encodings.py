@@ -41,7 +41,7 @@ def decode(data: bytes) -> str:
 
 
 def sample_of(data: bytes) -> bytes:
-    """A few bytes that stand for `data` in `narrow_encoding`; none if it is ASCII.
+    """A few bytes of `data` that are enough for `narrow_encoding`; none if it is ASCII.
 
     If `data` has any valid UTF-8 beyond ASCII, the sample is taken from that, so that a few broken
     bytes don't turn a file into Windows-1252. Samples joined by line feeds can be sampled again.
@@ -57,7 +57,7 @@ def sample_of(data: bytes) -> bytes:
 def header_sample(header: bytes) -> bytes:
     """As `sample_of`, but a header that isn't wholly UTF-8 always counts against UTF-8.
 
-    A header can't be rejected as a row can, and `decode` has read such a one as Windows-1252.
+    A header can't be rejected as a row can, and `decode` has already read it as Windows-1252.
     """
     return sample_of(header) if narrow_encoding(header) != WINDOWS_1252 else b"\xff"
 

@@ -46,7 +46,10 @@ def reason_of(error: json.JSONDecodeError) -> str:
 
 
 class Items:
-    """The text of each item of a top-level array, or of each of a series of values."""
+    """A streaming reader of JSON, which yields values as their unparsed text.
+
+    Iterating gives each item of a top-level array, or each of a series of top-level values.
+    """
 
     def __init__(self, source: IO[bytes], file: SourceFile) -> None:
         self._source, self._file = source, file
@@ -109,6 +112,7 @@ class Items:
                 raise self._error(f"expecting `,` or `{closing}`", self._at)
 
     def _item(self) -> str:
+        """Takes the next whole value, and returns its text."""
         self.peek()
         while True:
             try:
@@ -124,6 +128,7 @@ class Items:
                 raise self._error(f"it nests over {MAX_DEPTH} levels deep", self._at) from None
 
     def peek(self) -> str:
+        """Skips whitespace, and returns the next character without taking it; "" at the end."""
         while True:
             self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
             if self._at < len(self._text) or not self._read():
@@ -135,6 +140,7 @@ class Items:
         return found
 
     def _read(self) -> bool:
+        """Reads more of the file into the buffer. Returns False at the end of the file."""
         held = len(self._text) - self._at
         if held > MAX_RECORD_BYTES:
             raise self._file.error(

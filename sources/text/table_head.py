@@ -149,6 +149,7 @@ def has_number(row: Row) -> bool:
 
 
 def names_all(row: Row) -> bool:
+    """Whether every cell could be a column's name: none is blank, a number or "missing"."""
     return all(row) and not has_number(row) and not DEFAULT_MISSING.intersection(row)
 
 
@@ -162,7 +163,7 @@ def _is_counting(first: Row, below: Sequence[Row]) -> bool:
 
 
 def is_one_column(rows: Sequence[Row], top: int) -> bool:
-    """Whether the lone cell that seems to be a title is rather the name of a column of text.
+    """Whether what seems to be a title is really the name of a single column of text.
 
     The cells below it would then merely hold the delimiter. `top` counts the title's rows.
     """
@@ -200,7 +201,10 @@ def _looks_like_data(first: Row, below: Sequence[Row]) -> bool:
 
 
 def stands_out(first: Row, below: Sequence[Row]) -> bool:
-    """Whether a cell of the first row is a word, over cells that all have digits or are long."""
+    """Whether the first row looks like a header, by being unlike the rows below.
+
+    It does if one of its cells has no digit, over cells that all have digits or are much longer.
+    """
     return any(
         not re.search(r"\d", name)
         and (
@@ -239,6 +243,7 @@ def _columns(first: Row, below: Sequence[Row]) -> list[tuple[str, list[str]]]:
 
 
 def _words(cells: Sequence[str]) -> float:
+    """The mean number of words in a cell."""
     return sum(len(cell.split()) for cell in cells) / len(cells)
 
 
