@@ -77,7 +77,7 @@ class Loader:
 
     def load(self, path: str) -> Any:
         try:
-            data = _start_of(path)
+            data = _read_capped(path)
         except OSError as error:
             raise ValueError(f"the file can't be read ({error.strerror or error})") from None
         return self.value(data)
@@ -129,7 +129,7 @@ class Loader:
         return np.asarray(samples[:, 0] if self.channels == 1 else samples)
 
 
-def with_work(piece: Piece, workspace: Workspace) -> Piece:
+def with_decoding_cost(piece: Piece, workspace: Workspace) -> Piece:
     """A spooled piece with its `size` raised to reflect the cost of decoding its files.
 
     A small file may decode to a large row, so `GROUP_FILES` files count as at least a full piece.
@@ -144,13 +144,13 @@ def sample_rate_of(paths: Sequence[str]) -> int | None:
     for path in paths:
         try:
             # Given an open file, soundfile would swallow a store's errors.
-            return int(soundfile.info(io.BytesIO(_start_of(path))).samplerate)
+            return int(soundfile.info(io.BytesIO(_read_capped(path))).samplerate)
         except (OSError, soundfile.SoundFileError):
             continue
     return None
 
 
-def _start_of(path: str) -> bytes:
+def _read_capped(path: str) -> bytes:
     """Reads a file, up to one byte more than a row may hold. On a store that is one request."""
     most = MAX_RECORD_BYTES + 1
     return storage.read_range(

@@ -42,7 +42,7 @@ def parsed_rows(
         mended |= {(fault.row, fault.column) for fault in odd}
         changes = [(f, change) for f in odd if (change := stand_in(f.column or "", needs))]
         for fault, change in changes:
-            rows[fault.row] = rewritten(rows[fault.row], fault.column or "", change)
+            rows[fault.row] = with_feature_changed(rows[fault.row], fault.column or "", change)
         tables, more = tables_of(rows) if changes else (tables, more)
     for fault in more:
         is_mixed = needs and fault.reason == MIXED_LIST
@@ -73,10 +73,10 @@ def as_text(value: Any) -> Any:
     return list(map(as_text if are_lists else spelled, value))
 
 
-def rewritten(value: Any, name: str, change: Callable[[Any], Any]) -> Any:
+def with_feature_changed(value: Any, name: str, change: Callable[[Any], Any]) -> Any:
     """A row, or a part of one, with `change` applied to whatever lies at a feature's name."""
     if isinstance(value, list):
-        return [rewritten(entry, name, change) for entry in value]
+        return [with_feature_changed(entry, name, change) for entry in value]
     if not isinstance(value, Mapping):
         return value
     changed = dict(value)
@@ -84,7 +84,7 @@ def rewritten(value: Any, name: str, change: Callable[[Any], Any]) -> Any:
         if key == name:
             changed[key] = change(member)
         elif name.startswith(f"{key}/"):
-            changed[key] = rewritten(member, name.removeprefix(f"{key}/"), change)
+            changed[key] = with_feature_changed(member, name.removeprefix(f"{key}/"), change)
     return changed
 
 

@@ -102,7 +102,7 @@ def column_names(file: SourceFile) -> Collection[str] | None:
     with contextlib.suppress(ShardmillError, OSError), tempfile.TemporaryDirectory() as scratch:
         if not format_of(file).opens_itself:
             start = unpacking.first_bytes(file, _START_BYTES)
-            file = replace(file, format=_settled_name(file, start))
+            file = replace(file, format=_format_name(file, start))
             if unpacking.codec_of(start) and not format_of(file).is_zip:
                 return None
         names = format_of(file).column_names(file, scratch)
@@ -118,12 +118,12 @@ def open_file(file: SourceFile, workspace: Workspace) -> Iterator[Piece]:
             return
         if not storage.size(file.path) and not format_.may_be_empty:
             raise file.error("the file is empty. Export it again, or remove it.")
-        keep_zip = FORMATS[file.format or _settled_name(file)].is_zip
-        plains = unpacking.unpacked(
+        keep_zip = FORMATS[file.format or _format_name(file)].is_zip
+        plains = unpacking.spool_unpacked(
             file, workspace.scratch, keep_zip=keep_zip, is_known=by_extension
         )
         for plain in plains:
-            name = _settled_name(plain)
+            name = _format_name(plain)
             yield from FORMATS[name].open(replace(plain, format=name), workspace)
 
 
@@ -142,7 +142,7 @@ def read_piece(piece: Piece) -> Chunk:
     return chunk
 
 
-def _settled_name(file: SourceFile, start: bytes | None = None) -> str:
+def _format_name(file: SourceFile, start: bytes | None = None) -> str:
     """The name of a file's format: from the spec, or else its first bytes, or else its name."""
     if file.options.format:
         return str(file.options.format)

@@ -89,7 +89,7 @@ def codec_of(start: bytes) -> str | None:
     return next((name for magic, name in magics.items() if start.startswith(magic)), None)
 
 
-def unpacked(
+def spool_unpacked(
     file: SourceFile, scratch: str, *, keep_zip: bool, is_known: Callable[[str], Any] = bool
 ) -> Iterator[SourceFile]:
     """The file itself if it is plain; else a plain copy, or one for each member of an archive.
@@ -102,7 +102,7 @@ def unpacked(
         return
     with storage.open_read(file.path) as packed:
         if codec != "zip":
-            yield replace(file, path=copy_out(CODECS[codec](packed), file, scratch))
+            yield replace(file, path=spool_stream(CODECS[codec](packed), file, scratch))
             return
         with unzipping(file):
             archive = zipfile.ZipFile(packed)
@@ -117,7 +117,7 @@ def unpacked(
                 if inner := CODECS.get(codec_of(archive.open(name).read(4096)) or ""):
                     stream = inner(stream)
                 told = member.notes + (() if number else notes)
-                yield replace(member, path=copy_out(stream, member, scratch), notes=told)
+                yield replace(member, path=spool_stream(stream, member, scratch), notes=told)
 
 
 def first_bytes(file: SourceFile, count: int) -> bytes:
@@ -144,7 +144,7 @@ def unzipping(file: SourceFile) -> Iterator[None]:
         raise file.error(f"the archive can't be read: {error}. Unpack it first.") from None
 
 
-def copy_out(stream: IO[bytes], file: SourceFile, scratch: str) -> str:
+def spool_stream(stream: IO[bytes], file: SourceFile, scratch: str) -> str:
     """Spools what `stream` unpacks from `file`, and returns the copy's path."""
     path, packed = storage.unique(scratch, "unpacked"), storage.size(file.path)
     with storage.create(path) as copy:

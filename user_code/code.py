@@ -59,7 +59,7 @@ class UserCode:
         Code given as an object has one entry, under its name: the hash of its bytecode.
         """
         if not self.is_named:
-            digest = hashlib.sha256(repr([_gist(code) for code in self._bytecode]).encode())
+            digest = hashlib.sha256(repr([_essentials(code) for code in self._bytecode]).encode())
             return {f"the {self.role} {with_code_named(self.target)}": digest.hexdigest()}
         return {self._at_home(path): storage.sha256(path) for path in self.files.values()}
 
@@ -155,7 +155,11 @@ class UserCode:
     @property
     def _folder(self) -> str:
         """The folder to import from: `root`, or a temporary folder that holds `sources`."""
-        return modules.unpacked(tuple(self.sources.items())).name if self.sources else self.root
+        return (
+            modules.write_temporary_folder(tuple(self.sources.items())).name
+            if self.sources
+            else self.root
+        )
 
     def _at_home(self, path: str) -> str:
         """The URL from which a local file was fetched, or else the file's own path."""
@@ -168,13 +172,13 @@ class UserCode:
         return storage.shown(path)
 
 
-def _gist(code: Any) -> Any:
+def _essentials(code: Any) -> Any:
     """The parts of a code object that say what it does, without its file and line numbers.
 
     Sets among its constants are sorted, since their order differs from run to run.
     """
     if isinstance(code, CodeType):
-        return code.co_code, code.co_names, [_gist(constant) for constant in code.co_consts]
+        return code.co_code, code.co_names, [_essentials(constant) for constant in code.co_consts]
     return sorted(map(repr, code)) if isinstance(code, frozenset) else code
 
 

@@ -107,7 +107,9 @@ def _of_build(build: str) -> dict[str, Modules]:
 
 
 @functools.cache
-def unpacked(sources: tuple[tuple[str, bytes], ...]) -> tempfile.TemporaryDirectory[str]:
+def write_temporary_folder(
+    sources: tuple[tuple[str, bytes], ...],
+) -> tempfile.TemporaryDirectory[str]:
     """Writes files, given by name and content, to a folder that lasts until the process ends."""
     folder = tempfile.TemporaryDirectory(prefix="shardmill-code-")
     for name, content in sources:

@@ -77,7 +77,7 @@ class CodeFinder:
                 f"{code.where}: there is no file {storage.shown(home)}. "
                 "Write `FILE.py:NAME`, with the path relative to the spec."
             )
-        path = _fetched(home) if storage.is_remote(home) else home
+        path = _download(home) if storage.is_remote(home) else home
         root, name = os.path.split(path)
         code = replace(
             code,
@@ -109,9 +109,9 @@ def _roots(root: str) -> list[str]:
     return [root, *map(os.path.abspath, sys.path)]
 
 
-def _fetched(url: str) -> str:
+def _download(url: str) -> str:
     """Downloads a Python file and those beside it from a store. Returns its local path."""
     folder, name = os.path.split(url)
     names = (n for n in storage.store_of(url).names_in(folder) if n.endswith(".py"))
     sources = tuple((n, storage.read(storage.join(folder, n))) for n in names)
-    return os.path.join(modules.unpacked(sources).name, name)
+    return os.path.join(modules.write_temporary_folder(sources).name, name)

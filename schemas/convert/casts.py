@@ -99,14 +99,14 @@ def _from_text(cells: pa.Array, want: DType, rules: CellRules, clean: pa.Array |
         stamped = pc.replace_substring_regex(cells, "^", "1970-01-01 ", max_replacements=1)
         return _dates(stamped, want, CellRules())
     if want.family == "complex":
-        return _each(cells, want, lambda some: _complex_numbers(some, want))
+        return _convert_or_null(cells, want, lambda some: _complex_numbers(some, want))
     if clean is not None and clean.type == pa.int64():
         return _convert(clean, INT64, want)
     plain = cells
     if clean is None:
         plain = number_cells.plain_numbers(cells, rules.decimal, codes=True)
     if want.family == "decimal":
-        return _each(plain, want, want.to_physical)
+        return _convert_or_null(plain, want, want.to_physical)
     if want.family != "float":
         # Whole numbers never pass through a float, which would round the large ones.
         digits = pc.replace_substring_regex(plain, r"\.0*$", "")
@@ -114,7 +114,7 @@ def _from_text(cells: pa.Array, want: DType, rules: CellRules, clean: pa.Array |
         small = number_cells.without(digits, pc.invert(scaled)).cast(pa.float64())
         small = number_cells.without(small, pc.greater(pc.abs(small), 2.0**53))
         whole = number_cells.without(digits, scaled)
-        exact = _each(whole, want, lambda some: some.cast(want.physical))
+        exact = _convert_or_null(whole, want, lambda some: some.cast(want.physical))
         return pc.coalesce(exact, _convert(small, FLOAT64, INT64 if want.is_temporal else want))
     numbers = plain.cast(pa.float64()) if clean is None else clean
     if pc.any(infinite := pc.is_inf(numbers)).as_py():
@@ -151,7 +151,9 @@ def _dates(cells: pa.Array, want: DType, rules: CellRules) -> pa.Array:
     if want.family == "timestamp" and not ok.all():
         # Whole numbers count the declared unit from 1970.
         counts = number_cells.without(cells, pc.invert(pc.match_substring_regex(cells, r"^-?\d+$")))
-        result = pc.coalesce(result, _each(counts, want, lambda some: some.cast(pa.int64())))
+        result = pc.coalesce(
+            result, _convert_or_null(counts, want, lambda some: some.cast(pa.int64()))
+        )
     return result
 
 
@@ -171,12 +173,12 @@ def _convert(array: pa.Array, have: DType, want: DType) -> pa.Array:
     if have.family == want.family == "timestamp" and want.logical.tz and not have.logical.tz:
         # As in text, a value without a zone is wall-clock time in the declared one.
         zoned = functools.partial(pc.assume_timezone, timezone=want.logical.tz)
-        return _each(logical, want, lambda some: want.to_physical(zoned(some)))
+        return _convert_or_null(logical, want, lambda some: want.to_physical(zoned(some)))
     if have.family == "decimal" and want.family == "float":
         return _convert(logical.cast(pa.string()).cast(pa.float64()), FLOAT64, want)
     if want.family in ("decimal", "bytes"):
         logical = logical.cast(pa.large_string())
-    result = _each(logical, want, want.to_physical)
+    result = _convert_or_null(logical, want, want.to_physical)
     if have.family == "timestamp" and want.family == "date":
         midnight = pc.equal(pc.floor_temporal(logical, unit="day"), logical)
         result = number_cells.without(result, pc.invert(midnight))
@@ -215,7 +217,9 @@ def _complex_numbers(cells: pa.Array, want: DType) -> pa.Array:
     return want.to_array(values, validity(cells))
 
 
-def _each(array: pa.Array, want: DType, convert: Callable[[pa.Array], pa.Array]) -> pa.Array:
+def _convert_or_null(
+    array: pa.Array, want: DType, convert: Callable[[pa.Array], pa.Array]
+) -> pa.Array:
     """Applies `convert`, with null for each value that it fails on.
 
     Arrow's casts fail for a whole array, so the array is halved until those values are found.
@@ -229,5 +233,5 @@ def _each(array: pa.Array, want: DType, convert: Callable[[pa.Array], pa.Array])
             return pa.nulls(len(array), want.physical)
         half = len(array) // 2
         return pa.concat_arrays(
-            [_each(part, want, convert) for part in (array[:half], array[half:])]
+            [_convert_or_null(part, want, convert) for part in (array[:half], array[half:])]
         )

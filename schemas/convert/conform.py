@@ -43,27 +43,29 @@ def conform(column: pa.Array, have: Feature, want: Feature, rules: CellRules) ->
             column, have = put_together(single, packed), single
     if have.dtype == BYTES and have.rank and want.rank and not want.dtype.is_text:
         column, have, faults = _from_strings(take_apart(have, column), want, rules)
-        return _without(faults, column, have, want, replace(rules, missing=None, encoding=None))
+        return _conform_remaining(
+            faults, column, have, want, replace(rules, missing=None, encoding=None)
+        )
     if have.is_scalar and want.is_scalar:
         return _scalars(column, have, want, rules)
     if have.is_scalar and (have.dtype == STRING or _packs_tensors(column, have, want, rules)):
         unpack = _from_json if have.dtype == STRING else _from_bytes
         column, have, faults = unpack(casts.without_missing(column, have.dtype, rules), want, rules)
         rules = replace(rules, missing=None, encoding=None)
-        return _without(faults, column, have, want, rules)
+        return _conform_remaining(faults, column, have, want, rules)
     parts, faults = _cast_leaves(take_apart(have, column), have, want, rules)
     shaped = reshape(parts, replace(have, dtype=want.dtype), want)
     if not isinstance(shaped, Parts):
         misfits = [
             Fault(row, want.name, f"the value {why}", _SHAPE_FIX) for row, why in shaped.items()
         ]
-        return _without(faults + misfits, column, have, want, rules)
+        return _conform_remaining(faults + misfits, column, have, want, rules)
     for level in shaped.valid.keys() - set(want.nullable):
         faults += _required(
             shaped.rows_of(np.flatnonzero(~shaped.valid[level]), level), want, level
         )
     if faults:
-        return _without(faults, column, have, want, rules)
+        return _conform_remaining(faults, column, have, want, rules)
     return put_together(want, shaped), []
 
 
@@ -82,7 +84,7 @@ def _scalars(column: pa.Array, have: Feature, want: Feature, rules: CellRules) -
     """`conform` for a scalar feature that is to stay a scalar."""
     if _packs_tensors(column, have, want, rules):
         column, have, faults = _from_bytes(column, want, rules)
-        return _without(faults, column, have, want, replace(rules, encoding=None))
+        return _conform_remaining(faults, column, have, want, replace(rules, encoding=None))
     result, misfits = casts.cast(column, have.dtype, want.dtype, rules)
     faults = _mistyped(column, misfits, misfits, have, want)
     if result.null_count > len(misfits) and not want.optional:
@@ -109,7 +111,7 @@ def _cast_leaves(
     return replace(parts, values=want.dtype.to_values(result), valid=valid), faults
 
 
-def _without(
+def _conform_remaining(
     faults: list[Fault], column: pa.Array, have: Feature, want: Feature, rules: CellRules
 ) -> Conformed:
     """Conforms the rows that have no fault yet, and puts null in place of the others."""

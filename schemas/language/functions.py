@@ -54,15 +54,19 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 
 
 def coalesce(*values: Any) -> Any:
-    return pc.coalesce(*_given(values))
+    return pc.coalesce(*_unified_arguments(values))
 
 
 def least(*values: Any) -> Any:
-    return functools.reduce(lambda a, b: pc.if_else(pc.less(b, a), b, a), _given(values))
+    return functools.reduce(
+        lambda a, b: pc.if_else(pc.less(b, a), b, a), _unified_arguments(values)
+    )
 
 
 def greatest(*values: Any) -> Any:
-    return functools.reduce(lambda a, b: pc.if_else(pc.greater(b, a), b, a), _given(values))
+    return functools.reduce(
+        lambda a, b: pc.if_else(pc.greater(b, a), b, a), _unified_arguments(values)
+    )
 
 
 def days_between(start: Any, end: Any) -> Any:
@@ -81,7 +85,7 @@ def days_between(start: Any, end: Any) -> Any:
     return pc.divide(as_float64(ticks), float(per_day))
 
 
-def _given(values: tuple[Any, ...]) -> list[Any]:
+def _unified_arguments(values: tuple[Any, ...]) -> list[Any]:
     """The arguments in one common type. Raises ValueError if one is the literal `missing`."""
     if any(value is None for value in values):
         raise ValueError("only `where` takes `missing`. Put a feature of that name in backticks")

@@ -12,19 +12,19 @@ _AFTER_USER = re.compile(r"[^/@:?]*(:\d*)?(/[^@?]*)?(\?.*)?", re.DOTALL)
 
 
 def without_password(connection: str) -> str:
-    return _parted(connection)[0]
+    return _split_passwords(connection)[0]
 
 
 def scrubbed(message: str, connection: str) -> str:
     """A database driver's message with the connection's passwords, and pieces of them, masked."""
-    found = _parted(connection)[1]
+    found = _split_passwords(connection)[1]
     pieces = {piece for own in found for piece in (own, unquote(own), *re.split(r"[@/:?#&=]", own))}
     for piece in sorted(filter(None, pieces), key=len, reverse=True):
         message = re.sub(rf"(?<!\w){re.escape(piece)}(?!\w)", "***", message)
     return message
 
 
-def _parted(connection: str) -> tuple[str, list[str]]:
+def _split_passwords(connection: str) -> tuple[str, list[str]]:
     """Splits a connection string into the string without its passwords, and those passwords.
 
     A password may hold any character, whether or not it is percent-encoded.

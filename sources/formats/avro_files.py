@@ -18,7 +18,12 @@ from shardmill.schemas.faults import Fault
 from shardmill.schemas.nests import BARE_NAME
 from shardmill.sources.format import Piece, SourceFile, Workspace, whole
 from shardmill.sources.formats.fastavro_internals import block_bytes
-from shardmill.sources.parsed_rows import AS_TEXT_OR_DROPPED, rewritten, spelled, stand_in
+from shardmill.sources.parsed_rows import (
+    AS_TEXT_OR_DROPPED,
+    spelled,
+    stand_in,
+    with_feature_changed,
+)
 from shardmill.sources.spooling import Batches, SpooledFormat, Tables, regrouped
 
 _PRIMITIVES = {
@@ -49,13 +54,13 @@ class Avro(SpooledFormat):
 
     def column_names(self, file: SourceFile, scratch: str) -> list[str]:
         with _readable(file), storage.open_read(file.path) as source:
-            type_ = _Types(file).of(fastavro.block_reader(source).writer_schema)
+            type_ = _TypeConverter(file).of(fastavro.block_reader(source).writer_schema)
         return feature_names(pa.schema(type_ if pa.types.is_struct(type_) else {BARE_NAME: type_}))
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         with _readable(file), storage.open_read(file.path) as source:
             blocks = fastavro.block_reader(source)
-            _Types(file).of(blocks.writer_schema)
+            _TypeConverter(file).of(blocks.writer_schema)
             cuts = [source.tell()]
             for block in blocks:
                 if block.offset - cuts[-1] >= workspace.piece_bytes // 2:
@@ -76,13 +81,13 @@ def _blocks(piece: Piece) -> Batches:
     """Yields the tables and faults of each Avro block that starts in the piece."""
     with _readable(piece.file), storage.open_read(piece.file.path) as source:
         blocks = fastavro.block_reader(source)
-        types = _Types(piece.file)
+        types = _TypeConverter(piece.file)
         type_ = types.of(blocks.writer_schema)
 
         def table_of(rows: Iterable[Any]) -> pa.Table:
             rows = list(map(_uuids_as_text, rows) if types.has_uuids else rows)
             for name, change in types.stand_ins.items():
-                rows = [rewritten(row, name, change) for row in rows]
+                rows = [with_feature_changed(row, name, change) for row in rows]
             array = pa.array(rows, type_)
             is_record = pa.types.is_struct(type_)
             return pa.Table.from_struct_array(array) if is_record else pa.table({BARE_NAME: array})
@@ -134,11 +139,11 @@ def _bare(schema: Any) -> Any:
     return {k: v for k, v in (schema | inner).items() if k not in ("logicalType", "default")}
 
 
-class _Unheld(Exception):
+class _UnsupportedType(Exception):
     """Raised for an Avro type that no tensor holds. The message describes the type."""
 
 
-class _Types:
+class _TypeConverter:
     """Converts an Avro schema to an Arrow type.
 
     A field that no tensor holds is allowed if it is dropped or declared as text. It then becomes a
@@ -155,13 +160,13 @@ class _Types:
     def of(self, schema: Any) -> pa.DataType:
         try:
             return self._type(schema, "")
-        except _Unheld as what:
+        except _UnsupportedType as what:
             raise self._file.error(f"each row {what}. Write records instead.") from None
 
     def _field(self, schema: Any, name: str) -> pa.DataType:
         try:
             return self._type(schema, f"{name}/")
-        except _Unheld as what:
+        except _UnsupportedType as what:
             if (change := stand_in(name, self._file.needs)) is None:
                 advice = AS_TEXT_OR_DROPPED.capitalize()
                 raise self._file.error(f"the field {quoted(name)} {what}. {advice}.") from None
@@ -173,7 +178,7 @@ class _Types:
             return _union([self._type(branch, prefix) for branch in schema])
         if isinstance(schema, str):
             if (name := schema.rpartition(".")[2]) in self._open:
-                raise _Unheld("contains itself")
+                raise _UnsupportedType("contains itself")
             return _PRIMITIVES.get(schema) or self._type(self._named[name], prefix)
         if name := schema.get("name", "").rpartition(".")[2]:
             self._named[name] = schema
@@ -188,7 +193,7 @@ class _Types:
         self.has_uuids |= logical == "uuid"
         if logical == "decimal":
             if schema["precision"] > _MOST_DIGITS:
-                raise _Unheld(
+                raise _UnsupportedType(
                     f"has {schema['precision']} digits, and a decimal holds {_MOST_DIGITS}"
                 )
             wide = pa.decimal128 if schema["precision"] <= 38 else pa.decimal256
@@ -214,7 +219,7 @@ def _union(branches: list[pa.DataType]) -> pa.DataType:
         return pa.int64()
     if kinds <= {pa.int32(), pa.int64(), pa.float32(), pa.float64()}:
         return pa.float64()
-    raise _Unheld(
+    raise _UnsupportedType(
         f"is a union of {' and '.join(sorted(map(str, kinds)))}, which no one tensor holds"
     )
 

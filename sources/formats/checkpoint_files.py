@@ -80,7 +80,7 @@ class Checkpoint(SpooledFormat):
 
 
 @contextlib.contextmanager
-def _local_prefix(prefix: str) -> Iterator[str]:
+def _download_if_remote(prefix: str) -> Iterator[str]:
     """A local prefix for a checkpoint. A remote one is first copied to this machine."""
     if not storage.is_remote(prefix):
         yield prefix
@@ -97,7 +97,7 @@ def _local_prefix(prefix: str) -> Iterator[str]:
 def _checkpoint(file: SourceFile) -> Iterator[Any]:
     tf = tensorflow()
     try:
-        with _local_prefix(file.path.removesuffix(".index")) as prefix:
+        with _download_if_remote(file.path.removesuffix(".index")) as prefix:
             yield tf.train.load_checkpoint(prefix)
     except (tf.errors.OpError, ValueError, RuntimeError) as error:
         reason = str(getattr(error, "message", error)).split("\n")[0]

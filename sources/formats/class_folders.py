@@ -18,7 +18,7 @@ from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.source import SoundOptions
 from shardmill.sources.format import Chunk, Note, Piece, Place, SourceFile, Workspace
-from shardmill.sources.media import GROUP_FILES, Loader, sample_rate_of, with_work
+from shardmill.sources.media import GROUP_FILES, Loader, sample_rate_of, with_decoding_cost
 from shardmill.sources.split_names import SPLIT_WORDS
 from shardmill.sources.spooling import SpooledFormat, spool
 from shardmill.sources.text.options import TextOptions
@@ -108,7 +108,7 @@ class ClassFolders(SpooledFormat):
         spooled = spool(
             piece, [(table.take(good) if faults else table, good)], faults, workspace.scratch
         )
-        yield with_work(spooled, workspace)
+        yield with_decoding_cost(spooled, workspace)
 
     def read(self, piece: Piece) -> Chunk:
         names, members = list(piece.file.detail["paths"]), piece.file.detail["members"]

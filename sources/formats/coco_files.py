@@ -18,7 +18,7 @@ from shardmill.schemas.errors import quoted
 from shardmill.schemas.spec.model import FormatOptions, PathName
 from shardmill.sources.format import Piece, SourceFile, Workspace
 from shardmill.sources.formats.coco_rows import IMAGE, row_of, typed
-from shardmill.sources.media import GROUP_FILES, Loader, with_work
+from shardmill.sources.media import GROUP_FILES, Loader, with_decoding_cost
 from shardmill.sources.parsed_rows import parsed_rows
 from shardmill.sources.spooling import Batches, SpooledFormat
 from shardmill.sources.text import text_lines
@@ -54,14 +54,14 @@ class Coco(SpooledFormat):
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         folder = file.resolved.get(self.name) or os.path.dirname(storage.locate(file.name))
-        file, start = text_lines.as_utf8(file, workspace)
+        file, start = text_lines.spool_as_utf8(file, workspace)
         path, cuts = storage.unique(workspace.scratch, "images"), [0]
         # With no name, SQLite keeps what outgrows its cache in a temporary file.
         with contextlib.closing(sqlite3.connect("")) as database, storage.create(path) as copy:
-            keys = _fill(database, file, start)
+            keys = _load_tables(database, file, start)
             categories = database.execute("select id, entry from categories")
             names = {key: json.loads(entry).get("name") for key, entry in categories}
-            for number, line in enumerate(_paired(database, file), 1):
+            for number, line in enumerate(_image_lines(database, file), 1):
                 copy.write(line)
                 cuts += [copy.tell()] if number % GROUP_FILES == 0 else []
             cuts += [copy.tell()] if copy.tell() > cuts[-1] else []
@@ -70,7 +70,7 @@ class Coco(SpooledFormat):
         return [Piece(file, start, stop, stop - start) for start, stop in itertools.pairwise(cuts)]
 
     def scan(self, piece: Piece, workspace: Workspace) -> Iterator[Piece]:
-        return (with_work(own, workspace) for own in super().scan(piece, workspace))
+        return (with_decoding_cost(own, workspace) for own in super().scan(piece, workspace))
 
     def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         file, needs = piece.file, piece.file.needs
@@ -94,7 +94,7 @@ class Coco(SpooledFormat):
             yield [(typed(table, file.detail["keys"]), rows) for table, rows in tables], faults
 
 
-def _fill(database: sqlite3.Connection, file: SourceFile, start: int) -> list[str]:
+def _load_tables(database: sqlite3.Connection, file: SourceFile, start: int) -> list[str]:
     """Loads the file's images, annotations and categories into a database table each.
 
     A table holds each entry's JSON text, and the id by which the entry is looked up.
@@ -131,7 +131,7 @@ def _fill(database: sqlite3.Connection, file: SourceFile, start: int) -> list[st
     return list(keys) or ["id", "category_id"]
 
 
-def _paired(database: sqlite3.Connection, file: SourceFile) -> Iterator[bytes]:
+def _image_lines(database: sqlite3.Connection, file: SourceFile) -> Iterator[bytes]:
     """For each image in order, a line with its entry and its annotations."""
     for name in ("images", "categories"):
         repeated = f"select id from {name} group by id having count(*) > 1"

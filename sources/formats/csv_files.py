@@ -50,11 +50,13 @@ class Csv(Format):
         if len(start) == _HEAD_BYTES and lines < _HEAD_LINES:
             return None
         storage.write(path := storage.unique(scratch, "head"), start)
-        head = text_lines.as_utf8(replace(file, path=path), Workspace(scratch, _HEAD_BYTES))
+        head = text_lines.spool_as_utf8(replace(file, path=path), Workspace(scratch, _HEAD_BYTES))
         return list(csv_dialect.sniff(*head, self.delimiter)[0].detail["names"])
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
-        file, start, line = csv_dialect.sniff(*text_lines.as_utf8(file, workspace), self.delimiter)
+        file, start, line = csv_dialect.sniff(
+            *text_lines.spool_as_utf8(file, workspace), self.delimiter
+        )
         return text_lines.ranges(file, start, line, workspace)
 
     def scan(self, piece: Piece, workspace: Workspace) -> Iterator[Piece]:

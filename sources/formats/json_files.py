@@ -28,7 +28,7 @@ from shardmill.sources.format import (
 )
 from shardmill.sources.parsed_rows import parsed_rows
 from shardmill.sources.text import text_lines
-from shardmill.sources.text.json_items import one_per_line, reason_of
+from shardmill.sources.text.json_items import reason_of, spool_as_json_lines
 from shardmill.sources.text.options import TextOptions
 
 _KEY = re.compile(rb'"([^"]*)"\s*:')
@@ -47,10 +47,10 @@ class JsonLines(text_lines.LineFormat):
     traits = frozenset({"written_numbers"})
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
-        file, start = text_lines.as_utf8(file, workspace)
+        file, start = text_lines.spool_as_utf8(file, workspace)
         records = file.options.own(JsonOptions).records
         if records or _spans_lines(storage.read_range(file.path, start, 1 << 16), file):
-            file, start = one_per_line(file, start, workspace, records), 0
+            file, start = spool_as_json_lines(file, start, workspace, records), 0
         return text_lines.ranges(file, start, 1, workspace)
 
     def read(self, piece: Piece) -> Chunk:

@@ -42,7 +42,7 @@ class Lines(text_lines.LineFormat):
         return options.format is None and bool(options.own(LineOptions).aligned)
 
     def column_names(self, file: SourceFile, scratch: str) -> list[str]:
-        return [_feature(file)]
+        return [_feature_name(file)]
 
     def combine(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         if not (aligned := files[0].options.own(LineOptions).aligned):
@@ -54,12 +54,12 @@ class Lines(text_lines.LineFormat):
         return [replace(files[0], name=name, format=AlignedLines.name, detail={"paths": paths})]
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
-        _feature(file)
-        return text_lines.ranges(*text_lines.as_utf8(file, workspace), 1, workspace)
+        _feature_name(file)
+        return text_lines.ranges(*text_lines.spool_as_utf8(file, workspace), 1, workspace)
 
     def read(self, piece: Piece) -> Chunk:
         lines = text_lines.read_text(piece).splitlines()
-        tables, faults = _table({_feature(piece.file): lines})
+        tables, faults = _table({_feature_name(piece.file): lines})
 
         def locate(row: int) -> Place:
             return Place("line", piece.line + row, lines[row].decode(errors="backslashreplace"))
@@ -85,7 +85,9 @@ class AlignedLines(SpooledFormat):
     def scan(self, piece: Piece, workspace: Workspace) -> Iterator[Piece]:
         file = piece.file
         ranges = {
-            name: _ranges(replace(file, name=storage.shown(path), path=path, detail={}), workspace)
+            name: _spool_ranges(
+                replace(file, name=storage.shown(path), path=path, detail={}), workspace
+            )
             for name, path in file.detail["paths"].items()
         }
         notes = tuple(note for pieces in ranges.values() for note in pieces[0].file.notes)
@@ -118,19 +120,19 @@ class AlignedLines(SpooledFormat):
             yield _table(dict(zip(paths, zip(*rows, strict=True), strict=True)))
 
 
-def _feature(file: SourceFile) -> str:
+def _feature_name(file: SourceFile) -> str:
     name, *others = file.options.own(LineOptions).columns or [_FEATURE]
     if others:
         raise file.error("a line is one feature, so `columns` takes one name.")
     return name
 
 
-def _ranges(file: SourceFile, workspace: Workspace) -> list[Piece]:
+def _spool_ranges(file: SourceFile, workspace: Workspace) -> list[Piece]:
     """Unpacks and transcodes one of the aligned files, and cuts it into pieces of whole lines."""
-    plain, *others = unpacking.unpacked(file, workspace.scratch, keep_zip=False)
+    plain, *others = unpacking.spool_unpacked(file, workspace.scratch, keep_zip=False)
     if others:
         raise file.error("it holds several files, and `aligned` takes one. Unpack it first.")
-    ranges = text_lines.ranges(*text_lines.as_utf8(plain, workspace), 1, workspace)
+    ranges = text_lines.ranges(*text_lines.spool_as_utf8(plain, workspace), 1, workspace)
     return list(text_lines.numbered([text_lines.scan_range(piece)[0] for piece in ranges]))
 
 

@@ -74,13 +74,13 @@ class Npy(Format):
 
     def column_names(self, file: SourceFile, scratch: str) -> list[str]:
         with _readable(file):
-            starts = chosen_arrays(self._starts(file), file)
+            starts = chosen_arrays(self._first_bytes(file), file)
             dtypes = {name: _header(io.BytesIO(start))[2] for name, start in starts.items()}
         return list(_columns({name: np.zeros(0, dtype) for name, dtype in dtypes.items()}))
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         with _readable(file):
-            places = chosen_arrays(self._places(file, workspace), file)
+            places = chosen_arrays(self._spool_and_locate(file, workspace), file)
             arrays = _columns({name: _StoredArray(*at).outline() for name, at in places.items()})
         file = replace(file, detail={"arrays": places})
         rows, stride = rows_and_stride(arrays, file, workspace)
@@ -95,16 +95,18 @@ class Npy(Format):
         table = array_table(_columns(rows), piece.file)
         return Chunk(len(table), whole(table), lambda row: Place("row", piece.line + row, None))
 
-    def _places(self, file: SourceFile, workspace: Workspace) -> dict[str, tuple[str, int]]:
+    def _spool_and_locate(
+        self, file: SourceFile, workspace: Workspace
+    ) -> dict[str, tuple[str, int]]:
         """The path and offset of each array's .npy header. Compressed arrays are spooled first."""
         places = {}
         for key, path in file.detail.get("paths", {BARE_NAME: None}).items():
             member = file if path in (None, file.detail.get("own")) else replace(file, path=path)
-            plain = next(unpacking.unpacked(member, workspace.scratch, keep_zip=True))
+            plain = next(unpacking.spool_unpacked(member, workspace.scratch, keep_zip=True))
             places[key] = (plain.path, 0)
         return places
 
-    def _starts(self, file: SourceFile) -> dict[str, bytes]:
+    def _first_bytes(self, file: SourceFile) -> dict[str, bytes]:
         """The first bytes of each array, which hold its .npy header."""
         paths = file.detail.get("paths", {BARE_NAME: file.path})
         return {
@@ -124,13 +126,15 @@ class Npz(Npy):
     def combine(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         return list(files)
 
-    def _starts(self, file: SourceFile) -> dict[str, bytes]:
+    def _first_bytes(self, file: SourceFile) -> dict[str, bytes]:
         with unpacking.unzipping(file), storage.open_read(file.path) as source:
             archive = zipfile.ZipFile(source)
             names = archive.namelist()
             return {n.removesuffix(".npy"): archive.open(n).read(_HEADER_BYTES) for n in names}
 
-    def _places(self, file: SourceFile, workspace: Workspace) -> dict[str, tuple[str, int]]:
+    def _spool_and_locate(
+        self, file: SourceFile, workspace: Workspace
+    ) -> dict[str, tuple[str, int]]:
         places = {}
         wanted = wanted_arrays(file).values()
         with (
@@ -147,7 +151,7 @@ class Npz(Npy):
                     places[name] = (file.path, member.header_offset + 30 + sum(lengths))
                 else:
                     stream: IO[bytes] = archive.open(member)
-                    places[name] = (unpacking.copy_out(stream, file, workspace.scratch), 0)
+                    places[name] = (unpacking.spool_stream(stream, file, workspace.scratch), 0)
         return places
 
 

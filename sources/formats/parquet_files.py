@@ -53,7 +53,7 @@ class Parquet(SpooledFormat):
         groups = range(piece.start, piece.stop)
         with (
             readable(piece.file, "Parquet"),
-            _on_this_machine(piece.file.path, groups, workspace) as source,
+            _open_or_download(piece.file.path, groups, workspace) as source,
         ):
             opened = functools.cache(functools.partial(_opened, source, _footer(piece.file.path)))
             slices = _slices(opened, piece, workspace.piece_bytes)
@@ -111,7 +111,7 @@ def _read_footer(path: str, version: object) -> pq.FileMetaData:
 
 
 @contextlib.contextmanager
-def _on_this_machine(path: str, groups: range, workspace: Workspace) -> Iterator[IO[bytes]]:
+def _open_or_download(path: str, groups: range, workspace: Workspace) -> Iterator[IO[bytes]]:
     """Opens a local file, or downloads these row groups of a remote one and opens the copy.
 
     The copy is a sparse file with the groups at their own offsets, so they are fetched only once.

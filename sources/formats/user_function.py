@@ -26,7 +26,7 @@ class FunctionOptions(Section):
     options: dict[str, Any] = Field(default_factory=dict)
 
 
-class _Raised(Exception):
+class _FunctionError(Exception):
     """Wraps an error of the user's function, to tell it from errors in converting its rows."""
 
 
@@ -57,17 +57,15 @@ class UserFunction(SpooledFormat):
         code, options = (shared.value for shared in file.resolved[self.name])
         function = code.load_callable()
         with storage.open_read(file.path) as opened, code.importable(), _blaming(code, file):
-            structure, batches = batches_of(
-                _result(function, opened, options), workspace.piece_bytes
-            )
+            structure, batches = batches_of(_call(function, opened, options), workspace.piece_bytes)
             file = replace(file, detail={"structure": nests.to_json(structure)}, resolved={})
             for number, (tables, faults) in enumerate(batches):
                 yield spool(Piece(file, 0, 0, 0, number), tables, faults, workspace.scratch)
 
 
-def _result(function: Any, opened: Any, options: dict[str, Any]) -> Any:
-    """Calls the user's function. Its errors, now or during iteration, are raised as `_Raised`."""
-    with _raising():
+def _call(function: Any, opened: Any, options: dict[str, Any]) -> Any:
+    """Calls the user's function. Its errors, now or during iteration, become `_FunctionError`."""
+    with _wrapping_errors():
         result = function(opened, **options)
     if result is None or isinstance(result, str | bytes):
         raise UsageError(f"it returned {type(result).__name__}")
@@ -75,18 +73,18 @@ def _result(function: Any, opened: Any, options: dict[str, Any]) -> Any:
 
 
 def _guarded(items: Iterator[Any]) -> Iterator[Any]:
-    with _raising():
+    with _wrapping_errors():
         yield from items
 
 
 @contextlib.contextmanager
-def _raising() -> Iterator[None]:
+def _wrapping_errors() -> Iterator[None]:
     try:
         yield
     except StoreError:
         raise
     except (Exception, SystemExit) as error:
-        raise _Raised(error) from None
+        raise _FunctionError(error) from None
 
 
 @contextlib.contextmanager
@@ -96,7 +94,7 @@ def _blaming(code: UserCode, file: SourceFile) -> Iterator[None]:
         yield
     except StoreError:
         raise
-    except _Raised as raised:
+    except _FunctionError as raised:
         raise file.error(
             f"{code.blame(raised.args[0])}\nMend the function or its `options`, or leave the "
             "file out."

@@ -15,7 +15,7 @@ from shardmill.schemas.errors import quoted
 from shardmill.sources.format import MAX_RECORD_BYTES, Needs, Piece, SourceFile, Workspace
 from shardmill.sources.formats.class_folders import Audio, Images
 from shardmill.sources.formats.json_files import parse_value
-from shardmill.sources.media import GROUP_FILES, Loader, with_work
+from shardmill.sources.media import GROUP_FILES, Loader, with_decoding_cost
 from shardmill.sources.parsed_rows import parsed_rows
 from shardmill.sources.spooling import Batches, SpooledFormat
 from shardmill.sources.unpacking import DAMAGE, damaged
@@ -44,7 +44,7 @@ class WebDataset(SpooledFormat):
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         with storage.open_read(file.path) as source:
             first = [] if file.options.format else list(itertools.islice(_samples(source, file), 2))
-        if first and not _is_evident(first):
+        if first and not _looks_like_webdataset(first):
             raise file.error(
                 "this tar archive doesn't look like a WebDataset shard. Unpack it to read its "
                 "files, or set `format: webdataset` for a row for each file's name."
@@ -53,7 +53,9 @@ class WebDataset(SpooledFormat):
 
     def scan(self, piece: Piece, workspace: Workspace) -> Iterator[Piece]:
         pieces = super().scan(piece, workspace)
-        return (with_work(own, workspace) if own.file.needs.decoded else own for own in pieces)
+        return (
+            with_decoding_cost(own, workspace) if own.file.needs.decoded else own for own in pieces
+        )
 
     def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         file = piece.file
@@ -65,7 +67,7 @@ class WebDataset(SpooledFormat):
                 )
 
 
-def _is_evident(first: list[Sample]) -> bool:
+def _looks_like_webdataset(first: list[Sample]) -> bool:
     """Whether an archive's first samples look like a WebDataset's.
 
     They do if all their files are images or sounds, or if a sample has several files and some

@@ -103,7 +103,7 @@ def cell_type(
     )
     fit = item.fits.get(styles[0], Fit())
     if declared is None and not _fits_all(item, styles[0]):
-        return CellType(STRING, note=_nearly(item, column, family, fit))
+        return CellType(STRING, note=_note_on_near_miss(item, column, family, fit))
     if family == "numbers" and not given_decimal:
         styles = _decimal_marks(item, styles, habits)
     elif habits.dates and habits.dates in styles:
@@ -189,7 +189,7 @@ def _date_type(traits: frozenset[str]) -> DType:
     return parse_dtype(f"timestamp[{unit}{', UTC' if 'zoned' in traits else ''}]")
 
 
-def _nearly(item: Evidence, column: str, family: str, fit: Fit) -> Note | None:
+def _note_on_near_miss(item: Evidence, column: str, family: str, fit: Fit) -> Note | None:
     """A note for a column that stays text, if it nearly is numbers, dates or truth values."""
     if _fits_all(item, SHORT_DATES):
         text = f"{column} may hold dates with two-digit years, and stays text"

@@ -73,7 +73,7 @@ def try_readings(
         clean = number_cells.clean_numbers(cells, ".", codes=codes)
         if clean is not None and clean.type == pa.int64():
             fit = Fit(count, frozenset(number_cells.number_traits(cells, clean)))
-            return dict.fromkeys(DECIMALS, fit) | _dated(cells, date_format), 0
+            return dict.fromkeys(DECIMALS, fit) | _date_format_fit(cells, date_format), 0
     else:
         clean = None
     if default_missing and clean is None:
@@ -93,7 +93,7 @@ def try_readings(
         )
         return 0 < len(sample) <= 2 * matches or (matches > 0 and count <= _SAMPLE_CELLS)
 
-    fits = _dated(cells, date_format)
+    fits = _date_format_fit(cells, date_format)
     for mark in DECIMALS:
         if mark == "." and clean is not None:
             fits[mark] = Fit(count, frozenset(number_cells.number_traits(cells, clean)))
@@ -120,7 +120,7 @@ def try_readings(
     return fits, spelled
 
 
-def _dated(cells: pa.Array, date_format: str | None) -> dict[str, Fit]:
+def _date_format_fit(cells: pa.Array, date_format: str | None) -> dict[str, Fit]:
     """The fit of the spec's `date_format`, by that format. Empty if no sampled cell fits it."""
     if date_format is None:
         return {}

@@ -7,7 +7,7 @@ import numpy as np
 from shardmill.schemas.columns.python_columns import columns_table
 from shardmill.schemas.columns.python_rows import is_structured
 from shardmill.schemas.errors import DataError, quoted
-from shardmill.sources.memory.rows import MAX_PIECE_ROWS, is_nest, mapped, size_of
+from shardmill.sources.memory.rows import MAX_PIECE_ROWS, is_nest, map_members, size_of
 from shardmill.sources.spooling import Batches
 
 
@@ -15,10 +15,10 @@ def with_fields(value: Any) -> Any:
     """A nest with each structured array in it as a dict of its fields."""
     if is_structured(value):
         value = {name: value[name] for name in value.dtype.names}
-    return mapped(value, with_fields) if is_nest(value) else value
+    return map_members(value, with_fields) if is_nest(value) else value
 
 
-def sliced(columns: dict[str, Any], size: int) -> Batches:
+def column_batches(columns: dict[str, Any], size: int) -> Batches:
     """Converts whole columns to tables of about `size` bytes. Raises if their lengths differ."""
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) != 1:

@@ -20,8 +20,8 @@ from shardmill.schemas.columns.sparse_values import is_scipy
 from shardmill.schemas.errors import DataError, UsageError
 from shardmill.schemas.spec.model import FormatOptions
 from shardmill.sources.format import Piece, SourceFile, Workspace, whole
-from shardmill.sources.memory.columns import sliced, with_fields
-from shardmill.sources.memory.rows import gathered, is_nest
+from shardmill.sources.memory.columns import column_batches, with_fields
+from shardmill.sources.memory.rows import is_nest, row_batches
 from shardmill.sources.spooling import Batches, SpooledFormat, regrouped, spool
 
 
@@ -81,7 +81,7 @@ def batches_of(data: Any, size: int) -> tuple[nests.Node, Batches]:
         structure, tables = tf_datasets.tables_of(data, size)
         return structure, ((whole(table), []) for table in tables)
     if _is_a(data, "pandas", "DataFrame"):
-        return None, sliced(frame_columns(data), size)
+        return None, column_batches(frame_columns(data), size)
     if isinstance(data, Mapping | tuple) or (_is_array(data) and not hasattr(data, "schema")):
         return _nest_of_columns(data, size)
     if hasattr(data, "__arrow_c_stream__"):
@@ -129,7 +129,9 @@ def _nest_of_columns(data: Any, size: int) -> tuple[nests.Node, Batches]:
         except (ValueError, TypeError) as error:
             raise DataError(f"`data` can't be cut into rows: {error}") from None
         return batches_of(dataset, size)
-    return structure, sliced({name: as_column(leaf, name) for name, leaf in leaves.items()}, size)
+    return structure, column_batches(
+        {name: as_column(leaf, name) for name, leaf in leaves.items()}, size
+    )
 
 
 def _iterated(items: Iterator[Any], size: int) -> tuple[nests.Node, Batches]:
@@ -140,7 +142,7 @@ def _iterated(items: Iterator[Any], size: int) -> tuple[nests.Node, Batches]:
         return None, ((whole(t), []) for t in regrouped(itertools.chain(first, items), size))
     if is_frame(first[0]):
         return None, _frames(itertools.chain(first, items), size)
-    return gathered(first[0], items, size)
+    return row_batches(first[0], items, size)
 
 
 def _frames(frames: Iterable[Any], size: int) -> Batches:

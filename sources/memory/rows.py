@@ -19,7 +19,7 @@ from shardmill.sources.spooling import Batches, Tables
 MAX_PIECE_ROWS = 1 << 17
 
 
-def gathered(first: Any, rest: Iterator[Any], size: int) -> tuple[nests.Node, Batches]:
+def row_batches(first: Any, rest: Iterator[Any], size: int) -> tuple[nests.Node, Batches]:
     """The structure of the first row, and all rows as tables of about `size` bytes."""
     structure = _structure(_snapshot(first))
 
@@ -41,7 +41,7 @@ def is_nest(value: Any) -> bool:
     return isinstance(value, Mapping | tuple) and not is_scipy(value)
 
 
-def mapped(nest: Any, change: Callable[[Any], Any]) -> Any:
+def map_members(nest: Any, change: Callable[[Any], Any]) -> Any:
     """A dict, tuple or namedtuple with `change` applied to each of its direct members."""
     if isinstance(nest, Mapping):
         return {key: change(member) for key, member in nest.items()}
@@ -84,7 +84,7 @@ def _snapshot(value: Any) -> Any:
     elif hasattr(value, "getbands") or hasattr(value, "detach"):  # Of Pillow, or of PyTorch.
         value = as_numpy(value)
     if isinstance(value, Mapping | tuple):
-        return mapped(value, _snapshot)
+        return map_members(value, _snapshot)
     if isinstance(value, list):
         plain = value and isinstance(value[0], int | float | str)
         return value.copy() if plain else [_snapshot(member) for member in value]

@@ -69,7 +69,7 @@ class _Sqlite(Database):
         )
         found = self._table(f"select {', '.join(kinds)} from {rows}", parameters).columns
         samples = (
-            f"{_sample(name, set(kind[0].as_py().split(',')))} as {own}"
+            f"{_sample_literal(name, set(kind[0].as_py().split(',')))} as {own}"
             for name, own, kind in zip(names, columns, found, strict=True)
         )
         led = super().batches(
@@ -85,7 +85,7 @@ class _Sqlite(Database):
                 yield pa.record_batch(arrays, names).slice(0 if number else 1)
 
 
-def _sample(name: str, kinds: set[str]) -> str:
+def _sample_literal(name: str, kinds: set[str]) -> str:
     """An SQL literal of the type that holds a column whose values have these SQLite types."""
     kinds -= {"null", ""}
     if kinds == {"integer", "real"} or not kinds:
@@ -108,22 +108,22 @@ class _Postgres(Database):
 
     def __init__(self, connection: Any) -> None:
         super().__init__(connection)
-        self._typer, self._cursors = postgres.Typer(), 0
+        self._converter, self._cursors = postgres.ResultConverter(), 0
         self._table("set transaction isolation level repeatable read, read only")
         self._table("set local cursor_tuple_fraction = 1")
         # Otherwise a scan joins any running scan midway, and the rows' order differs by chance.
         self._table("set local synchronize_seqscans = off")
 
     def batches(self, sql: str, parameters: Sequence[Any]) -> Batches:
-        self._typer, self._cursors = postgres.Typer(), self._cursors + 1
+        self._converter, self._cursors = postgres.ResultConverter(), self._cursors + 1
         self._table(f"declare rows_{self._cursors} no scroll cursor for {sql}", parameters)
         count = 1
         while len(table := self._table(f"fetch {count} from rows_{self._cursors}")):
-            yield from self._typer.typed(table).to_batches()
+            yield from self._converter.typed(table).to_batches()
             count = postgres.next_count(count, table)
 
     def decimals(self) -> dict[str, tuple[int, int]]:
-        return self._typer.decimals()
+        return self._converter.decimals()
 
     def _table(self, sql: str, parameters: Sequence[Any] = ()) -> pa.Table:
         with self._connection.cursor() as cursor:

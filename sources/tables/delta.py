@@ -61,11 +61,11 @@ class Delta(Parquet):
     def take_snapshot(
         self, tables: Sequence[SourceFile], workspace: Workspace, rows: int | None
     ) -> list[list[SourceFile]]:
-        return [_live_files(table, workspace.scratch) for table in tables]
+        return [_spool_snapshot(table, workspace.scratch) for table in tables]
 
     def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         detail = piece.file.detail
-        layout, start = lakes.loaded(detail["layout"]), rows_before(piece)
+        layout, start = lakes.read_plan(detail["layout"]), rows_before(piece)
         deleted = np.frombuffer(
             storage.read(detail["deleted"]) if detail["deleted"] else b"", np.int64
         )
@@ -85,7 +85,7 @@ def _opened(file: SourceFile, version: int | None) -> Any:
         return deltalake.DeltaTable(file.path, version, options)
 
 
-def _live_files(file: SourceFile, scratch: str) -> list[SourceFile]:
+def _spool_snapshot(file: SourceFile, scratch: str) -> list[SourceFile]:
     """Lists the data files to read, and writes their layout and deleted rows to `scratch`."""
     table, old = _opened(file, file.detail["version"]), {}
     mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
@@ -103,7 +103,7 @@ def _live_files(file: SourceFile, scratch: str) -> list[SourceFile]:
     partitions = (
         pa.Table.from_struct_array(actions["partition"]) if has_partitions else pa.table({})
     )
-    layout = lakes.saved(_Layout(schema, mapping == "name", partitions), scratch)
+    layout = lakes.write_plan(_Layout(schema, mapping == "name", partitions), scratch)
     files = []
     for number, (path, size) in enumerate(
         zip(deleted, actions["size_bytes"].to_pylist(), strict=True)

@@ -42,7 +42,7 @@ class Iceberg(SpooledFormat):
     def take_snapshot(
         self, tables: Sequence[SourceFile], workspace: Workspace, rows: int | None
     ) -> list[list[SourceFile]]:
-        return [_live_files(table, workspace.scratch) for table in tables]
+        return [_spool_snapshot(table, workspace.scratch) for table in tables]
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         return [Piece(file, 0, 0, file.detail["bytes"])]
@@ -50,7 +50,7 @@ class Iceberg(SpooledFormat):
     def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         file = piece.file
         load_io = needed("pyiceberg.io", "iceberg", "Each worker").load_file_io
-        metadata, schema, tasks = lakes.loaded(file.detail["plan"])
+        metadata, schema, tasks = lakes.read_plan(file.detail["plan"])
         with lakes.explained(file, "this file of an Iceberg table"):
             io, task = load_io(_properties(), file.path), tasks[file.detail["number"]]
             batches = pyiceberg_internals.batches_of(metadata, io, schema, task)
@@ -94,7 +94,7 @@ def _opened(file: SourceFile, metadata: str) -> Any:
         return module.StaticTable.from_metadata(metadata, _properties())
 
 
-def _live_files(file: SourceFile, scratch: str) -> list[SourceFile]:
+def _spool_snapshot(file: SourceFile, scratch: str) -> list[SourceFile]:
     """Lists the data files to read, oldest first, and writes their scan plan to `scratch`."""
     table, version = _opened(file, file.detail["metadata"]), file.detail["version"]
     with lakes.explained(file, "this Iceberg table"):
@@ -112,7 +112,7 @@ def _live_files(file: SourceFile, scratch: str) -> list[SourceFile]:
             old = _deletes(table.scan(snapshot_id=since).plan_files()) if is_kept else {"": set()}
             lakes.check_only_added(file, old, _deletes(tasks))
             tasks = [task for task in tasks if task.file.file_path not in old]
-        plan = lakes.saved((table.metadata, scan.projection(), tasks), scratch)
+        plan = lakes.write_plan((table.metadata, scan.projection(), tasks), scratch)
     files = [
         lakes.data_file(
             file,

@@ -74,15 +74,15 @@ def explained(table: SourceFile, what: str) -> Iterator[None]:
         ) from None
 
 
-def saved(value: Any, scratch: str) -> str:
-    """Pickles a table's plan to a scratch file, and returns the path for `loaded`."""
+def write_plan(value: Any, scratch: str) -> str:
+    """Pickles a table's plan to a scratch file, and returns the path for `read_plan`."""
     storage.write(path := storage.unique(scratch, "table"), pickle.dumps(value))
     return path
 
 
 @functools.lru_cache(2)
-def loaded(path: str) -> Any:
-    """Reads what `saved` wrote, once in each process.
+def read_plan(path: str) -> Any:
+    """Reads what `write_plan` wrote, once in each process.
 
     A plan grows with the table's files, and each file's task needs it. `Shared` would drop it
     between tasks, and so read it again for each file.

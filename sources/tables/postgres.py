@@ -22,7 +22,7 @@ def next_count(count: int, fetched: pa.Table) -> int:
     return max(1, min(4 * count, _FETCH_ROWS, count * _FETCH_BYTES // max(1, fetched.nbytes)))
 
 
-class Typer:
+class ResultConverter:
     """Converts the batches of one query's result, and tracks the digits of its `numeric` columns.
 
     A `numeric` with no declared precision gets one that holds all of the result's values.
@@ -44,7 +44,7 @@ class Typer:
         found = {}
         for name, (whole, scale) in self._digits.items():
             if whole + scale > _PRECISIONS[-1]:
-                raise ValueError(_cast_it(name, "has over 76 digits", "float8"))
+                raise ValueError(_cast_advice(name, "has over 76 digits", "float8"))
             found[name] = next(own for own in _PRECISIONS if own >= whole + scale), scale
         return found | self._declared
 
@@ -62,7 +62,9 @@ class Typer:
     def _numeric(self, name: str, column: pa.Array) -> pa.Array:
         column = pc.if_else(pc.equal(pc.utf8_lower(column), "nan"), None, column)
         if pc.any(pc.match_substring(column, "inf", ignore_case=True)).as_py():
-            raise ValueError(_cast_it(name, "has an infinity, which no decimal holds", "float8"))
+            raise ValueError(
+                _cast_advice(name, "has an infinity, which no decimal holds", "float8")
+            )
         parts = pc.extract_regex(
             column.drop_null(), r"(?P<whole>\d*)\.?(?P<fraction>\d*)$"
         ).flatten()
@@ -91,7 +93,7 @@ def _check_known(name: str, field: pa.Field, values: pa.Array) -> None:
         _check_known(name, type_.value_field, values.flatten())
     elif is_opaque or kind in ("interval", "money"):
         advice = "numeric" if kind == "money" else "text"
-        raise ValueError(_cast_it(name, f"is {kind}, which no dtype holds", advice))
+        raise ValueError(_cast_advice(name, f"is {kind}, which no dtype holds", advice))
     elif kind in ("date", "timestamp", "timestamptz"):
         least = pc.min(values.view(pa.int32() if kind == "date" else pa.int64())).as_py() or 0
         if least < (_LEAST_DAY if kind == "date" else _LEAST_MICROSECOND):
@@ -101,7 +103,7 @@ def _check_known(name: str, field: pa.Field, values: pa.Array) -> None:
             )
 
 
-def _cast_it(name: str, problem: str, type_: str) -> str:
+def _cast_advice(name: str, problem: str, type_: str) -> str:
     return f"the column {quoted(name)} {problem}. Cast it in the query, as in `x::{type_}`"
 
 

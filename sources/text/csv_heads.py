@@ -66,7 +66,7 @@ def _names_in_comment(text: CsvText, record: int, width: int) -> list[str] | Non
         return None
     line = text.record(record).lstrip(text.syntax.comment.encode() + b" ")
     names = next(iter(CsvText(line, replace(text.syntax, comment=None)).first_rows(1)), [])
-    fit = len(set(names)) == len(names) == width and table_head.names_all(names)
+    fit = len(set(names)) == len(names) == width and table_head.could_be_header(names)
     return names if fit else None
 
 

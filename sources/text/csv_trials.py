@@ -74,8 +74,8 @@ def mending_option(text: CsvText, record: int, width: int) -> str | None:
     for key, value in trials:
         other = CsvText(near, replace(syntax, **{key: value}))  # type: ignore[arg-type]
         # Another delimiter would cut the header otherwise too, and must leave no doubt.
-        wrong = _misfits(other, _usual(other) if key == "delimiter" else width)
-        if key == "delimiter" and (wrong.any() or _usual(other) < 2):
+        wrong = _misfits(other, _usual_width(other) if key == "delimiter" else width)
+        if key == "delimiter" and (wrong.any() or _usual_width(other) < 2):
             continue
         if wrong.sum() < fewest and not wrong[other.records_at(position)]:
             fewest, best = wrong.sum(), option_text(key, value)
@@ -120,7 +120,7 @@ def swallowed_rows(text: CsvText, width: int) -> tuple[int, int] | None:
     return (text.lines_before(start), hidden) if len(forms) == 1 and is_telling else None
 
 
-def _usual(text: CsvText) -> int:
+def _usual_width(text: CsvText) -> int:
     """The commonest number of cells in a record."""
     counts = text.cell_counts()
     return int(np.bincount(counts[counts > 0], minlength=1).argmax())

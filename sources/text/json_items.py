@@ -23,7 +23,7 @@ from shardmill.sources.format import (
 _SPACE = re.compile(r"\s*")
 
 
-def one_per_line(
+def spool_as_json_lines(
     file: SourceFile, start: int, workspace: Workspace, records: str | None = None
 ) -> SourceFile:
     """Spools the file as JSON Lines, holding one item in memory at a time.

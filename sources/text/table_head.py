@@ -47,11 +47,11 @@ def title_rows(rows: Sequence[Row], *, has_header: bool) -> int:
         if not above:
             # Names of groups of columns leave gaps, over a row that names every column.
             below = rows[at + 1 : at + 3]
-            over_names = len(below) == 2 and names_all(below[0]) and has_number(below[1])
+            over_names = len(below) == 2 and could_be_header(below[0]) and has_number(below[1])
             gaps = has_header and filled < len(row) and over_names and not has_number(row)
             if (len(row) == width or filled > max(1, width // 2)) and not gaps:
                 near = rows[at : at + 6]
-                apart = not all(map(any, near)) or (row[0] and any(map(names_all, near[1:])))
+                apart = not all(map(any, near)) or (row[0] and any(map(could_be_header, near[1:])))
                 if not (has_header and filled <= width // 2 and apart):
                     return at
             continue
@@ -148,7 +148,7 @@ def has_number(row: Row) -> bool:
     return any(map(is_number, row))
 
 
-def names_all(row: Row) -> bool:
+def could_be_header(row: Row) -> bool:
     """Whether every cell could be a column's name: none is blank, a number or "missing"."""
     return all(row) and not has_number(row) and not DEFAULT_MISSING.intersection(row)
 
@@ -209,7 +209,7 @@ def stands_out(first: Row, below: Sequence[Row]) -> bool:
         not re.search(r"\d", name)
         and (
             all(re.search(r"\d", cell) for cell in cells)
-            or _words([name]) * _SENTENCE_WORDS <= _words(cells)
+            or _mean_words([name]) * _SENTENCE_WORDS <= _mean_words(cells)
         )
         for name, cells in _columns(first, below)
     )
@@ -227,7 +227,9 @@ def _like_the_rest(first: Row, below: Sequence[Row]) -> str | None:
         )
         # A class, which is common in its column; a code of the others' form; or a sentence.
         is_class = len(below) > 1 and 10 * cells.count(name) >= len(cells)
-        is_prose = min(_words([name]), _words(cells)) >= _SENTENCE_WORDS and name[-1] != "?"
+        is_prose = (
+            min(_mean_words([name]), _mean_words(cells)) >= _SENTENCE_WORDS and name[-1] != "?"
+        )
         if is_class or is_code or (is_prose and not (name.istitle() or stands_out(first, below))):
             return name
     return None
@@ -242,7 +244,7 @@ def _columns(first: Row, below: Sequence[Row]) -> list[tuple[str, list[str]]]:
     return [(name, cells) for name, cells in columns if name and cells]
 
 
-def _words(cells: Sequence[str]) -> float:
+def _mean_words(cells: Sequence[str]) -> float:
     """The mean number of words in a cell."""
     return sum(len(cell.split()) for cell in cells) / len(cells)
 

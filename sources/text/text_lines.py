@@ -37,7 +37,7 @@ class LineFormat(Format):
         return [replace(piece, scan=None) for piece in numbered(pieces)]
 
 
-def as_utf8(file: SourceFile, workspace: Workspace) -> tuple[SourceFile, int]:
+def spool_as_utf8(file: SourceFile, workspace: Workspace) -> tuple[SourceFile, int]:
     """Writes a UTF-8 copy of a file in UTF-16, UTF-32 or a declared encoding.
 
     Returns the copy, or else the file itself, and the offset of its text after any byte-order mark.
