@@ -164,11 +164,16 @@ def parse_dtype(text: str) -> DType:
         return DType(name, "time", (pa.time32 if unit in ("s", "ms") else pa.time64)(unit), counts)
     if (match := _DECIMAL.fullmatch(name)) and 1 <= int(match[1]) <= 76:
         precision, scale = int(match[1]), int(match[2])
-        logical = (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
+        logical = decimal_type(precision, scale)
         held = counts if precision <= _INT64_DIGITS else np.dtype(object)
         return DType(f"decimal({precision}, {scale})", "decimal", logical, held)
     known = [*_PLAIN, "timestamp[us, UTC]", "time[us]", "duration[us]", "decimal(10, 2)"]
     raise UsageError(f"{quoted(text)} is not a dtype. {suggestion(text, known)}")
+
+
+def decimal_type(precision: int, scale: int) -> pa.DataType:
+    """Arrow's 128-bit decimal type if it holds this many digits, or else its 256-bit one."""
+    return (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
 
 
 def from_arrow(type_: pa.DataType) -> DType | None:

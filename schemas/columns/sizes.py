@@ -78,16 +78,23 @@ def part_slices(each: np.ndarray, whole_parts: int = 1) -> list[slice]:
 
 def in_parts(items: Iterable[T], size_of: Callable[[T], int], parts: int = 1) -> Iterator[list[T]]:
     """Groups consecutive items into lists of about `parts` times `PART_BYTES`."""
-    held: list[T] = []
-    size = 0
+    return group_by_size(items, size_of, parts * PART_BYTES)
+
+
+def group_by_size(
+    items: Iterable[T], size_of: Callable[[T], int], size: int, max_items: int | None = None
+) -> Iterator[list[T]]:
+    """Groups consecutive items into lists. Each ends once it reaches `size` or `max_items`."""
+    group: list[T] = []
+    held = 0
     for item in items:
-        held.append(item)
-        size += size_of(item)
-        if size >= parts * PART_BYTES:
-            yield held
-            held, size = [], 0
-    if held:
-        yield held
+        group.append(item)
+        held += size_of(item)
+        if held >= size or len(group) == max_items:
+            yield group
+            group, held = [], 0
+    if group:
+        yield group
 
 
 def taken(table: pa.Table, rows: np.ndarray) -> pa.Table:

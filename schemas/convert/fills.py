@@ -6,13 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from shardmill.schemas.convert import casts
+from shardmill.schemas.convert.number_cells import spelling_of
 from shardmill.schemas.dtypes import STRING, DType
 from shardmill.schemas.errors import UsageError, quoted
-
-
-def spelling_of(value: Any) -> str:
-    """A spec value as a text file would hold it."""
-    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def physical_values(values: Sequence[Any], dtype: DType) -> pa.Array:

@@ -70,8 +70,13 @@ def without_missing(cells: pa.Array, spellings: Sequence[Any]) -> pa.Array:
     return cells
 
 
+def spelling_of(value: Any) -> str:
+    """A spec value as a text file would hold it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
 def missing_words(spellings: Sequence[Any]) -> list[str]:
-    return [str(word).lower() if isinstance(word, bool) else str(word) for word in spellings]
+    return list(map(spelling_of, spellings))
 
 
 def missing_numbers(spellings: Sequence[Any]) -> list[int | float]:

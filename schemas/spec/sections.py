@@ -67,8 +67,9 @@ class Section(BaseModel):
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
         data = cls.expand(data)
-        is_closed = isinstance(data, dict) and cls.model_config.get("extra") != "allow"
-        for key in data if is_closed else ():
+        if not isinstance(data, dict) or cls.model_config.get("extra") == "allow":
+            return data
+        for key in data:
             if key not in cls.spec_keys():
                 raise UnknownKeyError(key, suggestion(key, cls.spec_keys()))
         return data

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from shardmill.records.files import storage
 from shardmill.schemas.columns.arrow_tree import feature_names
+from shardmill.schemas.dtypes import decimal_type
 from shardmill.schemas.errors import ShardmillError, printable, quoted
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.nests import BARE_NAME
@@ -196,8 +197,7 @@ class _TypeConverter:
                 raise _UnsupportedType(
                     f"has {schema['precision']} digits, and a decimal holds {_MOST_DIGITS}"
                 )
-            wide = pa.decimal128 if schema["precision"] <= 38 else pa.decimal256
-            return wide(schema["precision"], schema.get("scale", 0))
+            return decimal_type(schema["precision"], schema.get("scale", 0))
         if logical in _LOGICAL:
             return _LOGICAL[logical]
         if schema["type"] == "record":

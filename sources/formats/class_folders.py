@@ -87,7 +87,8 @@ class ClassFolders(SpooledFormat):
         if "members" not in file.detail:
             return None
         keys = [key for _, partition in file.detail["members"] for key in partition]
-        return [self.media, *[LABEL] * file.detail["labelled"], "path", *keys]
+        label = [LABEL] if file.detail["labelled"] else []
+        return [self.media, *label, "path", *keys]
 
     def known_features(self, file: SourceFile) -> list[Feature]:
         is_grouped = "members" in file.detail

@@ -22,7 +22,7 @@ from shardmill.sources.media import GROUP_FILES, Loader, with_decoding_cost
 from shardmill.sources.parsed_rows import parsed_rows
 from shardmill.sources.spooling import Batches, SpooledFormat
 from shardmill.sources.text import text_lines
-from shardmill.sources.text.json_items import Items
+from shardmill.sources.text.json_items import Items, on_one_line
 from shardmill.sources.text.options import TextOptions
 from shardmill.user_code.references import CodeFinder
 
@@ -63,8 +63,10 @@ class Coco(SpooledFormat):
             names = {key: json.loads(entry).get("name") for key, entry in categories}
             for number, line in enumerate(_image_lines(database, file), 1):
                 copy.write(line)
-                cuts += [copy.tell()] if number % GROUP_FILES == 0 else []
-            cuts += [copy.tell()] if copy.tell() > cuts[-1] else []
+                if number % GROUP_FILES == 0:
+                    cuts.append(copy.tell())
+            if copy.tell() > cuts[-1]:
+                cuts.append(copy.tell())
         detail = {"folder": folder, "categories": names, "keys": keys}
         file = replace(file, path=path, detail=detail)
         return [Piece(file, start, stop, stop - start) for start, stop in itertools.pairwise(cuts)]
@@ -110,8 +112,7 @@ def _load_tables(database: sqlite3.Connection, file: SourceFile, start: int) -> 
         if not isinstance(entry, dict) or key not in entry:
             raise file.error(f'an entry of "{name}" has no "{key}": {quoted(text)}. Give it one.')
         keys.update(dict.fromkeys(entry if name == "annotations" else ()))
-        flat = text.replace("\n", " ").replace("\r", " ").encode(errors="surrogateescape")
-        return str(entry[key]), flat
+        return str(entry[key]), on_one_line(text)
 
     with storage.open_read(file.path) as source:
         source.seek(start)

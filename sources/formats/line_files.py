@@ -10,6 +10,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from shardmill.records.files import storage
+from shardmill.schemas.columns.sizes import group_by_size
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.spec.model import FormatOptions, Name, Names, PathName
 from shardmill.sources import unpacking
@@ -20,7 +21,7 @@ from shardmill.sources.format import (
     SourceFile,
     Workspace,
 )
-from shardmill.sources.spooling import Batches, SpooledFormat, Tables, spool
+from shardmill.sources.spooling import SpooledFormat, Tables, spool
 from shardmill.sources.text import text_lines
 from shardmill.sources.text.options import TextOptions
 
@@ -92,32 +93,31 @@ class AlignedLines(SpooledFormat):
         }
         notes = tuple(note for pieces in ranges.values() for note in pieces[0].file.notes)
         whole = replace(piece, file=replace(file, notes=notes))
-        for number, (tables, faults) in enumerate(self._batches(file, ranges, workspace)):
+        groups = group_by_size(_aligned_rows(file, ranges), _row_bytes, workspace.piece_bytes)
+        for number, rows in enumerate(groups):
+            tables, faults = _table(dict(zip(ranges, zip(*rows, strict=True), strict=True)))
             yield replace(spool(whole, tables, faults, workspace.scratch), line=number)
 
-    def _batches(
-        self, file: SourceFile, ranges: dict[str, list[Piece]], workspace: Workspace
-    ) -> Batches:
-        paths = file.detail["paths"]
-        streams = [
-            (line for piece in pieces for line in text_lines.read_text(piece).splitlines())
-            for pieces in ranges.values()
-        ]
-        rows: list[tuple[bytes, ...]] = []
-        size = 0
-        for number, row in enumerate(itertools.zip_longest(*streams), 1):
-            if None in row:
-                raise file.error(
-                    f"{storage.shown(list(paths.values())[row.index(None)])} has ended, and "
-                    "another file hasn't. Aligned files need the same number of lines.",
-                    number,
-                )
-            rows.append(row)
-            if (size := size + 8 + sum(map(len, row))) >= workspace.piece_bytes:
-                yield _table(dict(zip(paths, zip(*rows, strict=True), strict=True)))
-                rows, size = [], 0
-        if rows:
-            yield _table(dict(zip(paths, zip(*rows, strict=True), strict=True)))
+
+def _aligned_rows(file: SourceFile, ranges: dict[str, list[Piece]]) -> Iterator[tuple[bytes, ...]]:
+    """Yields one line of each file at a time. Raises if one file ends before another."""
+    paths = list(file.detail["paths"].values())
+    streams = [
+        (line for piece in pieces for line in text_lines.read_text(piece).splitlines())
+        for pieces in ranges.values()
+    ]
+    for number, row in enumerate(itertools.zip_longest(*streams), 1):
+        if None in row:
+            raise file.error(
+                f"{storage.shown(paths[row.index(None)])} has ended, and "
+                "another file hasn't. Aligned files need the same number of lines.",
+                number,
+            )
+        yield row
+
+
+def _row_bytes(row: tuple[bytes, ...]) -> int:
+    return 8 + sum(map(len, row))
 
 
 def _feature_name(file: SourceFile) -> str:

@@ -55,9 +55,12 @@ class Int96Columns:
             for nodes in (own for own in zip(*trees, strict=True) if own[0].kind == "value"):
                 seconds, micros, nanos = (node.array.drop_null().to_numpy() for node in nodes)
                 name, is_wrapped = str(nodes[0].route[0]), seconds > _SPARK_SECONDS
-                fine |= {name} if ((nanos != micros * 1000) & ~is_wrapped).any() else set()
-                far |= {name} if (np.abs(seconds) >= _NANOSECOND_SECONDS).any() else set()
-                wrapped |= {name} if is_wrapped.any() else set()
+                if ((nanos != micros * 1000) & ~is_wrapped).any():
+                    fine.add(name)
+                if (np.abs(seconds) >= _NANOSECOND_SECONDS).any():
+                    far.add(name)
+                if is_wrapped.any():
+                    wrapped.add(name)
         nested = {n for n in wrapped if pa.types.is_nested(opened("us").schema_arrow.field(n).type)}
         if unheld := (fine & far | nested) - file.needs.unused:
             raise file.error(

@@ -11,6 +11,7 @@ from shardmill.records.example.foreign import decode_foreign
 from shardmill.records.files import storage
 from shardmill.records.files.sharing import Shared
 from shardmill.records.shards.framing import is_frame, read_records
+from shardmill.schemas.columns.sizes import group_by_size
 from shardmill.schemas.convert.tensor_bytes import is_serialized, serialized_values
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.nests import BARE_NAME
@@ -80,12 +81,4 @@ def _tensor_row(record: bytes) -> dict[str, Any]:
 
 def in_batches(records: Iterable[bytes], size: int) -> Iterator[list[bytes]]:
     """Runs of records that each hold about `size` bytes."""
-    batch, held = [], 0
-    for record in records:
-        batch.append(record)
-        held += len(record) + 16
-        if held >= size:
-            yield batch
-            batch, held = [], 0
-    if batch:
-        yield batch
+    return group_by_size(records, lambda record: len(record) + 16, size)

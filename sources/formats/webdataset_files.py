@@ -11,6 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from shardmill.records.files import storage
+from shardmill.schemas.columns.sizes import group_by_size
 from shardmill.schemas.errors import quoted
 from shardmill.sources.format import MAX_RECORD_BYTES, Needs, Piece, SourceFile, Workspace
 from shardmill.sources.formats.class_folders import Audio, Images
@@ -61,7 +62,8 @@ class WebDataset(SpooledFormat):
         file = piece.file
         most = GROUP_FILES if file.needs.decoded else None
         with storage.open_read(file.path) as source:
-            for batch in _in_batches(_samples(source, file), workspace.piece_bytes, most):
+            samples = _samples(source, file)
+            for batch in group_by_size(samples, _sample_bytes, workspace.piece_bytes, most):
                 yield parsed_rows(
                     batch, lambda own: _row(own, file.needs), "replace the file", file.needs
                 )
@@ -79,16 +81,8 @@ def _looks_like_webdataset(first: list[Sample]) -> bool:
     return kinds <= set(media) or (is_usual and any(len(files) > 1 for _, files in first))
 
 
-def _in_batches(samples: Iterator[Sample], size: int, most: int | None) -> Iterator[list[Sample]]:
-    batch, held = [], 0
-    for sample in samples:
-        batch.append(sample)
-        held += 64 + sum(map(len, sample[1].values()))
-        if held >= size or len(batch) == most:
-            yield batch
-            batch, held = [], 0
-    if batch:
-        yield batch
+def _sample_bytes(sample: Sample) -> int:
+    return 64 + sum(map(len, sample[1].values()))
 
 
 def _samples(source: IO[bytes], file: SourceFile) -> Iterator[Sample]:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from shardmill.schemas import nests
 from shardmill.schemas.columns.python_columns import without_nan
 from shardmill.schemas.columns.python_rows import is_structured
+from shardmill.schemas.columns.sizes import group_by_size
 from shardmill.schemas.columns.sparse_values import SparseValue, is_scipy, is_sparse, sparse_value
 from shardmill.schemas.columns.tensor_columns import as_numpy
 from shardmill.schemas.faults import Fault
@@ -22,19 +23,9 @@ MAX_PIECE_ROWS = 1 << 17
 def row_batches(first: Any, rest: Iterator[Any], size: int) -> tuple[nests.Node, Batches]:
     """The structure of the first row, and all rows as tables of about `size` bytes."""
     structure = _structure(_snapshot(first))
-
-    def batches() -> Batches:
-        batch, held = [], 0
-        for row in itertools.chain([first], rest):
-            batch.append(_snapshot(row))
-            held += size_of(batch[-1])
-            if held >= size or len(batch) >= MAX_PIECE_ROWS:
-                yield _table(batch, structure)
-                batch, held = [], 0
-        if batch:
-            yield _table(batch, structure)
-
-    return structure, batches()
+    rows = (_snapshot(row) for row in itertools.chain([first], rest))
+    groups = group_by_size(rows, size_of, size, MAX_PIECE_ROWS)
+    return structure, (_table(group, structure) for group in groups)
 
 
 def is_nest(value: Any) -> bool:

@@ -105,7 +105,8 @@ def _spool_snapshot(file: SourceFile, scratch: str) -> list[SourceFile]:
             entries = manifest.fetch_manifest_entry(table.io)
             ages |= {entry.data_file.file_path: entry.sequence_number or 0 for entry in entries}
             kinds = {entry.data_file.content.name for entry in entries}
-            lakes.check_supported(file, ["equality deletes"] * ("EQUALITY_DELETES" in kinds))
+            if "EQUALITY_DELETES" in kinds:
+                lakes.check_supported(file, ["equality deletes"])
         tasks = sorted(scan.plan_files(), key=lambda t: (ages[t.file.file_path], t.file.file_path))
         if (since := file.detail.get("since")) is not None:
             is_kept = table.snapshot_by_id(since) is not None
@@ -113,7 +114,7 @@ def _spool_snapshot(file: SourceFile, scratch: str) -> list[SourceFile]:
             lakes.check_only_added(file, old, _deletes(tasks))
             tasks = [task for task in tasks if task.file.file_path not in old]
         plan = lakes.write_plan((table.metadata, scan.projection(), tasks), scratch)
-    files = [
+    return [
         lakes.data_file(
             file,
             _located(task.file.file_path),
@@ -123,7 +124,6 @@ def _spool_snapshot(file: SourceFile, scratch: str) -> list[SourceFile]:
         )
         for number, task in enumerate(tasks)
     ]
-    return files
 
 
 def _located(uri: str) -> str:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.schemas.columns.parts import contiguous, text_array, text_buffers
+from shardmill.schemas.dtypes import decimal_type
 from shardmill.schemas.errors import quoted
 
 _TYPE, _MODIFIER = b"POSTGRESQL:type", b"POSTGRESQL:typmod"
@@ -77,7 +78,7 @@ class ResultConverter:
 def with_decimals(table: pa.Table, decimals: Mapping[str, Sequence[int]]) -> pa.Table:
     """Casts text columns to decimals of the precision and scale that `Typer.decimals` gave."""
     for name, (precision, scale) in decimals.items():
-        type_ = (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, scale)
+        type_ = decimal_type(precision, scale)
         table = table.set_column(table.column_names.index(name), name, table[name].cast(type_))
     return table
 

@@ -36,9 +36,13 @@ def spool_as_json_lines(
         items = Items(source, file)
         is_list = bool(records) or items.peek() == "["
         for item in items.under(records) if records else items:
-            flat = item.replace("\n", " ").replace("\r", " ")
-            copy.write(flat.encode(errors="surrogateescape") + b"\n")
+            copy.write(on_one_line(item) + b"\n")
     return replace(file, path=path, detail=file.detail | {"items": True, "is_list": is_list})
+
+
+def on_one_line(item: str) -> bytes:
+    """The text of a value from `Items` as the file's own bytes, with spaces for its line ends."""
+    return item.replace("\n", " ").replace("\r", " ").encode(errors="surrogateescape")
 
 
 def reason_of(error: json.JSONDecodeError) -> str:

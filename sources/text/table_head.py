@@ -175,7 +175,7 @@ def is_one_column(rows: Sequence[Row], top: int) -> bool:
     like_a_title = not any(rows[top - 1]) or (" " in above[0][0] and len(head) > 2)
     even = sum(len(row) == len(head) for row in below) >= 0.9 * len(below)
     for at, name in enumerate(head):
-        cells = [row[at] for row in below if at < len(row) and row[at] not in DEFAULT_MISSING]
+        cells = _present_cells(below, at)
         is_numeric = bool(cells) and all(cell[:1].isdigit() for cell in cells)
         if is_numeric and (not name[:1].isdigit() or (even and like_a_title)):
             return False
@@ -187,7 +187,7 @@ def _looks_like_data(first: Row, below: Sequence[Row]) -> bool:
     """Whether the first row has numbers wherever the others do, and they aren't years."""
     numeric = []
     for at, cell in enumerate(first):
-        cells = [row[at] for row in below if at < len(row) and row[at] not in DEFAULT_MISSING]
+        cells = _present_cells(below, at)
         if cells and all(map(is_number, cells)) and cell not in DEFAULT_MISSING:
             numeric.append(cell)
     if not numeric or not all(map(is_number, numeric)):
@@ -242,6 +242,11 @@ def _columns(first: Row, below: Sequence[Row]) -> list[tuple[str, list[str]]]:
         for at, name in enumerate(first)
     )
     return [(name, cells) for name, cells in columns if name and cells]
+
+
+def _present_cells(rows: Sequence[Row], at: int) -> list[str]:
+    """The cells of column `at` that don't spell "missing"."""
+    return [row[at] for row in rows if at < len(row) and row[at] not in DEFAULT_MISSING]
 
 
 def _mean_words(cells: Sequence[str]) -> float:
