@@ -76,7 +76,7 @@ class ResultConverter:
 
 
 def with_decimals(table: pa.Table, decimals: Mapping[str, Sequence[int]]) -> pa.Table:
-    """Casts text columns to decimals of the precision and scale that `Typer.decimals` gave."""
+    """Casts text columns to decimals of the precision and scale that `ResultConverter` found."""
     for name, (precision, scale) in decimals.items():
         type_ = decimal_type(precision, scale)
         table = table.set_column(table.column_names.index(name), name, table[name].cast(type_))
