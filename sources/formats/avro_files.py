@@ -240,5 +240,5 @@ def _readable(file: SourceFile) -> Iterator[None]:
         raise
     except Exception as error:  # fastavro passes on whatever its codecs and readers raise.
         raise file.error(
-            f"this Avro file can't be read: {error or type(error).__name__}."
+            f"this Avro file can't be read: {str(error) or type(error).__name__}."
         ) from None

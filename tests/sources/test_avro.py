@@ -3,7 +3,9 @@ import decimal
 import uuid
 
 import fastavro
+import pytest
 
+from shardmill.schemas.errors import DataError
 from tests.reading import Read
 
 NOON = datetime.datetime(2020, 6, 1, 12)
@@ -76,3 +78,13 @@ def test_a_bad_avro_value_costs_only_its_row(tmp_path):
     found = Read(tmp_path, str(path), rejects={"max_rows": 3})
     assert [reject.line for reject in found.rejects] == [4, 41, 42]
     assert found.column("word") == [f"w{n}w" for n in range(60) if n not in (3, 40, 41)]
+
+
+def test_an_avro_error_without_a_message_is_named_by_its_type(tmp_path):
+    path = tmp_path / "a.avro"
+    with open(path, "wb") as file:
+        fastavro.writer(file, "long", [])
+    # A block's row count, and then nothing. For that, fastavro raises a bare EOFError.
+    path.write_bytes(path.read_bytes() + b"\x06")
+    with pytest.raises(DataError, match=r"this Avro file can't be read: EOFError\."):
+        Read(tmp_path, str(path))
