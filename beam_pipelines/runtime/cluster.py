@@ -133,12 +133,24 @@ class Cluster:
                 tell(Note("the job may still be running. Cancel it on the cluster", warning=True))
             if isinstance(error, ShardmillError) or not isinstance(error, Exception):
                 raise
-            causes = _CAUSE.findall(str(error)) or [f"{type(error).__name__}: {error}"]
-            raise ShardmillError(
-                f"The job failed on {self.kind.title()}, so nothing was published: "
-                f"{causes[-1].strip()[:600]}\nThe cluster's logs say more. Check that its workers "
-                "have Shardmill, and can reach the source and the output."
-            ) from error
+            raise self._failure(error) from error
+
+    def _failure(self, error: Exception) -> ShardmillError:
+        causes = _CAUSE.findall(str(error)) or [f"{type(error).__name__}: {error}"]
+        cause = causes[-1].strip()[:600]
+        advice = (
+            "The cluster's logs say more. Check that its workers have Shardmill, and can reach the "
+            "source and the output."
+        )
+        if self.kind == "flink" and "java.lang.StackOverflowError" in str(error):
+            cause = "java.lang.StackOverflowError"
+            advice = (
+                "The job's graph is too long for the JobManager's stack. Set "
+                "`env.java.opts.jobmanager: -Xss16m` in Flink's configuration, and restart it."
+            )
+        return ShardmillError(
+            f"The job failed on {self.kind.title()}, so nothing was published: {cause}\n{advice}"
+        )
 
 
 def _cancelled(result: Any) -> bool:

@@ -32,6 +32,8 @@ JOB_MANAGER = "org.apache.flink.runtime.entrypoint.StandaloneSessionClusterEntry
 TASK_MANAGER = "org.apache.flink.runtime.taskexecutor.TaskManagerRunner"
 _OPENED = "java.base/java.lang java.base/java.nio java.base/java.util java.base/sun.nio.ch"
 _QUICK_START = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+# The JobManager reads a job's graph recursively, and a long one overflows the usual 1 MB stack.
+_MEMORY = ["-Xmx1g", "-Xss16m"]
 _START_SECONDS = 180
 
 
@@ -109,7 +111,7 @@ def write_worker(path: Path) -> None:
 
 
 def java_command(entry: str, class_path: object, settings_folder: object) -> list[str]:
-    command = ["java", "-Dorg.slf4j.simpleLogger.showDateTime=true", "-Xmx1g", *_QUICK_START]
+    command = ["java", "-Dorg.slf4j.simpleLogger.showDateTime=true", *_MEMORY, *_QUICK_START]
     command += [f"--add-opens={package}=ALL-UNNAMED" for package in _OPENED.split()]
     return [*command, "-cp", str(class_path), entry, "--configDir", str(settings_folder)]
 
