@@ -61,7 +61,10 @@ class _ScanPlan:
 
 @dataclass
 class _Scanned:
-    """The survey of some files; and each one's position, its split and its entry as a shard."""
+    """What the scan of some files found.
+
+    `shards` has, for each file, its position in the source, its split and its manifest entry.
+    """
 
     survey: Survey = field(default_factory=Survey)
     shards: list[tuple[tuple[int, ...], str, Shard]] = field(default_factory=list)
@@ -130,6 +133,7 @@ def _finish(started: Started, scanned: _Scanned) -> Iterator[_Scanned | Ended]:
 
 
 def _scan_file(file: SourceFile, plan: _ScanPlan) -> Iterator[_Scanned | Count]:
+    """Surveys one TFRecord file, and writes its block index into the draft."""
     draft = plan.draft
     codec = unpacking.codec_of(storage.read_range(file.path, 0, 4096))
     if codec not in (None, "gzip", "zlib"):
@@ -237,6 +241,7 @@ def _manifest(
 
 
 def _lacking_shards(files: Sequence[SourceFile]) -> Iterator[Note]:
+    """Warns where names such as `data-00001-of-00008` announce more files than were found."""
     counts: dict[tuple[str, ...], int] = {}
     for file in files:
         if match := _NUMBERED.fullmatch(file.name):

@@ -94,7 +94,7 @@ def build_if_changed(
     replaces: bool = False,
     reporter: Reporter | None = None,
 ) -> tuple[Stored, bool]:
-    """The dataset that was asked for, and whether it had to be built."""
+    """Builds unless the dataset is up to date. Returns it, and whether it was built."""
     if workers is not None and (type(workers) is not int or workers < 1):
         raise UsageError(f"`workers` must be a whole number from 1, not {quoted(workers)}.")
     engine = None

@@ -65,6 +65,8 @@ class _Build:
 
 
 class _Apply(beam.DoFn):
+    """Transforms tables as they come, and single rows in batches."""
+
     def __init__(self, build: Shared[_Build], shown: dict[str, Any]) -> None:
         self._build, self._shown = build, shown
 
@@ -72,7 +74,7 @@ class _Apply(beam.DoFn):
         return self._shown
 
     def start_bundle(self) -> None:
-        # By their keys, since a row that lacks the label gives none.
+        # Rows are batched by their set of keys, since a row without the label gives no label.
         self._waiting: dict[frozenset[Any], list[WindowedValue]] = {}
         self._rows = self._bytes = 0
 
@@ -82,9 +84,10 @@ class _Apply(beam.DoFn):
         whole: Any = beam.DoFn.WindowedValueParam,
         _: Any = beam.DoFn.WindowParam,
     ) -> Iterator[Any]:
-        """It asks for the window so that Beam calls it once for each.
+        """Transforms a table at once, or holds a row until its batch is full.
 
-        For an element in several windows, Beam would otherwise repeat every row that it flushes.
+        The unused window parameter makes Beam call this once for each window. For an element in
+        several windows, Beam would otherwise repeat every row that the call flushes.
         """
         if isinstance(element, pa.Table | pa.RecordBatch) or hasattr(element, "iloc"):
             yield from [self._of_table(element)] if len(element) else ()

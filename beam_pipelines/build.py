@@ -31,13 +31,13 @@ from shardmill.sources.registry import format_of
 State = TypeVar("State", beam.PCollection, Deferred)
 # Less input than this is about one unit of work, which processes wouldn't speed up.
 FORK_BYTES, _FORK_FILES = 4 << 20, 256
-# How many buckets to allow for a unit of the source: with steps and joins, which widen rows; and
-# with files, windows or users' code, which may make anything of them.
+# How many buckets to allow for each unit of the source. The first figure is for steps and joins,
+# which widen rows. The second is for files, windows and users' code, which may add far more.
 _GROWTH, _GREAT_GROWTH = 64, 512
 
 
 def wire_build(started: State, request: BuildRequest, job: Job) -> State:
-    """From a `Started` build to a published one."""
+    """Applies a build's stages in order, from a `Started` build to a published one."""
     outline = Outline.of(request)
     if outline.replaces:
         started |= FindReplaced(job)
@@ -55,7 +55,7 @@ def run_build(context: BuildContext, draft: Draft, engine: Engine, reporter: Rep
     """Drives a build from this process."""
     request, needs = context.request, needs_of(context)
     if request.function:
-        temp_location(engine, request.output)  # A lacking one needn't wait for the first job.
+        temp_location(engine, request.output)  # Raises now, not after the first job.
     tune_process(needs)
     with contextlib.ExitStack() as held:
         started = start_build(context, draft)
@@ -85,7 +85,10 @@ def is_small(context: BuildContext) -> bool:
 
 
 def _levels(context: BuildContext) -> int:
-    """Enough levels for the exchanges. Each idle one still costs a runner two stages."""
+    """How many levels the build's exchanges need, judging by the size of its input.
+
+    It asks for no more than that, since an idle level still costs a runner two stages.
+    """
     files = [*context.inputs.files, *(file for side in context.inputs.sides for file in side)]
     units = sum(map(context.inputs.likely_bytes, files)) / context.request.piece_bytes
     spec = context.spec
@@ -96,6 +99,7 @@ def _levels(context: BuildContext) -> int:
 
 
 def needs_of(context: BuildContext) -> Needs:
+    """What the build asks of this machine: worker processes, TensorFlow, a GPU."""
     request, inputs, fitted = context.request, context.inputs, context.previous.fitted
     size = sum(map(inputs.likely_bytes, inputs.listed))
     size += sum(inputs.likely_bytes(f) for f in inputs.files if not f.path)

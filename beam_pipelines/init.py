@@ -58,9 +58,10 @@ class _Measured:
 
 
 def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter: Reporter) -> str:
-    """The text of a spec that is to lie in `folder`."""
+    """Reads the data at `paths`, and returns the text of a spec to be saved in `folder`."""
     engine = Engine(workers, None)
     with tempfile.TemporaryDirectory(prefix="shardmill-") as unused:
+        # The first listing only finds the splits. The second lists them as the drafted spec will.
         request, _ = make_request(_spec({TRAIN: list(paths)}), unused)
         by_split, is_whole = splits_of(single_files(request.spec_file, request.sources, unused)[0])
         if not any(map(os.path.isabs, paths)):
@@ -129,7 +130,10 @@ def _finish(rows: Surveyed, tally: Tally) -> Iterator[_Measured | Ended]:
 
 
 def _relative(path: str, folder: str) -> str:
-    """A relative path stays relative, so that the spec and its data can move together."""
+    """The path as a spec in `folder` should give it.
+
+    A relative path stays relative, so that the spec and its data can move together.
+    """
     located = storage.locate(path)
     stays = os.path.isabs(os.path.expanduser(path)) or "://" in located + folder
     return located if stays else os.path.relpath(located, folder)

@@ -162,6 +162,7 @@ def _is_numbered(summary: Summary) -> bool:
 
 
 def _declared(column: Column, summary: Summary, is_label: bool) -> _Line:
+    """A column's line under `features`, and a comment on its values."""
     feature = column.feature
     if not summary.values:
         return f"# {_key(feature.name)}: {_key(feature.dtype.name)}", "no value tells its type"
@@ -194,6 +195,7 @@ def _described(summary: Summary) -> str:
 def _suggested(
     name: str, summary: Summary, is_label: bool, profile: DataProfile
 ) -> Iterator[_Line]:
+    """Yields the line under `transforms` that suits a feature, if any does."""
     feature, numbers, key = summary.feature, summary.numbers, _key(name)
     family = feature.dtype.family
     limited = f"{{vocabulary: {{top_k: {_TOP_K}}}}}"
@@ -267,6 +269,7 @@ def _rejects(profile: DataProfile) -> list[str]:
 
 
 def _key(text: str) -> str:
+    """Text as a YAML key, quoted if it has to be."""
     if _PLAIN.fullmatch(text):
         return text
     return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=1 << 30).strip()

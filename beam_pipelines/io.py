@@ -109,7 +109,10 @@ class WriteDataset(beam.PTransform):
 def _build(
     name: str, source: Any, spec_file: SpecFile, output: str, mode: Mode, replaces: bool = False
 ) -> Any:
-    """`source` is a pipeline's beginning, or a dict of PCollections by split."""
+    """Adds a whole build to a user's pipeline, for the transform called `name`.
+
+    `source` is the pipeline's `PBegin`, or a dict of PCollections by split.
+    """
     splits = [] if isinstance(source, beam.pvalue.PBegin) else splits_in(source)
     for split in splits:
         if not isinstance(source[split], beam.PCollection):

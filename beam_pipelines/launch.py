@@ -37,7 +37,10 @@ def launch(
     workers: int | None,
     reporter: Reporter,
 ) -> Stored:
-    """`data` has what a program hands over, by split. Without an `engine`, it is the local one."""
+    """Runs a build in a new draft, from this process or a child, and returns the result.
+
+    `data` has what a program hands over, by split. With no `engine`, the local one is used.
+    """
     with drafting(context.request.output, on_one_machine=not (engine and engine.cluster)) as draft:
         if data:
             context = _with_data(context, data, draft.scratch, reporter)
@@ -53,7 +56,10 @@ def launch(
 
 
 def _suits_a_child(context: BuildContext) -> bool:
-    """Not where the user's code may depend on what the program has set, or has loaded."""
+    """Whether the build is large enough for a new interpreter, and safe to run in one.
+
+    It isn't safe if the user's code may depend on what the calling program has set or loaded.
+    """
     inputs, spec = context.inputs, context.spec
     may_use_own_ops = "tensorflow" in sys.modules and (spec.preprocessing_fn or spec.fitted_from)
     if owns_process() or may_use_own_ops or context.request.roles - {"preprocessing_fn"}:
@@ -106,6 +112,7 @@ class _Forwarding(Reporter):
 def _with_data(
     context: BuildContext, data: Mapping[str, Any], scratch: str, reporter: Reporter
 ) -> BuildContext:
+    """Saves a program's data in the scratch folder, and returns a context that reads it."""
     workspace = Workspace(scratch, context.request.piece_bytes)
     with reporter.counting("Taking in the data") as advance:
         files = [spool_data(data[f.split], f, workspace, advance) for f in context.inputs.files]

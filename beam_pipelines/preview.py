@@ -41,7 +41,11 @@ _PIECE_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class SampleRows:
-    """Consecutive rows, as the maps or else the transforms got them, and as they end up."""
+    """Some consecutive rows of a preview, with each one's split.
+
+    `before` is what the maps got, or with no maps what the transforms got. `after` is what a build
+    would store.
+    """
 
     splits: list[str]
     before: pa.Table
@@ -116,7 +120,7 @@ def _source_rows(sample: Surveyed) -> pa.Table:
 def _transformed_units(
     prepared: Prepared, plan: WritePlan, source: pa.Table | None
 ) -> Iterator[SampleRows]:
-    """Adds the rows that it rejects to `prepared.tally`."""
+    """Runs the transforms on each unit, and adds any rejected rows to `prepared.tally`."""
     for unit in prepared.units.value:
         before, _ = plan.reader.read(unit)
         if source is not None and unit.spooled:

@@ -80,7 +80,10 @@ def _publish(state: Written | Skip) -> Iterator[dict | Count | Note]:
 
 
 def publish_build(written: Written, tell: Tell) -> Stored:
-    """It may be called again after a failure at any point, or after it has succeeded."""
+    """Checks and describes a written build, and makes it the dataset's current one.
+
+    It may be called again after a failure at any point, or after it has succeeded.
+    """
     draft = written.plan.draft
     if done := published(draft):
         storage.remove_tree(draft.scratch)
@@ -116,7 +119,10 @@ def publish_build(written: Written, tell: Tell) -> Stored:
 
 
 def _without_new_rows(outcome: NoNewRows, tell: Tell) -> Stored:
-    """Publishes a build only if partitions have expired, or are replaced by nothing."""
+    """Ends an append that found no rows, and returns the current build.
+
+    It publishes a new one only if partitions have expired, or are replaced by nothing.
+    """
     started, current, draft = outcome.removing, outcome.current, outcome.draft
     if started is None:
         return current
@@ -165,7 +171,10 @@ def _with_events(manifest: Manifest, files: list[EventFile], started: Started) -
 
 
 def _commit(started: Started, manifest: Manifest, notes: list[Note], tell: Tell) -> Stored:
-    """The notes come first, since a program may have turned warnings into errors."""
+    """Checks that no input has changed, tells the notes, and swaps the manifest.
+
+    The notes come before the swap, since a program may have turned warnings into errors.
+    """
     context, draft = started.context, started.draft
     context.inputs.check_unchanged()
     for note in notes:
@@ -208,6 +217,7 @@ def _manifest_of_new_rows(written: Written) -> Manifest:
 
 
 def _inheritance(manifest: Manifest) -> dict[str, Any]:
+    """The entries of a manifest's `origin` that the next build of its dataset carries over."""
     kept = ("inherits", "class_names", "tokenizers", "tokenized_with")
     return {key: own for key, own in manifest.origin.items() if key in kept}
 

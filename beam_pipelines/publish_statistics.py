@@ -1,4 +1,4 @@
-"""Holds a build's statistics against `expect`, and saves them."""
+"""Checks a build's statistics against `expect`, and saves them."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,10 @@ _RATES_SHOWN = 10
 def judge_and_save_statistics(
     written: Written, manifest: Manifest, folder: str
 ) -> tuple[dict[int, ListedFile], list[Note]]:
-    """`expect` is about the new rows. Also gives the file of each partition, by its number."""
+    """Checks the new rows against `expect`, and writes the statistics into `folder`.
+
+    Returns each new partition's file of statistics, by the partition's number, and notes.
+    """
     if (measurer := written.plan.measurer) is None:
         return {}, []
     previous, saved = written.rows.context.previous, dict[int, ListedFile]()
@@ -59,7 +62,10 @@ def _of_partition(written: Written, at: int, splits: list[str], measurer: Measur
 
 
 def _notes_on_unknown(new: Statistics, written: Written) -> list[Note]:
-    """A high rate is a warning, unless `expect` has a limit for it."""
+    """Notes on the share of each feature's new values that are out of its vocabulary.
+
+    A high share is a warning, unless `expect` has a limit for it.
+    """
     expected, notes = written.rows.context.spec.expect.features, []
     bounded = {name for name, own in expected.items() if own.max_oov is not None}
     shares = sorted(new.unknown_shares().items(), key=lambda item: -item[1])

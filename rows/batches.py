@@ -73,6 +73,7 @@ def read_unit(unit: Unit, plan: SourcePlan) -> Batch:
 
 
 def typed_batch(pieces: list[Piece], chunks: list[Chunk], split: str, plan: SourcePlan) -> Batch:
+    """Converts parsed chunks to the plan's features, as one batch in source order."""
     firsts = offsets_of(np.array([chunk.rows for chunk in chunks])).tolist()
     faults: list[Fault] = []
     # Consecutive tables that are read alike are typed together.
@@ -114,7 +115,8 @@ def typed_batch(pieces: list[Piece], chunks: list[Chunk], split: str, plan: Sour
 def take_parsed(unit: Unit, plan: SourcePlan) -> pa.Table | None:
     """Types a unit from the cells that the survey saved, and removes their file.
 
-    None if it kept none, or if some row has a fault, whose message will need the source.
+    Returns None if the survey saved none, or if some row has a fault, since the fault's message
+    needs the source.
     """
     path = unit.pieces[0].parsed if len(unit.pieces) == 1 else None
     if path is None or not storage.is_file(path):
@@ -160,6 +162,7 @@ def _places(chunks: list[Chunk], pieces: list[Piece], rows: np.ndarray) -> list[
 def typed_columns(
     table: pa.Table, rows: int, piece: Piece, columns: Sequence[Column], plan: SourcePlan
 ) -> tuple[list[pa.Array], list[Fault]]:
+    """Converts a table's cells to `columns`. Returns their arrays, and the rows' faults."""
     tree = tree_of(table, piece, plan.hints)
     tree.rows = rows  # A table without columns forgets its length.
     arrays, faults = [], []

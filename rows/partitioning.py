@@ -86,5 +86,5 @@ def in_order(values: Iterable[Value]) -> tuple[Value, ...]:
 
 
 def greatest(values: Iterable[Value], count: int | None) -> set[Value]:
-    """The values that `retain` keeps."""
+    """The `count` greatest values, which are those that `retain` keeps; all if it is None."""
     return set(in_order(values)[-(count or 0) :])

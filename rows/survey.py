@@ -36,7 +36,7 @@ class SurveyedPiece:
       is_lines: Each row of that file was one line of the source, and no line was passed over.
       cells: The distinct cells of the partition's column, as Arrow tables in bytes. Empty bytes
         stand for rows that lack the column.
-      values: What those come to once they are typed, in order. None is for any that are unfit.
+      values: The typed values of `cells`, in order. None stands for any that don't fit the type.
     """
 
     piece: Piece
@@ -146,6 +146,7 @@ def survey_piece(piece: Piece, hints: Hints, cache: Workspace | None = None) -> 
 
 
 def survey_of(chunk: Chunk, piece: Piece, hints: Hints) -> Survey:
+    """The survey of one parsed piece: its rows, its faults and the evidence of its types."""
     names = dict.fromkeys(name for table, _ in chunk.tables for name in table.column_names)
     size = sum(hints.used(table).nbytes for table, _ in chunk.tables)
     unparsed = len({fault.row for fault in chunk.faults})
@@ -166,6 +167,7 @@ def survey_of(chunk: Chunk, piece: Piece, hints: Hints) -> Survey:
 
 
 def _distinct(table: pa.Table, name: str, piece: Piece) -> bytes:
+    """The distinct cells of the column `name` as a serialized table; empty if there is none."""
     alike = (n for n in table.column_names if n.casefold() == name.casefold())
     spelled = name if name in table.column_names else next(alike, None)
     if spelled is None or pa.types.is_nested(table[spelled].type):

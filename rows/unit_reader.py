@@ -91,7 +91,10 @@ class UnitReader:
             raise rejects.over_budget(rejects.earliest(found), len(found), self.budget)
 
     def check_budget(self, batch: Batch) -> None:
-        """Fails at once where one unit alone is over the budget, not at the end of a long job."""
+        """Raises if one batch alone has more rejects than the build allows.
+
+        The build then fails at once, and not at the end of a long job.
+        """
         if (count := len({fault.row for fault in batch.faults})) > self.budget:
             raise rejects.over_budget(
                 batch.describe(batch.faults, rejects.SHOWN), count, self.budget

@@ -57,7 +57,7 @@ class Unit:
 
     @property
     def values(self) -> set[Value]:
-        """Those that its pieces have in the partition's column."""
+        """The values that its pieces have in the partition's column."""
         return {value for counted in self.pieces for value in counted.values}
 
     @property
@@ -74,6 +74,7 @@ class Unit:
 
 
 def units_of(pieces: Sequence[SurveyedPiece], unit_bytes: int) -> list[Unit]:
+    """Gathers consecutive pieces into units of up to `unit_bytes`, leaving out empty pieces."""
     groups: list[list[SurveyedPiece]] = []
     size = 0
     for counted in (counted for counted in pieces if counted.rows):
@@ -87,7 +88,10 @@ def units_of(pieces: Sequence[SurveyedPiece], unit_bytes: int) -> list[Unit]:
 
 
 def _belong_together(first: SurveyedPiece, other: SurveyedPiece) -> bool:
-    """A piece of one partition stays apart from others, which saves regrouping its rows."""
+    """Whether two pieces may share a unit.
+
+    A piece of one partition stays apart from those of others, which saves regrouping its rows.
+    """
     are_mixed = len(first.values) > 1 and len(other.values) > 1
     is_same_split = first.piece.file.split == other.piece.file.split
     return is_same_split and (are_mixed or first.values == other.values)
@@ -99,7 +103,7 @@ def spooled_units(spooled: Iterable[SpooledRows]) -> list[Unit]:
 
 
 def renumbered(units: Iterable[Unit]) -> list[Unit]:
-    """Puts them in the order of their partitions, and gives each its number and first row."""
+    """Sorts units by partition, and gives each its number and first row."""
     found: list[Unit] = []
     first_rows = Counter[SplitKey]()
     for unit in sorted(units, key=lambda unit: unit.partition):

@@ -39,13 +39,13 @@ from shardmill.stats.summary import Statistics
 
 @dataclass(frozen=True)
 class Deleted:
-    """What a deletion came to.
+    """The outcome of a deletion.
 
     Attributes:
       stored: The dataset's current build; a new one if `is_published`.
-      shards: How many were rewritten or dropped.
-      hidden: How many rows stay, though they may be meant.
-      tags: Those whose builds have shards that the current one lacks, and so may hold the rows.
+      shards: How many shards were rewritten or dropped.
+      hidden: How many rows stay that may match, since their value was out of the vocabulary.
+      tags: The tags whose builds may still hold the rows, in shards that the current one lacks.
     """
 
     stored: Stored
@@ -65,7 +65,10 @@ def delete(
     beam_args: Sequence[str] = (),
     reporter: Reporter | None = None,
 ) -> Deleted:
-    """Publishes nothing if no row matches, unless the build has rejected rows, which might."""
+    """Deletes the rows that match `where` and the file `keys`, and publishes the rest.
+
+    If no row matches, nothing is published, unless the build has rejected rows, which might match.
+    """
     if where is None and keys is None:
         raise UsageError("Say which rows to delete, with --where EXPRESSION or --keys FILE.")
     root, engine, reporter = (
@@ -114,6 +117,7 @@ def _whole_segments(stored: Stored, condition: Condition) -> list[Segment] | Non
 
 
 def _targets(stored: Stored, condition: Condition) -> Iterator[Target]:
+    """The shards to search: all but those of partitions that the condition rules out."""
     parts = [(segment.value, segment.splits) for segment in stored.segments or ()]
     parts = parts if stored.manifest.partitioning else [(None, stored.manifest.splits)]
     chosen = condition.may_hold_in([value for value, _ in parts])
@@ -193,7 +197,10 @@ def _what_is_left(deletion: Deletion, dropped: list[Segment], rows: int) -> Mani
 
 
 def _not_empty(segments: list[Segment]) -> Iterator[Segment]:
-    """An empty one hands its count of deleted rows on to another of its partition."""
+    """Drops the segments that have no rows left.
+
+    A dropped segment's count of deleted rows goes to another segment of its partition.
+    """
     owed = Counter[Value]()
     for segment in (segment for segment in segments if not segment.rows):
         owed[segment.value] += segment.deleted
@@ -202,11 +209,12 @@ def _not_empty(segments: list[Segment]) -> Iterator[Segment]:
 
 
 def _trimmed(deletion: Deletion, segment: Segment, at: int) -> Segment:
+    """The segment without its deleted rows. Writes its new statistics into the draft."""
     stored = deletion.stored.value
     splits = _splits_left(deletion, segment.splits, at)
     if splits == segment.splits:
         return segment
-    # Those that weren't measured again must count the features that came after them.
+    # A split that wasn't measured again misses every feature that was added after its segment.
     later = list(stored.manifest.schema.by_name)[segment.features :]
     for name, split in segment.splits.items():
         if splits[name] == split:
@@ -225,7 +233,10 @@ def _trimmed(deletion: Deletion, segment: Segment, at: int) -> Segment:
 
 
 def _splits_left(deletion: Deletion, splits: dict[str, Split], at: int) -> dict[str, Split]:
-    """Each rewritten shard takes the place of the old one."""
+    """The splits of the segment numbered `at`, after the deletion.
+
+    Each rewritten shard takes the place of the old one, and a shard with no rows left is dropped.
+    """
     found, left = deletion.found.rows, dict(splits)
     for name, split in splits.items():
         if any(shard.path in found for shard in split.shards):
@@ -243,6 +254,7 @@ def _splits_left(deletion: Deletion, splits: dict[str, Split], at: int) -> dict[
 def _measured(
     deletion: Deletion, old: Statistics | None, splits: dict[str, Split], at: int
 ) -> Statistics:
+    """The statistics of what is left: new for the splits that lost rows, else the `old`."""
     measurer, summaries = deletion.measurer, {}
     for name in (name for name, split in splits.items() if split.rows):
         if (key := SplitKey(name, at)) in deletion.tally.splits:

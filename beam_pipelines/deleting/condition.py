@@ -24,7 +24,11 @@ from shardmill.stats import files as statistics_files
 
 
 class Matches(NamedTuple):
-    """Of some rows: those to delete, those that ids for unseen tokens hide, and the keys found."""
+    """How some rows compare with a `Condition`.
+
+    `rows` marks the rows to delete. `hidden` marks those that may match, but whose value is stored
+    as the id for unseen tokens. `keys` has the positions in `Condition.keys` of the keys found.
+    """
 
     rows: np.ndarray
     hidden: np.ndarray
@@ -37,8 +41,8 @@ class Condition:
 
     Attributes:
       schema: The features that are named, as they are compared.
-      tokens: For each that is compared by raw values: those by id, with null for unseen tokens.
-      certain: Those of them for which no row with an unseen token can be meant.
+      tokens: For each feature compared by raw values: its tokens by id, with null for unseen ones.
+      certain: The features of `tokens` for which no row with an unseen token can match.
       keys: The distinct keys, as `exact_keys` gives them for `key_names`.
       partition: The partition's column, whose value is known for a whole shard.
     """
@@ -57,14 +61,17 @@ class Condition:
         return [n for n in self.schema.by_name if not self.partition or n != self.partition.name]
 
     def may_hold_in(self, values: Sequence[Value]) -> np.ndarray:
-        """For each partition, whether any of its rows may be meant."""
+        """For each partition's value, whether any row of that partition may match."""
         if not (self.partition and self.partition.name in self.schema and self.expression):
             return np.ones(len(values), bool)
         table = pa.table({self.partition.name: column_of(values, self.partition)})
         return self.expression.may_hold(table, self.schema)
 
     def matches(self, stored: dict[str, pa.Array], count: int, value: Value) -> Matches:
-        """`stored` has `count` rows of the partition `value`, less what their split lacks."""
+        """Tests `count` rows of the partition `value`.
+
+        `stored` has their columns, less those that their split lacks.
+        """
         columns = {f.name: pa.nulls(count, f.column_type) for f in self.schema.features} | stored
         if self.partition and self.partition.name in self.schema:
             columns[self.partition.name] = pa.repeat(column_of([value], self.partition)[0], count)
@@ -96,7 +103,10 @@ class Condition:
 
 
 def condition_of(stored: Stored, where: str | None, keys_path: str | None) -> Condition:
-    """Raises for a mistake in either, before any row is read."""
+    """The condition that `--where` and `--keys` give.
+
+    A mistake in either raises here, before any row is read.
+    """
     manifest = stored.manifest
     partition = manifest.partitioning.feature if manifest.partitioning else None
     raw = {n: f for n, f in _raw_features(stored).items() if not partition or n != partition.name}
@@ -143,7 +153,10 @@ def _is_only_vocabulary(entry: Any) -> bool:
 
 
 def _tokens(stored: Stored, feature: Feature) -> pa.Array:
-    """By id. The last is null, and stands for all later ids too."""
+    """A feature's vocabulary, indexed by id, with null for ids that stand for no token.
+
+    The last entry is null, and stands for all later ids too.
+    """
     tokens: list[Any] = read_vocabulary(stored, feature.name)
     known = statistics_files.find_outline(stored)
     unknown: Collection[int] = range(*known.unknown_ids.get(feature.name, [0])) if known else ()
@@ -159,7 +172,7 @@ def _are_known(
     expression: Expression | None,
     keys: pa.Table | None,
 ) -> bool:
-    """Whether only such values are meant as the vocabulary has had since it was fitted."""
+    """Whether every value that the condition asks for is in the vocabulary as first fitted."""
     described = description_of(stored.manifest)
     if growing := described.growing.get(described.vocabularies[feature.name].get("grows", "")):
         tokens = tokens[: growing.fitted]

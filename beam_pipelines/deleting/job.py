@@ -1,5 +1,7 @@
-"""The two passes of a deletion. The first finds the rows. The second rewrites their shards, and
-measures what is left of each split and segment that loses any.
+"""The two passes of a deletion.
+
+The first finds the rows. The second rewrites their shards, and measures what is left of each split
+and segment that loses any.
 """
 
 from collections import Counter
@@ -42,7 +44,7 @@ class Target:
 
     Attributes:
       number: Its place among the shards of `key`.
-      value: That of its partition, if it has one.
+      value: Its partition's value, if the dataset has partitions.
       name: If it is to be rewritten, the new shard's number and how many its split gets.
     """
 
@@ -59,7 +61,7 @@ class Found:
 
     Attributes:
       rows: By shard: how many rows go, and the scratch file of their numbers.
-      hidden: How many more may be meant, but have the id of an unseen token.
+      hidden: How many more rows may match, but have the id of an unseen token.
       keys: The places of the keys that some row has.
     """
 
@@ -91,6 +93,8 @@ class Deletion:
 
 
 class DeleteRows(Stage):
+    """Finds the matching rows, and rewrites the shards that hold them."""
+
     def expand(self, deletion: beam.PCollection[Deletion]) -> beam.PCollection[Deletion | Skip]:
         job = self.job
         dealt = deletion | Deal(job, _deal_search)
@@ -125,7 +129,10 @@ def _find_rows(target: Target, deletion: Deletion) -> Iterator[Found | Count]:
 
 
 def _choose_shards(deletion: Deletion, found: Found) -> Iterator[Deletion | Ended]:
-    """Those that keep any row, of each split and segment that loses any."""
+    """Chooses the shards for the second pass, and names those that are to be rewritten.
+
+    They are the shards that keep any row, in each split and segment that loses any.
+    """
     targets = deletion.targets.value
     yield Ended(_SEARCHED, _rows(targets))
     keys = {target.key for target in targets if target.shard.path in found.rows}
@@ -206,7 +213,10 @@ def _reader(target: Target, deletion: Deletion) -> ShardReader:
 def _stretches(
     target: Target, deletion: Deletion, reader: ShardReader | None = None
 ) -> Iterator[list[tuple[int, bytes, np.ndarray]]]:
-    """About a piece's worth of blocks at a time: each one's number, stored bytes and records."""
+    """Reads a shard's blocks, about a piece's worth at a time.
+
+    Each block comes as its number, its stored bytes and its records.
+    """
     held, size = [], 0
     for number, (stored, block) in enumerate((reader or _reader(target, deletion)).blocks()):
         held.append((number, stored, records_in(block)))

@@ -15,7 +15,7 @@ from shardmill.schemas.features import Feature, RowSchema
 
 
 def read_cells(path: str) -> pa.Table:
-    """Every column as text."""
+    """Reads a CSV or Parquet file, with every column as text."""
     try:
         content = pa.py_buffer(storage.read(path))
         if path.lower().endswith(".parquet"):
@@ -37,6 +37,7 @@ def read_cells(path: str) -> pa.Table:
 
 
 def check_columns(cells: pa.Table, path: str, schema: RowSchema) -> None:
+    """Raises unless each column names a different scalar feature of `schema`."""
     names, where = cells.column_names, storage.shown(path)
     if unknown := [name for name in names if name not in schema]:
         raise UsageError(
@@ -50,6 +51,7 @@ def check_columns(cells: pa.Table, path: str, schema: RowSchema) -> None:
 
 
 def typed_keys(cells: pa.Table, path: str, schema: RowSchema) -> pa.Table:
+    """Converts the cells to their features' dtypes. Raises for a value that doesn't fit."""
     columns = {}
     for name in cells.column_names:
         have, wanted = Feature(name, STRING, nullable=(0,)), Feature(name, schema[name].dtype)

@@ -26,9 +26,9 @@ class PartitionChange:
     """Which partitions get rows, and which lose theirs.
 
     Attributes:
-      values: Those whose rows are taken from the source, in order. A unit has its place here.
-      replaced: Those whose old rows go.
-      passed_over: Those whose files weren't read, since `retain` has no room for them.
+      values: The partitions that get rows from the source, in order. `Unit.partition` indexes it.
+      replaced: The partitions whose old rows go.
+      passed_over: The partitions whose files weren't read, since `retain` has no room for them.
       of_files: By path, all the values that each fresh file has.
     """
 
@@ -39,7 +39,7 @@ class PartitionChange:
     of_files: dict[str, tuple[Value, ...]] | None = None
 
     def retained(self, units: Sequence[Unit], context: BuildContext) -> list[Unit]:
-        """Those of the units that `retain` has room for, beside the partitions that stay."""
+        """The units whose partitions `retain` has room for, beside the old ones that stay."""
         assert context.spec.partition is not None
         staying = context.previous.partitions - self.replaced
         made = (self.values[unit.partition] for unit in units)
@@ -70,7 +70,10 @@ def with_values(
 def change_of(
     pieces: Sequence[SurveyedPiece], plan: SourcePlan, context: BuildContext
 ) -> PartitionChange:
-    """`pieces` have their values. Raises if a new file can't simply be added."""
+    """Works out which partitions the build adds to and replaces.
+
+    `pieces` come from `with_values`. Raises if a new file can't simply be added.
+    """
     feature, intake, before = _feature(plan, context), context.inputs.intake, context.previous
     old = before.partitioning
     found = in_order(value for counted in pieces for value in counted.values)
@@ -98,6 +101,7 @@ def change_of(
 
 
 def _check_untaught(values: Sequence[Value], feature: Feature, context: BuildContext) -> None:
+    """Raises if `target_encode` was fitted on one of the partitions that are being replaced."""
     fitted = context.previous.fitted if context.previous.is_append else None
     if fitted and (seen := set(fitted.description.taught_by) & {*texts_of(values, feature)}):
         raise DataError(
@@ -109,6 +113,10 @@ def _check_untaught(values: Sequence[Value], feature: Feature, context: BuildCon
 def _values_of_files(
     pieces: Sequence[SurveyedPiece], types: SourceTypes, feature: Feature, context: BuildContext
 ) -> dict[str, tuple[Value, ...]]:
+    """The partitions that each fresh file has rows of, by path.
+
+    Raises if a file's own column contradicts its `key=value` folder.
+    """
     intake, found = context.inputs.intake, dict[str, set[Value]]()
     assert intake is not None
     named = folder_values(intake.files, context.spec, types)
@@ -129,6 +137,7 @@ def _values_of_files(
 
 
 def _feature(plan: SourcePlan, context: BuildContext) -> Feature:
+    """The feature that the spec partitions by. Raises if it can't serve as one."""
     spec_file, partition, windows = context.spec_file, context.spec.partition, context.spec.windows
     assert partition is not None
     name, old = partition.by, context.previous.partitioning

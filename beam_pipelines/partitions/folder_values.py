@@ -19,7 +19,10 @@ from shardmill.sources.path_patterns import partition_of
 
 
 def with_key(file: SourceFile, key: str) -> SourceFile:
-    """The partition's own `key=value` folder counts even if it is part of the source's path."""
+    """The file, with the value that its `key=value` folder gives the partition's column.
+
+    That folder counts even if it is part of the source's own path.
+    """
     if key in file.partition or f"/{key}=" not in file.path:
         return file
     found = partition_of(file.path.split("/")[:-1])
@@ -29,7 +32,10 @@ def with_key(file: SourceFile, key: str) -> SourceFile:
 def folder_values(
     files: Sequence[SourceFile], spec: Spec, types: SourceTypes | None
 ) -> dict[str, Value]:
-    """By path, for the files whose path has a fit value. Without `types`, those are inferred."""
+    """The partition that each file's folder names, by path.
+
+    A file whose path has no valid value is left out. Without `types`, the values' type is inferred.
+    """
     assert spec.partition is not None
     key = spec.partition.by
     named = [file for file in files if file.partition.get(key) is not None]

@@ -14,9 +14,10 @@ from shardmill.sources.format import SourceFile
 
 
 class HeldFile(NamedTuple):
-    """Enough of a file to read it again, even if the source's path no longer matches it.
+    """The record of an input file that a partitioned dataset has taken in.
 
-    `columns` are those that its path gives to its rows.
+    It is enough to read the file again, even if the source's path no longer matches it. `columns`
+    has the values that the file's path gives to its rows.
     """
 
     seen: SeenFile
@@ -31,7 +32,7 @@ class HeldFile(NamedTuple):
         return HeldFile(seen, partitions, file.split, file.format, file.relative, file.partition)
 
     def as_listed(self, path: str, like: SourceFile) -> SourceFile:
-        """It gets the options of the file `like`."""
+        """The file at `path` as a `SourceFile`, with the options of the file `like`."""
         own: dict[str, Any] = {
             "split": self.split,
             "format": self.format,
@@ -52,6 +53,7 @@ def read_held(stored: Stored) -> dict[str, HeldFile]:
 def write_held(
     files: Mapping[str, HeldFile], earlier: Stored | None, draft: Draft
 ) -> tuple[dict[str, Any], ...]:
+    """Writes the list of held files as pages, and returns their entries for the manifest."""
     lines = ([path, *held] for path, held in files.items())
     return write_list("inputs", lines, _pages(earlier) if earlier else [], draft)
 

@@ -20,8 +20,8 @@ class Intake:
     """The files that a build of a partitioned dataset reads.
 
     Attributes:
-      files: Those to read, in source order.
-      fresh: The paths of those that are new, or have changed.
+      files: The files to read, in source order.
+      fresh: The paths of the files that are new, or have changed.
       named: By path, the values that the folders of the fresh files give.
       passed_over: Files that are too old for `retain`: one for each partition.
       replaced: The partitions whose old rows go.
@@ -38,7 +38,10 @@ class Intake:
     listed: list[SourceFile] | None = None
 
     def replacing(self, values: Iterable[Value], previous: PreviousBuild) -> "Intake":
-        """Adds the old files of the partitions to rebuild. The fresh files have these `values`."""
+        """Settles which partitions to rebuild, and adds their old files to those to read.
+
+        `values` are the partitions that the fresh files have rows of.
+        """
         assert self.listed is not None
         held, before = previous.held, previous.partitioning
         assert before is not None
@@ -71,7 +74,7 @@ class Intake:
 
 
 def take_in(listed: Sequence[SourceFile], request: BuildRequest, previous: PreviousBuild) -> Intake:
-    """`listed` has all the files that the source's paths match."""
+    """Chooses the files to read from `listed`, which has all that the source's paths match."""
     spec, held, before = request.spec_file.spec, previous.held, previous.partitioning
     assert spec.partition is not None
     listed = [with_key(file, spec.partition.by) for file in listed]
@@ -127,7 +130,10 @@ def notes_on_copies(intake: Intake, previous: PreviousBuild) -> list[Note]:
 def check_none_took_a_place(
     values: Mapping[str, Collection[Value]], held: Mapping[str, HeldFile], before: Partitioning
 ) -> None:
-    """Raises if a new file, with these `values`, has rows of a partition that has lost a file."""
+    """Raises if a new file has rows of a partition that has lost a file.
+
+    The new file may be the lost one under another name. `values` has each new file's partitions.
+    """
     newcomers = {v: path for path in values for v in values[path] if not before.has_expired(v)}
     siblings = [path for path in held if not newcomers.keys().isdisjoint(held[path].partitions)]
     if gone := sorted(_gone(siblings)):

@@ -27,7 +27,11 @@ def write_partitions(
     context: BuildContext,
     draft: Draft,
 ) -> tuple[Manifest, list[Note]]:
-    """Gives the manifest its segments. `made` has the splits and statistics of the new ones."""
+    """Writes the lists of segments and input files, and returns the manifest with them.
+
+    It applies `retain`. `made` has the splits and statistics of each new segment, by its position
+    in `change.values`.
+    """
     previous, spec = context.previous, context.spec.partition
     assert spec is not None
     earlier = previous.current if previous.partitioning else None
@@ -76,7 +80,10 @@ def _held_files(
             held[file.path] = HeldFile.of(file, seen, (change.of_files or {}).get(file.path, ()))
 
     def is_needed(file: HeldFile) -> bool:
-        """An expired file has to be remembered only if its path doesn't show its partition."""
+        """Whether to go on listing a file.
+
+        An expired file has to be remembered only if its path doesn't show its partition.
+        """
         if not file.partitions:
             return file.seen != _GONE
         is_named = partitioning.feature.name in file.columns or file.seen == _GONE
@@ -97,7 +104,10 @@ def _notes_on_replaced(old: Sequence[Segment], new: Iterable[Segment]) -> Iterat
 
 
 def _notes_on_deleted(change: PartitionChange, context: BuildContext) -> list[Note]:
-    """A partition that has files and no segment may have been deleted whole."""
+    """Warns if replacing partitions may bring back rows that `delete` removed.
+
+    A partition that has files and no segment may have been deleted whole.
+    """
     previous = context.previous
     if not (change.replaced and previous.current and previous.current.manifest.last_delete):
         return []

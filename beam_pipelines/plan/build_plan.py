@@ -75,7 +75,10 @@ class WritePlan:
         return self.draft.scratch
 
     def sender_of(self, unit: Unit) -> int:
-        """Its number within its partition, so that one partition's results depend on no other."""
+        """The unit's number as a sender in the shuffle.
+
+        It counts within the unit's partition, so that one partition's results depend on no other.
+        """
         return unit.number - self.first_units[unit.partition]
 
     @functools.cached_property
@@ -90,7 +93,7 @@ class WritePlan:
 
 
 def plan_write(rows: Prepared, levels: int = 1) -> WritePlan:
-    """`levels` is how many the graph has for an exchange."""
+    """Settles what is written, and how. `levels` is the graph's number of exchange levels."""
     context, draft, program = rows.context, rows.started.draft, rows.fitted_program
     previous, output = context.previous, context.spec.output
     graph, folder, made = None, draft.directory, program.schema
@@ -134,7 +137,7 @@ def plan_write(rows: Prepared, levels: int = 1) -> WritePlan:
 def output_schema(
     schema: RowSchema, columns: Collection[str], context: BuildContext
 ) -> tuple[RowSchema, tuple[str, ...]]:
-    """The transformed features less the dropped ones; and those that are the label.
+    """The schema to write, which is `schema` less the dropped features; and the label.
 
     `columns` are all that the source's files have, including those that were never typed.
     """
@@ -189,6 +192,7 @@ def _shuffle_buckets(
     units: Sequence[Unit],
     splits: Sequence[str],
 ) -> dict[SplitKey, int]:
+    """How many buckets each shuffled split needs, judging by the likely size of its records."""
     keys = sum(
         len(slot.key) + _ENTRY_BYTES for slots in layout_of(schema).values() for slot in slots
     )
@@ -206,6 +210,7 @@ def _shuffle_buckets(
 
 
 def _pays_in_columns(units: Sequence[Unit], buckets: Mapping[SplitKey, int], levels: int) -> bool:
+    """Whether the shuffle's parcels have enough rows to be cheaper as columns than as records."""
     senders = max(Counter(unit.partition for unit in units).values(), default=0)
     route = Route.of(senders, max(buckets.values(), default=1), levels, "")
     parcels = len(units) * route.fan_out

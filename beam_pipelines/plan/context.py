@@ -84,11 +84,12 @@ class BuildContext:
 
     @property
     def is_idle_append(self) -> bool:
+        """Whether this is an append with no file to read and no row to remove."""
         return self.previous.is_append and not self.inputs.files and not self.removes_rows
 
     @property
     def sample_rates(self) -> dict[int, str]:
-        """Each rate that sounds come at, and a split that has it."""
+        """Each sample rate among the source's audio files, and a split that has it."""
         files = self.inputs.files
         rates = ((f.detail.get("rate") or f.options.sample_rate, f.split) for f in files)
         return {rate: split for rate, split in rates if rate}
@@ -111,7 +112,7 @@ class BuildContext:
         return replace(self, inputs=replace(inputs, files=files, sides=sides, notes=notes))
 
     def with_pieces_to_suit(self) -> "BuildContext":
-        """A source whose header shows very many columns is cut into larger pieces."""
+        """The context, with larger pieces if the source's header shows very many columns."""
         inputs, request = self.inputs, self.request
         if sum(map(inputs.likely_bytes, inputs.files)) <= request.piece_bytes:
             return self

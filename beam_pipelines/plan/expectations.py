@@ -1,4 +1,4 @@
-"""Holds a build's statistics against the spec's `expect`."""
+"""Checks a build's statistics against the spec's `expect`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,6 +42,7 @@ class Expectations:
         return Expectations(spec_file, None, (Note(text, is_surprising),))
 
     def check_names(self, measurer: Measurer | None, splits: Sequence[str]) -> None:
+        """Raises if `expect` names a feature or a split that the build won't have."""
         if measurer:
             features = {name: measurer.written[name] for name in measurer.written.names}
             features |= {name: measurer.raw[name] for name in measurer.sources}
@@ -49,4 +50,5 @@ class Expectations:
             expectations.check_names(self.spec_file, features, splits, counted)
 
     def judge(self, new: Statistics) -> None:
+        """Raises if the new rows' statistics break an expectation."""
         expectations.judge(self.spec_file, new, self.baseline)

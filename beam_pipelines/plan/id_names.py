@@ -72,7 +72,7 @@ def save_tokenizers(manifest: Manifest, plan: WritePlan, rows: Prepared, folder:
 
 
 def _ids_of(name: str, plan: WritePlan) -> str | None:
-    """The raw feature whose ids a stored one holds, if it is known to hold any's."""
+    """The raw feature whose ids the stored feature `name` holds; None if none is known."""
     if plan.graph:
         return plan.graph.passed.get(name)
     chain = plan.program.by_name.get(name)

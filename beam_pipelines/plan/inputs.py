@@ -31,7 +31,7 @@ class Inputs:
       stamps: The size and version of each file, by path.
       folder: What the files' names are relative to.
       intake: With a `partition`, why these are the files to read.
-      versions, side_versions: Those of the queries and lake tables among them.
+      versions, side_versions: The versions of the queries and lake tables in `files` and `sides`.
     """
 
     files: list[SourceFile]
@@ -44,7 +44,7 @@ class Inputs:
     side_versions: live_tables.Versions = field(default_factory=dict)
 
     def taking(self, intake: Intake, request: BuildRequest) -> "Inputs":
-        """With the files of `intake`. Those that were here before keep their stamps."""
+        """The inputs with the files of `intake`. Files already listed keep their stamps."""
         files = listing.combined(intake.files, request.spec_file)
         return replace(self, files=files, stamps=stamps_of(files) | self.stamps, intake=intake)
 
@@ -71,6 +71,7 @@ class Inputs:
 
 
 def list_inputs(request: BuildRequest, previous: PreviousBuild) -> Inputs:
+    """Lists the files of the source and of each side table. An append lists only new ones."""
     spec_file = request.spec_file
     notes, intake = _cautions(request, previous), None
     if request.data_splits:

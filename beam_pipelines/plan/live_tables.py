@@ -19,7 +19,7 @@ Versions = dict[str, dict[str, Any]]
 
 
 def are_live(files: Sequence[SourceFile], request: BuildRequest) -> bool:
-    """Whether an append goes by tables. It can't go by both those and files."""
+    """Whether the source is queries or lake tables. Raises if it mixes those with files."""
     kinds = {format_of(file).is_live for file in files}
     if len(kinds) > 1:
         raise request.spec_file.error(
@@ -37,7 +37,10 @@ def versions_of(tables: Sequence[SourceFile]) -> Versions:
 
 
 def recorded(previous: PreviousBuild, now: Versions) -> Versions:
-    """Those that the dataset holds. A table that has moved has its name of `now`."""
+    """The versions of the tables that an append's dataset has taken in.
+
+    A table that has moved is known by its id, and is listed under the name that it has in `now`.
+    """
     stored = previous.current if previous.is_append else None
     names = {own["id"]: name for name, own in now.items() if "id" in own}
     before = stored.manifest.origin.get("tables", {}) if stored else {}
@@ -45,7 +48,10 @@ def recorded(previous: PreviousBuild, now: Versions) -> Versions:
 
 
 def replaces_all(now: Versions, previous: PreviousBuild) -> bool:
-    """For --replace: whether these are lake tables, and all that the dataset has taken in."""
+    """Whether --replace rebuilds the whole dataset.
+
+    It does if `now` has only lake tables, and the dataset has taken in nothing but those.
+    """
     before = recorded(previous, now)
     return bool(
         before and now and all(now.values()) and before.keys() <= now.keys() and not previous.held
@@ -55,7 +61,10 @@ def replaces_all(now: Versions, previous: PreviousBuild) -> bool:
 def with_query_partitions(
     tables: Versions, now: Versions, partitions: Sequence[str], *, replaced: bool
 ) -> tuple[Versions, list[Note]]:
-    """Records the partitions that the queries of `now` fed. It forgets any whose rows went."""
+    """Adds to `tables` the partitions that the queries in `now` gave rows to.
+
+    An earlier query is forgotten once all of its partitions have been replaced.
+    """
     tables = tables | {name: {"partitions": partitions} for name in now if not now[name]}
     others = (name for name in tables if name not in now and replaced)
     gone = [name for name in others if {*partitions} & {*tables[name].get("partitions", ())}]
@@ -101,7 +110,7 @@ def unread(
 
 
 def _cautions(table: SourceFile, before: Versions, previous: PreviousBuild) -> Iterator[Note]:
-    """For a table that seems new, though the dataset may have its rows."""
+    """Warns or raises if the dataset may already have the rows of a table that seems new."""
     name, seen = table.detail["name"], previous.seen.files if previous.seen else ()
     if table.path and any(path.startswith(f"{name}/") for path in seen):
         raise table.error(
@@ -128,7 +137,10 @@ def snapshots(
     *,
     may_be_empty: bool,
 ) -> list[list[SourceFile]]:
-    """The source's files and then each side table's, with each live table as its own files."""
+    """Replaces each query or lake table by the files that hold its rows now.
+
+    `tables` has the source's files and then each side table's, and so does the result.
+    """
     taken: dict[tuple[int, int], list[SourceFile]] = {}
     for format_ in (format_ for format_ in FORMATS.values() if format_.is_live):
         own = {

@@ -29,7 +29,7 @@ _ROWS_WITH_FILES = 16
 
 
 def mapper_for(rows: Surveyed) -> Mapper:
-    """For the first map that the rows haven't been through."""
+    """The `Mapper` of the first map that the rows haven't been through."""
     context, schema, at = rows.context, rows.reader.schema, len(rows.map_types)
     function, spec_file = context.request.maps[at], context.spec_file
     names = schema.resolve(
@@ -53,7 +53,11 @@ def mapper_for(rows: Surveyed) -> Mapper:
 def with_results(
     rows: Surveyed, found: Findings, mapper: Mapper
 ) -> tuple[Surveyed, SourcePlan | None, list[Note]]:
-    """The state after a map, but for its units; how its results are typed; and notes on that."""
+    """Settles the types of a map's results.
+
+    Returns the state after the map, whose units are still the old ones; the plan for typing the
+    results, if any column changed; and notes on that typing.
+    """
     context, reader, earlier = rows.context, rows.reader, _earlier(rows)
     found.check_agreement(mapper.hints, mapper.function.where)
     # An append stores what the earlier build did, even if today no call changed that column.
@@ -99,7 +103,11 @@ def _earlier(rows: Surveyed) -> SourceTypes | None:
 
 
 def _hints(rows: Surveyed) -> Hints:
-    """A declaration is about the first column that has its name."""
+    """How to type the next map's results.
+
+    An entry of `features` applies to the first column with its name, so not to one that the rows
+    have already.
+    """
     declared = {n: d for n, d in rows.context.spec.features.items() if n not in rows.reader.schema}
     hints, earlier = Hints(declared, frozenset()), _earlier(rows)
     if earlier is None or (fitted := rows.context.previous.fitted) is None:

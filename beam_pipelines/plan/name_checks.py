@@ -27,7 +27,7 @@ class _Names:
         self.features = dict.fromkeys(names)
 
     def __contains__(self, name: object) -> bool:
-        """Also true for a group, and for the names that typing makes up."""
+        """True for a feature, for a group of features, and for a name that typing makes up."""
         if name in self.features or "~" in str(name) or str(name).endswith(MARKER):
             return True
         return any(feature.startswith(f"{name}/") for feature in self.features)
@@ -37,7 +37,10 @@ class _Names:
 
 
 def check_names(context: BuildContext) -> None:
-    """Looks at the first file of each table, and at the others only if that lacks a name."""
+    """Raises if the spec names a feature or a split that the source certainly lacks.
+
+    It looks at the first file of each table, and at the others only if that file lacks a name.
+    """
     spec, kept = context.spec, context.previous.kept
     if not spec.splits or spec.splits.names:  # Or else the data names the splits.
         splits = [*named_splits(context), *(kept.splits if kept else ())]
@@ -82,7 +85,7 @@ def _check(context: BuildContext, tables: list[list[SourceFile]]) -> None:
                 f"{quoted(wrong[0])}. {suggestion(wrong[0], side.features)}"
             )
         known.add(join.added(side.features).values())
-    if spec.map:  # Nothing tells which columns it adds.
+    if spec.map:  # The columns that a map adds are unknown until it runs.
         first = spec.map[0]
         require(first.names_read or (), ("map", 0, "from" if first.tokenizer else "features"))
         return
@@ -111,7 +114,7 @@ def _check(context: BuildContext, tables: list[list[SourceFile]]) -> None:
         for name in (*chain.inputs, *(step.taught_by for step in chain.steps if step.taught_by)):
             if name not in made and name not in known:
                 raise no_column(name, chain, spec.transforms, known.features)
-    if context.request.function:  # Nor which features this makes.
+    if context.request.function:  # Its outputs are unknown until it is traced.
         return
     known.add([*spec.transforms, *(fitted.description.output.by_name if fitted else ())])
     require(() if fitted else spec.drop, ("drop",))
@@ -121,6 +124,7 @@ def _check(context: BuildContext, tables: list[list[SourceFile]]) -> None:
 
 
 def _columns(files: Sequence[SourceFile]) -> _Names | None:
+    """The columns that the files' headers show, or None if some file's can't be told yet."""
     names = _Names(())
     for file in files:
         if (own := registry.column_names(file)) is None:

@@ -18,9 +18,10 @@ _SOURCES_LISTED = 100
 
 
 def save_spec_and_inputs(context: BuildContext, directory: str) -> None:
-    """`save` keeps splits whose files it doesn't know, so it leaves no list of inputs.
+    """Writes the spec and the list of input files, which a later append needs.
 
-    A partitioned dataset has that list among its pages.
+    `save` keeps splits whose files it doesn't know, so it leaves no such list. A partitioned
+    dataset has the list among its pages.
     """
     save_spec(context.spec_file, directory)
     if context.previous.mode is not Mode.KEEP_SPLITS and not context.spec.partition:

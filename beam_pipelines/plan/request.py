@@ -69,7 +69,7 @@ class BuildRequest:
 
 
 def read_spec(spec: Any, variables: Mapping[str, Any] | None) -> SpecFile:
-    """From a dict, a YAML file's path, or the paths of data to build with no spec at all."""
+    """Parses a spec: a dict, a YAML file's path, or the paths of data to build with no spec."""
     options.check_keys(spec_file := _parsed(spec, variables or {}))
     return spec_file
 
@@ -171,7 +171,10 @@ def _maps(finder: CodeFinder, previous: PreviousBuild) -> Iterator[MapFunction |
 
 
 def _preprocessing_fn(finder: CodeFinder) -> Shared[UserCode] | None:
-    """Only a process on this machine runs it. Workers get the graph that it traces to."""
+    """Finds the spec's `preprocessing_fn`, if it has one.
+
+    Only a process on this machine runs it. Workers get the graph that it traces to.
+    """
     role, reference = "preprocessing_fn", finder.spec_file.spec.preprocessing_fn
     if isinstance(reference, str) and (reference.endswith(".py") or ":" not in reference):
         reference = reference and f"{reference}:{role}"

@@ -34,13 +34,18 @@ class InputTable:
 
 
 class TypedSource(NamedTuple):
+    """A source's survey, the reader of its typed rows, and notes on what was detected."""
+
     survey: Survey
     reader: UnitReader
     notes: list[Note]
 
 
 def typed_source(survey: Survey, context: BuildContext) -> TypedSource | None:
-    """None if an append has found no row. On a quiet day, a file may have only its header."""
+    """Settles the source's types. Returns None if an append has found no row.
+
+    That is no error: on a quiet day, a file may have only its header.
+    """
     table = source_table(context)
     if context.previous.is_append:
         survey = replace(survey, pieces=[each for each in survey.pieces if each.rows])
@@ -61,6 +66,7 @@ def source_table(context: BuildContext) -> InputTable:
 def _with_needs(
     files: Sequence[SourceFile], hints: Hints, decoded: Iterable[str] = ()
 ) -> list[SourceFile]:
+    """Tells each file which columns are unused, are declared as text, or will be decoded."""
     texts = (n for n, own in {**hints.earlier, **hints.declared}.items() if own.dtype == "string")
     needs = Needs(hints.unused, frozenset(texts), frozenset(decoded))
     return [replace(file, needs=needs) for file in files]

@@ -76,7 +76,10 @@ def splits_after_operations(named: list[str], units: Sequence[Unit]) -> list[str
 
 
 def split_rule(schema: RowSchema, source: RowSchema, spec_file: SpecFile) -> SplitRule:
-    """`schema` has the rows' features, and `source` those that they began with."""
+    """The rule that divides `train` by a hash, with the features that it hashes.
+
+    `schema` has the rows' features now, and `source` those before any join or map.
+    """
     spec = spec_file.spec
     if spec.splits is None:
         return SplitRule({})
@@ -92,10 +95,10 @@ def split_rule(schema: RowSchema, source: RowSchema, spec_file: SpecFile) -> Spl
 
 
 def row_key(schema: RowSchema, source: RowSchema, spec: Spec, drop: Sequence[str]) -> list[str]:
-    """The features that tell rows apart: the `source`'s that aren't in `drop`.
+    """The features that tell rows apart: those of `source` that aren't in `drop`.
 
-    A dropped column may be all that does so, if a map makes something of it. So it counts if the
-    map names it, and if a map names no features, its results count in its place.
+    A dropped column may be all that tells rows apart, if a map makes something of it. So it counts
+    if a map names it. If a map names no features, its results count in the column's place.
     """
 
     def under(names: Iterable[str], within: RowSchema) -> list[str]:

@@ -65,12 +65,12 @@ class Surveyed:
     """A build whose source is typed, and cut into units.
 
     Attributes:
-      columns: All that the source's files have, including those that were never typed.
+      columns: All columns that the source's files have, including those that were never typed.
       sides: The side tables that have been surveyed so far.
       map_types: How the results of each map so far were typed; None for one that changed nothing.
       contents: The `file` features that a map has replaced, so that they no longer hold paths.
       tally: What joins, maps and the other row operations have rejected, filtered and added.
-      change: With a `partition`, the ones that get rows and that lose them.
+      change: With a `partition`, the partitions that get rows and that lose them.
       events: What the entries of `history` that have run so far keep for the next append.
     """
 

@@ -39,8 +39,8 @@ class SplitTally:
     """What was written of one split.
 
     Attributes:
-      rows: How many were encoded, to check the shards against.
-      missing: By feature, the rows that miss anything.
+      rows: How many rows were encoded, to check the shards against.
+      missing: By feature, how many rows miss a value.
       shapes: For dense features with unknown dimensions, up to two of the shapes that rows have.
       runs: Its records, until they are copied into `shards`.
     """
@@ -71,7 +71,7 @@ class Tally:
     """The account of some tasks' work. Tallies merge in any order.
 
     Attributes:
-      reject_files: The files that hold the rejected rows, each after the order of its first row.
+      reject_files: For each file of rejected rows: its first row's order, and its path.
       filtered: How many rows each stage has left out.
       matched: For each join, by its place in the spec, how many rows had a match.
       spooled: The tables in which the row operations left their rows.
@@ -106,7 +106,7 @@ class Tally:
         self.doubts |= other.doubts
 
     def by_split(self) -> dict[str, SplitTally]:
-        """Of all partitions together."""
+        """Each split's tally, added up over all partitions."""
         found: dict[str, SplitTally] = {}
         for key, split in self.splits.items():
             found.setdefault(key.split, SplitTally()).absorb(split)
@@ -131,12 +131,13 @@ def save_rejects(found: Sequence[Reject], scratch: str) -> Tally:
 
 
 def tally_of_rows(rows: TrackedRows, scratch: str) -> Tally:
-    """What became of the rows that left or joined a table. It saves the rejected ones."""
+    """Writes the rejected rows to a scratch file, and returns the tally of `rows`."""
     tally = save_rejects(rows.rejects, scratch)
     return replace(tally, filtered=rows.filtered, added=rows.added, matched=rows.matched)
 
 
 def tally_of(table: pa.Table, schema: RowSchema) -> SplitTally:
+    """Counts a table's rows and missing values, and notes the shapes of its dense features."""
     tally = SplitTally(table.num_rows, set(table.column_names))
     for name in table.column_names:
         feature = schema[name]

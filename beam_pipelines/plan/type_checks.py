@@ -22,6 +22,7 @@ _KINDS: tuple[Kind, ...] = ("dense", "ragged")
 
 
 def check_declared_types(spec: Spec, chains: Sequence[Chain], files: Sequence[SourceFile]) -> None:
+    """Raises if a chain of built-in steps can't take the type that its input is known to have."""
     if spec.map or spec.pack:  # Either may replace any feature.
         return
     reshaped, format_ = bool(spec.windows or spec.explode or spec.group), format_of(files[0])

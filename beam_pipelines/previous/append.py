@@ -26,7 +26,11 @@ _FIXED = (
 
 
 def continued(spec_file: SpecFile, stored: Stored) -> SpecFile:
-    """The spec, completed from the dataset's own. Data given with no spec takes all of that."""
+    """The spec of an append, completed from the one that the dataset was built with.
+
+    Data that is given with no spec takes the whole of the dataset's. Raises if the two specs differ
+    in a key that must stay the same.
+    """
     if stored.manifest.adopted:
         raise UsageError(
             f"{storage.shown(stored.root)} describes adopted files, and can't be appended to. "
@@ -67,7 +71,10 @@ def _partition_column(saved: dict[str, Any]) -> str | None:
 def _joint_features(
     given: dict[str, Any], before: dict[str, Any], stored: Stored
 ) -> dict[str, Any] | None:
-    """Both declarations, if they differ only in optional columns that one of them lacks."""
+    """Merges the new spec's `features` with the dataset's.
+
+    Returns None unless they differ only in optional columns that one of them lacks.
+    """
     joint = before | given
     alone = given.keys() ^ before.keys()
     if any(before[name] != joint[name] for name in before) or not given:
@@ -111,7 +118,7 @@ def with_late_features(schema: RowSchema, old: RowSchema) -> RowSchema:
 
 
 def old_split(name: str, schema: RowSchema, stored: Stored) -> Split:
-    """A split as it was. Its rows miss the features that `schema` adds."""
+    """A split of the earlier build, with the features that `schema` adds counted as missing."""
     split = stored.manifest.splits[name]
     added = {
         n: split.rows for n in schema.by_name if n not in stored.manifest.schema and split.rows

@@ -44,6 +44,7 @@ class FittedBuild:
 
     @staticmethod
     def of(stored: Stored, *, is_continued: bool = False) -> "FittedBuild":
+        """Reads what planning needs of a build. An append to that build `is_continued`."""
         known, inherits = (
             statistics_files.find_outline(stored),
             "inherits" in stored.manifest.origin,
@@ -85,12 +86,12 @@ class FittedBuild:
         return SourceTypes.from_json(saved) if saved else None
 
     def tokenizer(self, name: str) -> bytes | None:
-        """Its copy of the tokenizer that its spec names so."""
+        """The build's copy of the tokenizer that its spec calls `name`, or None."""
         at = next((at for at, own in enumerate(self.maps) if own["tokenizer"] == name), None)
         return None if at is None else self.stored.read(tokenizer_path(at))
 
     def declared(self) -> dict[str, Declared]:
-        """Declarations that make new text be read as the old was, whatever it alone suggests."""
+        """Declarations that make new cells be typed as the old were, whatever they suggest."""
         if types := self.types():
             return types.declared
         return {f.name: Declared(dtype=f.dtype.name) for f in self.description.raw.features}
@@ -146,6 +147,7 @@ def map_identities(saved: dict[str, Any]) -> list[Any]:
 
 
 def open_fitted_from(spec_file: SpecFile) -> FittedBuild:
+    """Opens the build in `fitted_from`. Raises if the spec has other transforms than it."""
     try:
         stored = open_stored(storage.locate(spec_file.spec.fitted_from, spec_file.folder))
     except ShardmillError as error:

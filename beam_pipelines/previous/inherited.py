@@ -14,14 +14,20 @@ from shardmill.sources.formats.dataset_files import StoredDataset
 
 
 def source_builds(context: BuildContext) -> list[Stored]:
-    """The datasets among the source. An append keeps what its own dataset has instead."""
+    """The builds of the Shardmill datasets that the source names.
+
+    An append gets none, since it keeps the label and transforms of its own dataset.
+    """
     files = () if context.previous.is_append else context.inputs.files
     paths = dict.fromkeys(file.path for file in files if file.format == StoredDataset.name)
     return [open_manifest(path) for path in paths]
 
 
 def source_label(context: BuildContext) -> tuple[str, ...]:
-    """A step treats a label differently, so a transformed one has to be named again."""
+    """The label that the source's datasets agree on, unless the spec transforms it.
+
+    A step treats a label differently, so a transformed one has to be named again.
+    """
     labels = {stored.manifest.label for stored in source_builds(context)}
     label = labels.pop() if len(labels) == 1 else ()
     return () if any(name in context.spec.transforms for name in label) else label

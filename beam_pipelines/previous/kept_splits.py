@@ -19,7 +19,10 @@ class KeptSplits:
 
     @property
     def compression(self) -> Compression | None:
-        """New shards get the same, so that one reader's settings open all of them."""
+        """The kept shards' compression.
+
+        New shards get the same, so that one reader's settings open all of them.
+        """
         packings = {shard.packing for split in self.splits.values() for shard in split.shards}
         return None if not packings else "none" if packings == {"plain"} else "gzip"
 
@@ -70,7 +73,10 @@ class KeptSplits:
         return replace(manifest, schema=schema, splits=ordered, label=old.label)
 
     def joined_statistics(self, old: Statistics, new: Statistics) -> Statistics:
-        """A split whose kept rows have no statistics gets none, rather than those of a part."""
+        """Merges the kept splits' statistics with those of the new rows.
+
+        A split whose kept rows have no statistics gets none, rather than those of only a part.
+        """
         splits: dict[str, SplitSummary] = {}
         for name in dict.fromkeys([*self.stored.manifest.splits, *new.splits]):
             is_kept = name in self.splits and self.splits[name].rows

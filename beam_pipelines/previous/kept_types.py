@@ -22,7 +22,10 @@ _ISO = "year-first"
 
 @dataclass(frozen=True)
 class SourceTypes:
-    """One table's columns. `declared` has their dtypes, and the spellings that the spec gave."""
+    """How one table's columns were typed.
+
+    `declared` has their dtypes, and the `missing` spellings and `encoding` that the spec gave.
+    """
 
     schema: RowSchema
     columns: tuple[Column, ...]
@@ -72,7 +75,7 @@ class KeptHints(Hints):
     labels: frozenset[str] = field(default_factory=frozenset)
 
     def narrowed(self, evidence: Sequence[Evidence], options: FormatOptions) -> list[Evidence]:
-        """The evidence, less that for spellings of dates and numbers that weren't used before."""
+        """The evidence, narrowed to the date order or decimal mark that was used before."""
         styles = self._styles(evidence, options)
         return [
             replace(item, fits={style: item.fits.get(style, Fit())})

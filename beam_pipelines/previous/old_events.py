@@ -15,13 +15,13 @@ from shardmill.rows.history.looking import Looker
 
 @dataclass(frozen=True)
 class OldEvents:
-    """The files of one entry of `history`.
+    """The earlier builds' event files for one entry of `history`.
 
     Attributes:
-      kept: Those that the dataset goes on to list, unless there is a new summary.
-      needed: Those to read, in order.
-      summary_time: If a summary is to be made of those, the time from which it serves.
-      are_overtaken: Some of them are later than a new row.
+      kept: The files that the dataset goes on to list, unless there is a new summary.
+      needed: The files to read, in order.
+      summary_time: If a summary is to be made of `needed`, the time from which it serves.
+      are_overtaken: Some old event is later than a new row.
     """
 
     kept: list[EventFile]
@@ -30,6 +30,7 @@ class OldEvents:
     are_overtaken: bool = False
 
     def after(self, summary: Sequence[EventFile]) -> list[EventFile]:
+        """The files that the dataset lists after this build, given any new `summary` files."""
         if self.summary_time is None:
             return self.kept
         rows = (replace(own, is_summarized=True) for own in self.kept if not own.is_summary)
@@ -37,7 +38,7 @@ class OldEvents:
 
 
 def old_events(rows: Surveyed, looker: Looker) -> OldEvents:
-    """For the entry whose new events are the last in `rows.events`."""
+    """Chooses the old event files for the entry whose new events are last in `rows.events`."""
     entry, new = len(rows.events) - 1, rows.events[-1].value
     previous, partition = rows.context.previous, rows.context.spec.partition
     kept = [own for own in previous.events if own.entry == entry]
@@ -54,7 +55,7 @@ def old_events(rows: Surveyed, looker: Looker) -> OldEvents:
     summary = [own for own in kept if own.is_summary]
     if summary and summary[0].last <= first:
         files = [*summary, *(own for own in files if not own.is_summarized)]
-    # One that has a partition which is about to expire would go with that.
+    # A summary that covers a partition which is about to expire would be dropped with it.
     is_lasting = not (
         partition and partition.retain and len(previous.partitions) >= partition.retain
     )

@@ -113,7 +113,7 @@ class PreviousBuild:
 def find_previous(
     spec_file: SpecFile, root: str, asked: Mode, data_splits: Collection[str]
 ) -> tuple[PreviousBuild, SpecFile]:
-    """The earlier build, and the spec as that completes it.
+    """Finds the earlier build. Returns it, and the spec as completed from that build's.
 
     An append to a folder that holds no dataset yet is an ordinary build. `data_splits` are the
     splits that a program hands over in place of files.

@@ -39,7 +39,7 @@ def saved_spec(stored: Stored) -> dict[str, Any]:
 
 
 def saved_json(stored: Stored, name: str) -> dict[str, Any] | None:
-    """None if the build has no such file."""
+    """The content of one of a build's JSON files, or None if the build has no such file."""
     return _read_map(stored, name, json.loads)
 
 

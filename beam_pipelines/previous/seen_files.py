@@ -33,6 +33,8 @@ class SeenFile(NamedTuple):
 
 
 class Compared(NamedTuple):
+    """The paths of the files that a dataset hasn't seen, and of those that have changed since."""
+
     new: set[str]
     changed: set[str]
 
@@ -54,6 +56,7 @@ class SeenFiles:
             raise damaged(stored, INPUTS_FILE, error) from None
 
     def compare(self, files: Sequence[SourceFile]) -> Compared:
+        """Finds which `files` are new or changed, and records in `moved` any that have moved."""
         builds = {file.path for file in files if format_of(file).is_immutable}
         patterns = {file.path: file.options.pattern for file in files}
         paths, namesakes, changed = list(patterns), dict[str, list[str]](), set[str]()
@@ -104,7 +107,10 @@ class SeenFiles:
 
 
 def _have_same_columns(former: str, path: str, pattern: str | None) -> bool:
-    """Under other `key=value` folders, or other fields of a pattern, a file makes other rows."""
+    """Whether two paths give their rows the same values.
+
+    Under other `key=value` folders, or other fields of a pattern, a file makes other rows.
+    """
     if partition_of(former.split("/")[:-1]) != partition_of(path.split("/")[:-1]):
         return False
     with contextlib.suppress(DataError):  # The former path is from before the pattern.
@@ -124,7 +130,10 @@ def _has_moved(former: str, path: str, now: SeenFile, before: SeenFile) -> bool:
 
 
 def _is_same(path: str, now: SeenFile, before: SeenFile) -> bool:
-    """A file that was copied again, or only touched, has a new version but is the same."""
+    """Whether a file has the content that it had when it was read.
+
+    A file that was copied again, or only touched, has a new version but is the same.
+    """
     if now.size != before.size or now.version == before.version:
         return now.size == before.size
     return before.checksum is not None and before.checksum == _checksum(path)

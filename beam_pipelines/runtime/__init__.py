@@ -1,1 +1,1 @@
-"""Runs a build's steps: on the local engine, on Flink and on Dataflow."""
+"""Runs a build's stages: on the local engine, on Flink and on Dataflow."""

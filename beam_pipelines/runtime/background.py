@@ -37,7 +37,10 @@ class Needs:
 
 
 def tune_process(needs: Needs) -> None:
-    """Changes settings of the whole process, so it does nothing in a user's program."""
+    """Sets the GPU, allocator and thread settings that suit a build.
+
+    They hold for the whole process, so this does nothing inside a user's program.
+    """
     if not owns_process():
         return
     if not needs.accelerator:  # A process that uses a GPU can't fork.

@@ -31,16 +31,25 @@ class Stateless(beam.DoFn):
     """A DoFn with no state or timers, which is much quicker to set up."""
 
     def __dir__(self) -> list[str]:
-        """Beam looks for state in the signature of every listed method, many times over."""
+        """Lists only `process`.
+
+        Beam looks for state in the signature of every listed method, many times over.
+        """
         return ["process"]
 
     def default_type_hints(self) -> IOTypeHints:
-        """The ParDo is given its types. Beam would read the method's annotations three times."""
+        """Gives no hints, since the ParDo is told its types.
+
+        Beam would otherwise read the method's annotations three times.
+        """
         return IOTypeHints.empty()
 
 
 class _Options(PipelineOptions):
-    """Beam asks for a view hundreds of times a job, and would parse the flags again for each."""
+    """Pipeline options that cache their views.
+
+    Beam asks for a view hundreds of times a job, and would parse the flags again for each.
+    """
 
     def view_as(self, cls: Any) -> Any:
         views = self.__dict__.setdefault("_views", {})
@@ -66,7 +75,10 @@ def in_process_pipeline(args: Sequence[str], threads: int) -> beam.Pipeline:
 
 
 def forget_dead_threads() -> None:
-    """Beam keeps idle threads in one pool. A forked process would give them work, and wait."""
+    """Empties Beam's shared pool of idle threads, if any of them is dead.
+
+    A forked process inherits the pool but not its threads, and would wait for them forever.
+    """
     pool = thread_pool_executor.shared_unbounded_instance()
     if not all(worker.is_alive() for worker in list(pool._idle_worker_queue.queue)):
         pool._idle_worker_queue, pool._lock = queue.Queue(), threading.Lock()

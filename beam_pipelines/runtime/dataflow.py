@@ -27,6 +27,7 @@ _BEAMS_IMAGE = re.compile(r"beam_python(\d+\.\d+)_sdk:(\d+\.\d+\.\d+)$")
 
 
 def check(options: PipelineOptions, output: str, inputs: Iterable[str]) -> None:
+    """Raises if Dataflow's options are incomplete, or its workers couldn't reach a path."""
     cloud = options.view_as(GoogleCloudOptions)
     if lacking := [f"--{name}" for name in ("project", "region") if not getattr(cloud, name)]:
         raise UsageError(
@@ -63,7 +64,11 @@ def check(options: PipelineOptions, output: str, inputs: Iterable[str]) -> None:
 
 
 def defaults(options: PipelineOptions, scratch: str) -> dict[str, Any]:
-    """Without a temporary folder Beam would make a bucket, and it takes a bare bucket for none."""
+    """The `temp_location` and `staging_location` to launch the job with.
+
+    Without a temporary folder Beam would make a bucket of its own. It takes a bare bucket for no
+    folder, so such a URL gets a slash.
+    """
     cloud = options.view_as(GoogleCloudOptions)
     given = {name: url for name in _LOCATIONS if (url := getattr(cloud, name))}
     return {"temp_location": storage.join(scratch, "dataflow")} | {
@@ -85,7 +90,10 @@ class _Telling(logging.Handler):
 
 @contextlib.contextmanager
 def warnings_told(tell: Callable[[Note], None]) -> Iterator[None]:
-    """The command silences Beam's log, which is where the service's warnings arrive."""
+    """Passes the Dataflow service's warnings to `tell` during the block.
+
+    They arrive in Beam's log, which the command otherwise silences.
+    """
     if not owns_process():
         yield
         return

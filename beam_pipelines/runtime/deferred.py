@@ -1,4 +1,4 @@
-"""Lets a driver run the very expression that wires a build, as few jobs as it can."""
+"""Lets a driver run the expression in `wire_build`, in as few jobs as it can."""
 
 from dataclasses import dataclass, replace
 from typing import Any

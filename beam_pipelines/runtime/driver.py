@@ -33,7 +33,7 @@ class Driver:
         is_small: bool = False,
         levels: int = 1,
     ) -> None:
-        """A build that `is_small` gets one local worker, as setting up more would take longer."""
+        """With `is_small` there is one local worker, as starting more would cost more time."""
         self.engine, self.reporter, self._progress = engine, reporter, Progress(reporter)
         self._workers = 1 if is_small else engine.local_workers
         is_local = engine.cluster is None
@@ -50,9 +50,10 @@ class Driver:
         self._progress.break_off()
 
     def start_workers(self, *, may_spawn: bool) -> None:
-        """From now on tasks run in copies of this process, if it can fork and has several workers.
+        """Starts worker processes for the tasks of later jobs, if there are several workers.
 
-        If it can't, they run in new interpreters with `may_spawn`, and otherwise in threads.
+        They are forks of this process where it can fork. Otherwise they are new interpreters with
+        `may_spawn`, and without it tasks stay in threads.
         """
         self._stop_processes()
         if self.job.in_driver_process and self._workers > 1:
@@ -66,7 +67,7 @@ class Driver:
         return self._pool is not None
 
     def spawn_workers(self) -> None:
-        """From now on tasks run in new interpreters."""
+        """Starts new interpreters as the worker processes for the tasks of later jobs."""
         self._stop_processes()
         if self.job.in_driver_process:
             self._pool = Pool(self._workers, self.job.scratch, forked=False, is_lean=True)

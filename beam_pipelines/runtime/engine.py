@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 def quiet_beam() -> None:
-    """The command reports errors itself. In a user's program, logging stays as they set it up."""
+    """Silences Beam's log in the command, which reports errors itself.
+
+    In a user's program, logging stays as they set it up.
+    """
     if owns_process():
         logging.getLogger("apache_beam").setLevel(logging.CRITICAL)
         logging.basicConfig(handlers=[logging.NullHandler()])

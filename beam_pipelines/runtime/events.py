@@ -42,7 +42,7 @@ class Failed:
 
     @staticmethod
     def of(error: ShardmillError | OSError, folder: str) -> "Failed":
-        """`folder` is named if an OSError names no file."""
+        """The event for an error. Its message names `folder` if an OSError names no file."""
         told = error if isinstance(error, ShardmillError) else failed_on(error, folder)
         return Failed(type(told), str(told))
 

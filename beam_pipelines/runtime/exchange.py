@@ -13,7 +13,7 @@ from shardmill.rows.exchange.parcels import Bucket, Cargo, Combine, Sent, Underw
 
 
 class Exchange(beam.PTransform):
-    """From what tasks have `Sent` to the `Bucket`s that they sent it to.
+    """Takes the `Sent` elements of tasks, and gives a `Bucket` for each that got rows.
 
     The graph has `job.levels` levels. The buckets of a route with fewer pass through the others,
     since a way around them would be one more path through the graph (see `Deal`).

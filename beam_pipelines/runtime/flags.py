@@ -23,7 +23,11 @@ class RunnerOption(NamedTuple):
 
 
 def check_flags(args: Sequence[str], runners_own: Sequence[RunnerOption] | None = None) -> None:
-    """Until `runners_own` options are given, unknown flags pass if a job server may know them."""
+    """Raises for a flag that Beam doesn't know, or that a build can't honour.
+
+    `runners_own` are a job server's options. Until they are given, unknown flags pass if such a
+    server may know them.
+    """
     if isinstance(args, str):
         raise UsageError('`beam_args` is a list, such as ["--runner=DirectRunner"].')
     if not args:

@@ -24,7 +24,10 @@ T = TypeVar("T")
 
 
 class Link:
-    """A task's link to the driver. This one is for a user's own pipeline, which has none."""
+    """How a task's events and errors reach the driver.
+
+    This base class is for a user's own pipeline, which has no driver: it only logs notes.
+    """
 
     pool: Pool | None = None
 
@@ -59,7 +62,7 @@ class _RemoteLink(Link):
 class Session(Link):
     """The driver's side of one running job, and the link of the tasks that run in its process.
 
-    Their errors never reach Beam, which would log and rewrap them. The first is kept for the
+    The tasks' errors never reach Beam, which would log and rewrap them. The first is kept for the
     driver to raise, and all later tasks do nothing.
     """
 
@@ -141,7 +144,7 @@ class Job:
         return storage.join(self.scratch, f"events-{self.id}")
 
     def link(self) -> Link:
-        """One for all tasks in a process, for as long as one of them holds it."""
+        """The link to the driver. A process's tasks share it for as long as any holds it."""
         if not self.scratch:
             return Link()
         if not self.in_driver_process:

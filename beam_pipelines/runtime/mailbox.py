@@ -20,7 +20,10 @@ _COUNTS = "counts"
 
 
 class Outbox:
-    """One worker process's end. Its counts share one file, and each other event gets its own."""
+    """Writes one worker process's events into the mailbox folder.
+
+    Its counts share one file, and every other event gets a file of its own.
+    """
 
     def __init__(self, folder: str, scratch: str) -> None:
         self._folder, self._scratch = folder, scratch
@@ -46,7 +49,10 @@ class Outbox:
 
 
 class Inbox:
-    """The driver's end. It gives each event once, and each count as the growth since the last."""
+    """Reads the mailbox folder, for the driver.
+
+    It gives each event once, and each count as its growth since the last reading.
+    """
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -71,7 +77,10 @@ class Inbox:
 
     @contextlib.contextmanager
     def watched(self, receive: Callable[[Event], None]) -> Iterator[None]:
-        """Hands on the news from a thread while the block runs. Ask for the last ones after it."""
+        """Passes new events to `receive`, from a thread, while the block runs.
+
+        Call `news` after the block for the last ones.
+        """
         ended = threading.Event()
 
         def watch() -> None:

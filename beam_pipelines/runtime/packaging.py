@@ -36,7 +36,10 @@ def versions() -> dict[str, str | None]:
 
 
 def compared_with(drivers: dict[str, str | None]) -> Iterator[Note]:
-    """On a worker: a warning if its `versions` aren't the driver's, or an error for Shardmill's."""
+    """Compares this worker's `versions` with the driver's.
+
+    Yields a warning if they differ, and raises if Shardmill's own version does.
+    """
     own = versions()
     if not (other := [name for name in drivers if own.get(name) != drivers[name]]):
         return
@@ -51,7 +54,10 @@ def compared_with(drivers: dict[str, str | None]) -> Iterator[Note]:
 
 
 def write_wheel(folder: str) -> str:
-    """The wheel's path. It requires the very versions of its libraries that are installed here."""
+    """Writes the running Shardmill as a wheel into `folder`, and returns its path.
+
+    The wheel requires exactly the versions of its libraries that are installed here.
+    """
     files = {}
     for package in ("shardmill", *(f"shardmill.{name}" for name in MOUNTED)):
         spec = importlib.util.find_spec(package)

@@ -31,9 +31,10 @@ _LOG_LINES = 5
 
 
 def can_fork() -> bool:
-    """Not inside a user's program, on macOS, or once TensorFlow has threads or an accelerator.
+    """Whether this process can safely fork workers.
 
-    Nor once a user's file has been run here, which may have started any library's threads.
+    It can't inside a user's program, on macOS, or once TensorFlow has threads or an accelerator.
+    Nor can it once a user's file has been run here, which may have started any library's threads.
     """
     if not owns_process() or sys.platform != "linux" or is_initialized() or has_run_user_code():
         return False
@@ -50,11 +51,11 @@ class Pool:
     """Processes that run calls. Any thread may `call`; it waits for the next free process."""
 
     def __init__(self, size: int, scratch: str, *, forked: bool, is_lean: bool = False) -> None:
-        """To be `forked`, no other thread may be importing, or hold a lock that the work needs.
+        """Starts `size` processes, as forks of this one or as new interpreters.
 
-        Otherwise each process is a new interpreter. What it prints goes to standard error, and
-        what it logs is shown only if it dies. One that `is_lean` imports Beam at once, and without
-        its cloud clients.
+        With `forked`, no other thread may be importing, or hold a lock that the work needs. What a
+        new interpreter prints goes to standard error, and what it logs is shown only if it dies.
+        With `is_lean` it imports Beam at once, and without Beam's cloud clients.
         """
         self._free: queue.SimpleQueue[tuple[int, Connection]] = queue.SimpleQueue()
         self._ids: list[int] = []
@@ -107,7 +108,9 @@ class Pool:
         return [pickle.loads(result) for result in reply]
 
     def interrupt(self, tell: Callable[[Event], None]) -> None:
-        """For a pool of one, after a `call` was broken off: has that call clean up, and waits.
+        """Interrupts the running call of a pool of one, and waits while the call cleans up.
+
+        Use it after `call` was broken off in the driver.
 
         The process ends at once unless the call is in a `worker_process.interruptible` block.
         """
@@ -169,7 +172,10 @@ def in_child(
     *args: Any,
     forked: bool = False,
 ) -> Any:
-    """The one result of a call in a process of its own, which may clean up after an interrupt."""
+    """Runs `function(*args)` in a process of its own, and returns the one result it yields.
+
+    Events go to `tell`. After an interrupt, the child gets the time to clean up.
+    """
     child = Pool(1, scratch, forked=forked)
     try:
         (result,) = child.call(tell, function, *args)

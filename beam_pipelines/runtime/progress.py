@@ -32,7 +32,7 @@ class Reporter:
 
 
 class WarningsOnly(Reporter):
-    """Passes all on to another reporter, but for the notes that are no warnings."""
+    """Passes progress and warnings on to another reporter, and drops other notes."""
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
@@ -69,7 +69,7 @@ class Progress:
                 self._show_once(event)
 
     def break_off(self) -> None:
-        """Takes down the line of a pass that will never end."""
+        """Ends the display of a pass that will never finish."""
         with self._lock:
             self._current, stopped = None, InterruptedError()
             self._open.__exit__(type(stopped), stopped, None)

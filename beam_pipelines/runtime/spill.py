@@ -19,7 +19,10 @@ class Spill:
         self._file: IO[bytes] | None = None
 
     def dumps(self, element: Any) -> bytes:
-        """The element's buffers can be read once the spill is flushed or closed."""
+        """Pickles an element, with references to the file in place of its Arrow buffers.
+
+        The buffers can be read once the spill is flushed or closed.
+        """
         pickler = pickle.Pickler(pickled := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
         pickler.dispatch_table = copyreg.dispatch_table | {pa.Buffer: self._write}
         pickler.dump(element)

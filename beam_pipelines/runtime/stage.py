@@ -27,7 +27,7 @@ _SUBTOTALS = 256
 
 
 class Stage(beam.PTransform):
-    """One box in the diagram of a build."""
+    """A PTransform from one state of a build to the next."""
 
     # Whether its tasks may run TensorFlow, which local worker processes then import first.
     uses_tensorflow: ClassVar[bool] = False
@@ -102,7 +102,10 @@ class Deal(beam.PTransform):
 
 
 def _known_at_start(job: Job, name: str = "") -> Plan | None:
-    """On a cluster: the plan that is the scratch folder's path, or its file of this `name`."""
+    """A plan that needs no side input from an earlier stage; None on the local engine.
+
+    Its value is the scratch folder's path, or with a `name` the content of that file there.
+    """
     if job.start:
         return job.start | ForEach(job, _in_scratch_of, name)
     return _in_scratch(job.scratch, name) if job.scratch and not job.is_local else None

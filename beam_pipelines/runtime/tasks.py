@@ -29,7 +29,10 @@ NAMESPACE = "shardmill"
 
 
 class _RunTask(Stateless):
-    """`unpack` turns what Beam delivers into the elements that the task is called on."""
+    """The DoFn that calls a task, tags its results by type, and reports its events.
+
+    `unpack` turns what Beam delivers into the elements that the task is called on.
+    """
 
     def __init__(
         self,

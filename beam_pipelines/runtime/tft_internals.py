@@ -61,7 +61,7 @@ class Analyzer:
         return self.operations["CacheableCombineMerge"].combiner if is_plain else None
 
     def vocabulary(self) -> VocabularyRule | None:
-        """The rule, if this is a vocabulary that goes by plain counts."""
+        """The analyzer's options, if it is a vocabulary ordered by plain counts; else None."""
         counting, pruning, writing = (
             self.operations.get(f"Vocabulary{name}")
             for name in ("Accumulate", "Prune", "OrderAndWrite")
@@ -89,7 +89,7 @@ class Analyzer:
         )
 
     def by_sink(self, path: str, size: int, unpruned: int) -> dict[str, Any]:
-        """The results of a vocabulary."""
+        """A vocabulary's results (its file's path, or a size) by the names of their tensors."""
 
         def result(sink: Any) -> Any:
             counted = sink.future.parent_operation.inputs[0].parent_operation.operation_def

@@ -76,7 +76,7 @@ def serve(connection: Connection, lifeline: Connection, scratch: str, is_alone: 
 
 
 def tell_driver(event: Event) -> None:
-    """As yielding the event, but from any thread of a call."""
+    """Sends an event to the driver, as yielding it would, but from any thread of a call."""
     with _sending:
         _to_the_driver[0].send(event)
 
@@ -92,14 +92,21 @@ def interruptible() -> Iterator[None]:
 
 
 def _leave_to_the_user(connection: Connection) -> None:
-    """In a worker's own fork. The driver takes an open connection for a living worker."""
+    """Runs in a process that a user's code forks from a worker.
+
+    It restores the default signals, and closes the connection, since the driver takes an open one
+    for a living worker.
+    """
     connection.close()
     for number in _INTERRUPTS:
         signal.signal(number, signal.SIG_DFL)
 
 
 def main() -> NoReturn:
-    """Of a new interpreter. Its arguments are those of `serve`, with descriptors for pipes."""
+    """The entry point of a worker that is a new interpreter.
+
+    Its command-line arguments are those of `serve`, with file descriptors for the pipes.
+    """
     claim_process()
     sys.stdout = forgiving_copy(1)
     connection, lifeline, scratch, size, is_lean = sys.argv[1:]

@@ -60,7 +60,10 @@ class _Forwarding(Reporter):
 
 
 def analyze_and_save(rows: Prepared, engine: Engine, levels: int, folder: str) -> SavedGraph:
-    """`folder` is for the files of tensorflow-transform's own PTransforms."""
+    """Fits the `preprocessing_fn`, and saves it with the built-in steps as one graph.
+
+    `folder` is for the files of tensorflow-transform's own PTransforms.
+    """
     # Tracing makes millions of objects that stay, which collections would go through.
     gc.freeze()
     gc.set_threshold(_OBJECTS_A_COLLECTION)
@@ -137,7 +140,11 @@ def _fitted(
 
 
 class _FitPhase(Stage):
-    """Fits a phase. Each result of the analyzers `others` is pickled into one of the `paths`."""
+    """Fits the analyzers that are ready in one trace.
+
+    `others` are those that run as tensorflow-transform's own PTransforms. Each of their results is
+    pickled into the file that `paths` has for its tensor's name.
+    """
 
     def __init__(
         self,
@@ -183,7 +190,10 @@ def _save_result(result: Any, path: str) -> None:
 
 
 def _user_graph(trace: Trace, adapter: Adapter, inputs: RowSchema, folder: str) -> UserGraph:
-    """`folder` has the files that Shardmill has fitted."""
+    """The fully analyzed function, with its outputs' features and its vocabularies' files.
+
+    `folder` has the files that Shardmill itself has fitted.
+    """
     ids = {name: high + 1 for name, (low, high) in trace.ranges().items() if low == 0}
     outputs = tuple(
         replace(f, ids=ids[f.name]) if f.name in ids and f.dtype == INT64 else f

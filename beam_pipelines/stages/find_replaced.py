@@ -19,7 +19,10 @@ _COUNTER = "rows_of_changed_files"
 
 
 class FindReplaced(Stage):
-    """Adds those partitions' other files to the inputs. It reads nothing if folders name them."""
+    """Finds the partitions of new and changed files, and adds their other files to the inputs.
+
+    It reads nothing if the files' folders name their partitions.
+    """
 
     def expand(self, started: beam.PCollection[Started | Skip]) -> beam.PCollection[Started | Skip]:
         dealt = started | Deal(self.job, _group_fresh_files, self.job.is_alone)

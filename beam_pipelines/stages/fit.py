@@ -40,7 +40,11 @@ from shardmill.transforms.tft.phase import AnalyzerRequest, Phase
 
 @dataclass(frozen=True)
 class _FitPlan:
-    """`counted` names the requests that count values. Those meet by value, on the way `route`."""
+    """What the tasks of one level of fitting need.
+
+    `counted` names the requests that count values. Their counts go through an exchange, along
+    `route`, so that those of one value meet.
+    """
 
     reader: UnitReader
     program: Program | Growth | Shared[Phase]
@@ -105,7 +109,8 @@ def _plan_level(rows: Prepared, counter: str, levels: int) -> Work:
         return Work(rows)
     reader, units = rows.reader, rows.train_units
     counted = [key for key, request in requests.items() if isinstance(request.accumulator, Counts)]
-    # No more is distinct than a column holds. One that a join or a map added may be all of a row.
+    # A column's size bounds that of its distinct values. The size of a column that a join or a
+    # map added is unknown, so it counts as that of the whole rows.
     sizes = {column.feature.name: column.bytes for column in reader.source.columns}
     whole = sum(unit.bytes for unit in units)
     size = sum(sizes.get(name, whole) for key in counted for name in requests[key].sources)
@@ -208,7 +213,10 @@ def _use_summaries(
 
 
 def _growth(rows: Prepared) -> Growth | None:
-    """For an append whose vocabularies are yet to grow. It leaves the earlier build as it is."""
+    """The vocabularies that an append has yet to grow, or None.
+
+    Growing them leaves the earlier build as it is.
+    """
     fitted = rows.context.previous.fitted
     if not rows.context.request.grows or rows.sizes or fitted is None:
         return None

@@ -49,7 +49,10 @@ _JOINED_PARTS, _UNIT_PARTS = 16, 4
 
 @dataclass(frozen=True)
 class _KeepPlan:
-    """`partitions` has the value of each of the build's partitions, if it has any."""
+    """What the tasks that save an entry's events need.
+
+    `partitions` has the value of each of the build's partitions, if it has any.
+    """
 
     looker: Looker
     entry: int
@@ -58,7 +61,7 @@ class _KeepPlan:
     partitions: pa.Array | None
 
     def events(self, unit: Unit) -> tuple[pa.Table, np.ndarray]:
-        """Also gives which of them have an entity and a time."""
+        """A unit's events, and a mask of those that have both an entity and a time."""
         assert unit.spooled is not None
         events, counted = self.looker.events(rows := load_table(unit.spooled.path))
         if self.partitions is not None:
@@ -90,7 +93,10 @@ class _Made:
 
 @dataclass(frozen=True)
 class _LookPlan:
-    """Events go `there`. Features come `back` to slices of the units, which begin at `slices`.
+    """What the tasks that compute an entry's features need.
+
+    Events go to their entities' buckets by the route `there`. Features return by `back` to slices
+    of the units, whose first rows' numbers are in `slices`.
 
     Attributes:
       summary_time: If set, the old events are summarized for the rows from this time on.
@@ -204,6 +210,7 @@ def _plan_looking(rows: Surveyed, levels: int) -> Work:
 
 
 def _send_events(item: tuple[int, EventFile | Unit], plan: _LookPlan) -> Iterator[Sent]:
+    """Sends the events of a unit, or of an earlier build's file, to their entities' buckets."""
     (sender, given), looker = item, plan.keep.looker
     if isinstance(given, Unit):
         events, counted = plan.keep.events(given)
@@ -223,6 +230,7 @@ def _send_events(item: tuple[int, EventFile | Unit], plan: _LookPlan) -> Iterato
 
 
 def _look_back(bucket: Bucket, plan: _LookPlan) -> Iterator[Sent | _Made]:
+    """Computes a bucket's features and sends them back. Writes its summary, if one is due."""
     looker, scratch = plan.keep.looker, plan.back.scratch
     for at, table in enumerate(looker.results(bucket.parts(), scratch)):
         slices = plan.slices.searchsorted(table[ROW].to_numpy(), "right") - 1
@@ -236,6 +244,7 @@ def _look_back(bucket: Bucket, plan: _LookPlan) -> Iterator[Sent | _Made]:
 
 
 def _add_features(bucket: Bucket, plan: _LookPlan) -> Iterator[_Made | Count]:
+    """Adds the features that came back to a slice of a unit, and spools the rows."""
     number = int(plan.first_rows.searchsorted(plan.slices[bucket.number], "right")) - 1
     unit, scratch = plan.units.value[number], plan.back.scratch
     assert unit.spooled is not None

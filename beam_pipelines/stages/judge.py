@@ -42,7 +42,11 @@ Judgement = Literal["deduplicate", "stratify"]
 
 @dataclass(frozen=True)
 class _Verdicts:
-    """The `order` of a unit's rows that are no repeats, or else of those with an unlikely split."""
+    """The bucket of verdicts on one unit's rows, which it names by their `order`.
+
+    For `deduplicate` it lists the rows to keep. For `stratify` it lists the rows that don't get
+    their likely split.
+    """
 
     unit: int
     bucket: Bucket
@@ -50,7 +54,7 @@ class _Verdicts:
 
 
 class Judge(beam.PTransform):
-    """From `SpooledRows` to those that remain or have their splits, and tallies."""
+    """Deduplicates or stratifies `SpooledRows`. Gives new `SpooledRows`, and tallies."""
 
     def __init__(self, job: Job, judgement: Judgement, plan: Plan) -> None:
         super().__init__(judgement.title())
@@ -138,7 +142,10 @@ def _as_verdicts(bucket: Bucket) -> Iterator[_Verdicts]:
 def _apply_verdicts(
     arrived: list[Any], plan: OperatePlan, what: Judgement
 ) -> Iterator[SpooledRows | Tally]:
-    """Gets the `_Verdicts` on a unit, if there are any, and then its `SpooledRows`."""
+    """Drops a unit's repeated rows, or gives its rows their splits.
+
+    `arrived` has the unit's `_Verdicts`, if there are any, and then its `SpooledRows`.
+    """
     parts = arrived.pop(0).bucket.parts() if isinstance(arrived[0], _Verdicts) else [_NO_VERDICTS]
     verdicts = pa.concat_tables(parts)
     named = verdicts["order"].to_numpy()

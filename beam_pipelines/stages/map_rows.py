@@ -40,7 +40,7 @@ _TASK_BATCHES, _TASK_ROWS = 32, 1024
 
 @dataclass(frozen=True)
 class _Rows:
-    """Some whole batches of a unit."""
+    """The rows of a unit that one task maps: a whole number of batches."""
 
     unit: Unit
     start: int
@@ -161,6 +161,7 @@ def _add_results(merge: Merge, plan: _MergePlan) -> Iterator[Tally]:
 
 
 def use_spooled_rows(rows: Surveyed, tally: Tally) -> Iterator[Surveyed]:
+    """Makes the tables that a pass has spooled the build's units, and checks its rejects."""
     tally.absorb(rows.tally)
     tally.check_rejects(rows.reader.budget)
     units, had = spooled_units(tally.spooled), {unit.split for unit in rows.units.value}

@@ -37,7 +37,11 @@ _OFFERED, _WANTED = "offered", "wanted"
 
 @dataclass(frozen=True)
 class _MatchPlan:
-    """`at` is the table's position among the joins. Keys go `there`, and its rows come `back`."""
+    """What the tasks that match one side table need.
+
+    `at` is the table's position among the joins. Keys go to their buckets by the route `there`, and
+    the matching side rows return by `back`.
+    """
 
     tracker: Tracker
     at: int
@@ -115,6 +119,7 @@ def _asking(wanted: pa.Table, number: int) -> pa.Table:
 
 
 def _match(met: list[Bucket], plan: _MatchPlan) -> Iterator[Sent]:
+    """Sends each slice of the source the side rows that it asked one bucket for."""
     if met[0].channel != _OFFERED:
         return
     offered, wanted = met[0].parts(), met[1].parts() if met[1:] else iter(())

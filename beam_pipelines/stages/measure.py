@@ -38,7 +38,7 @@ class _Plan(Protocol):
 
 
 class MergeStatistics(MergeTree):
-    """From the parts of `save_summaries` to tallies that say where the merged ones lie."""
+    """Merges the parts from `save_summaries`, and gives tallies that say where the results lie."""
 
     def __init__(self, job: Job, plan: Plan) -> None:
         super().__init__(job, _merge, _merge_split, plan)
@@ -93,7 +93,10 @@ def _merge_split(groups: list[Part], plan: _Plan) -> Iterator[Tally]:
 
 
 def _total(places: Sequence[Spilled]) -> SplitSummary:
-    """Merges as a tree, not a chain, since each merge adds to the error of a sketch."""
+    """Reads and merges saved summaries.
+
+    They merge as a tree, not a chain, since each merge adds to the error of a sketch.
+    """
     if len(places) <= AT_ONCE:
         return merged([unpack(content) for content in read_payloads(places)])
     each = AT_ONCE

@@ -175,7 +175,7 @@ def _use_operated_rows(rows: Surveyed, tally: Tally) -> Iterator[Prepared | Even
 
 
 def _placed_units(rows: Surveyed) -> list[Unit]:
-    """Gives each unit its one partition. That is -1 where the build takes no rows."""
+    """Gives each unit the number of its one partition, or -1 if the build doesn't take that."""
     assert rows.change is not None
     places = {value: at for at, value in enumerate(rows.change.value.values)}
     return [replace(u, partition=places.get(u.values.pop(), -1)) for u in rows.units.value]

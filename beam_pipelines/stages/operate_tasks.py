@@ -41,7 +41,7 @@ class OperatePlan:
     Attributes:
       given_splits: The splits, besides `train`, that have files of their own.
       route: From the units to the buckets of their keys.
-      has_history: The units' files are as that stage leaves them, with no coded column.
+      has_history: The units' files are as `LookBack` leaves them, with no coded column.
     """
 
     tracker: Tracker
@@ -75,10 +75,13 @@ def join_and_filter(unit: Unit, plan: OperatePlan) -> Iterator[SpooledRows | Tal
 
 
 def divide(spooled: SpooledRows, plan: OperatePlan) -> Iterator[SpooledRows | Tally | Sent]:
-    """Cuts the rows by split and partition, or sends them off to meet their partition's others."""
+    """Gives rows their splits, samples them, and spools them by split and partition.
+
+    If a partition's rows are to be regrouped, it sends them to that partition's buckets instead.
+    """
     operations, partitioner = plan.operations, plan.tracker.reader.partitioner
     changes = partitioner or operations.divider.spec or operations.sampler or operations.loaders
-    if plan.has_history and not changes:  # Its lists may be far larger than the source.
+    if plan.has_history and not changes:  # Rewriting history's long lists is costly.
         yield spooled
         return
     rows = _divided(spooled, plan)
@@ -92,8 +95,9 @@ def divide(spooled: SpooledRows, plan: OperatePlan) -> Iterator[SpooledRows | Ta
 
 
 def gather_partition(bucket: Bucket, plan: OperatePlan) -> Iterator[Tally]:
+    """Puts a bucket of one partition's rows in source order, and spools them by split."""
     for at, table in enumerate(SortedRows(bucket.parts(), [ORDER], plan.scratch)):
-        settled = read_table(to_buffer(table.combine_chunks()))  # In size, whichever way it came.
+        settled = read_table(to_buffer(table.combine_chunks()))  # Its size ignores the route.
         for spooled in _spool_by_split(settled, (bucket.number, at), plan):
             yield from load_and_explode(spooled, plan)
 
@@ -122,7 +126,10 @@ def load_and_explode(spooled: SpooledRows, plan: OperatePlan) -> Iterator[Tally]
 def send_entities(
     spooled: SpooledRows, plan: OperatePlan, paddings: list[str]
 ) -> Iterator[Sent | Tally]:
-    """The splits that `train` was divided into stay together, to show where each one ends."""
+    """Gives rows their splits, and sends them to their entities' buckets, for `windows`.
+
+    The splits that `train` was divided into stay together, to show where each one ends.
+    """
     assert plan.operations.windower is not None
     rows = _divided(spooled, plan)
     yield tally(rows, plan)
@@ -138,6 +145,7 @@ def send_entities(
 
 
 def send_members(spooled: SpooledRows, plan: OperatePlan) -> Iterator[Sent | Tally]:
+    """Gives rows their splits, and sends them to their groups' buckets, for `group`."""
     assert plan.operations.grouper is not None
     rows = _divided(spooled, plan)
     yield tally(rows, plan)
@@ -148,7 +156,7 @@ def send_members(spooled: SpooledRows, plan: OperatePlan) -> Iterator[Sent | Tal
 
 
 def combine_rows(bucket: Bucket, plan: OperatePlan) -> Iterator[Tally]:
-    """Into windows or groups."""
+    """Makes the windows or groups of a bucket's rows, and spools them by split."""
     combiner, schema = plan.operations.windower or plan.operations.grouper, plan.operations.loaded
     assert combiner is not None
     rows = TrackedRows(pa.table({}))
@@ -168,11 +176,13 @@ def spool(table: pa.Table, order: tuple[int, ...], split: str, plan: OperatePlan
 
 
 def tally(rows: TrackedRows, plan: OperatePlan, spooled: Iterable[SpooledRows] = ()) -> Tally:
+    """Saves the rejected rows, and returns a task's tally. Raises if they are over budget."""
     plan.tracker.reader.check_rejects(rows.rejects)
     return replace(tally_of_rows(rows, plan.scratch), spooled=list(spooled))
 
 
 def _divided(spooled: SpooledRows, plan: OperatePlan) -> TrackedRows:
+    """Loads spooled rows, gives each its split, and applies `sample`."""
     rows = TrackedRows(load_table(spooled.path))
     divider = plan.operations.divider
     divider.apply(rows, plan.operations.joined, spooled.split)

@@ -35,7 +35,10 @@ _KEY = "\0key"
 
 @dataclass(frozen=True)
 class _PackPlan:
-    """`rows` counts each split's, and `first_units` has the number of each partition's first."""
+    """What the tasks of `pack` need.
+
+    `rows` has each split's row count, and `first_units` the number of each partition's first unit.
+    """
 
     packer: Packer
     routes: dict[SplitKey, Route]
@@ -60,6 +63,8 @@ class _Packed:
 
 
 class PackRows(Stage):
+    """Sends each split's rows to buckets, and packs the rows of each bucket."""
+
     def expand(self, rows: beam.PCollection[Prepared | Skip]) -> beam.PCollection[Prepared | Skip]:
         job = self.job
         dealt = rows | Deal(job, _plan_packing, job.levels)

@@ -65,7 +65,11 @@ def display_data(spec_file: SpecFile, output: str, mode: Mode) -> dict[str, Any]
 def _start(
     begin: Spooled | bytes, shared: Shared[BuildRequest], was_fitting: bool
 ) -> Iterator[Any]:
-    """The dataset and the source's files may have changed since the graph was made."""
+    """Starts a build on a worker, from the request that the graph was made for.
+
+    The dataset and the source's files may have changed since then, so it looks at both again.
+    Raises if the graph no longer suits them.
+    """
     made_for = shared.value
     previous, spec_file = find_previous(
         made_for.spec_file, made_for.output, made_for.mode, made_for.data_splits

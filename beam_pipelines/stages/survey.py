@@ -37,7 +37,11 @@ _NOTES_SHOWN = 20
 
 @dataclass(frozen=True)
 class _SurveyPlan:
-    """`keeps_cells` saves the parsed cells of large pieces, so that no later pass parses them."""
+    """What the tasks of a survey need.
+
+    With `keeps_cells` they save the parsed cells of large pieces, so that no later pass parses
+    them.
+    """
 
     hints: Hints
     workspace: Workspace
@@ -73,7 +77,7 @@ class SurveySource(Stage):
 
 
 class SurveySideTable(Stage):
-    """Does the same for the table of one join, whose keys are typed as the source's are."""
+    """Surveys the table of one join, whose keys are typed as the source's are."""
 
     def __init__(self, job: Job, at: int) -> None:
         super().__init__(job)
@@ -104,6 +108,10 @@ def _survey_sample(started: Started) -> Iterator[Surveyed | Skip | Event]:
 
 
 def surveys(dealt: Dealt, job: Job) -> list[beam.PCollection]:
+    """Surveys the dealt groups of files. Returns PCollections of `Survey`.
+
+    Small files are surveyed whole. Large ones are cut into pieces, which are spread over workers.
+    """
     opened = dealt.items | InParallel(job, _open_files, plan=dealt.plan)
     if job.is_alone:
         return [opened.Survey]
@@ -133,6 +141,7 @@ def _group_side_files(rows: Surveyed, is_alone: bool) -> Work:
 def _work(
     started: Started, table: InputTable, began: Began, is_alone: bool, keeps_cells: bool
 ) -> Work:
+    """Deals a table's files out in groups: small files together, and each large one alone."""
     context = started.context
     workspace = Workspace(started.draft.scratch, context.request.piece_bytes)
     groups: list[_FileGroup] = []
@@ -237,7 +246,7 @@ def _side_counter(rows: Surveyed) -> str:
 
 
 def _shown(notes: Sequence[Note]) -> list[Note]:
-    """The first few, warnings before the others."""
+    """The notes to show while building: the first few, with warnings before the others."""
     more = len(notes) - _NOTES_SHOWN
     first = sorted(notes, key=lambda note: not note.warning)[:_NOTES_SHOWN]
     return [*first, Note(f"{more:,} more notes are in the manifest")] if more > 0 else first

@@ -42,7 +42,7 @@ class Written:
 class _Encoded:
     """A build whose records are all in runs, and that has its `shards` yet to write.
 
-    Each shard comes after the number of its partition.
+    `shards` pairs each shard's plan with the number of its partition.
     """
 
     written: Written

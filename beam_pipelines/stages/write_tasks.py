@@ -44,7 +44,10 @@ _KEY, _WIDTHS = "\0key", "\0widths"
 
 
 class SaveGraph:
-    """An item of work beside the units, so that they needn't wait for TensorFlow's tracing."""
+    """The item of work that saves the transforms as a TensorFlow graph.
+
+    It runs beside the units, so that they needn't wait for TensorFlow's tracing.
+    """
 
 
 class Transformed(NamedTuple):
@@ -123,6 +126,7 @@ def transformed(
 
 
 def sort_bucket(bucket: Bucket, plan: WritePlan) -> Iterator[Tally | Count]:
+    """Sorts a bucket of a shuffled split by its random keys, and writes it as one run."""
     rows = SortedRows(bucket.parts(), [_KEY], plan.scratch)
     tables = (table.drop_columns(_KEY) for table in rows)
     framed = (part for table in tables for part in _from_shuffle(table, plan))
@@ -139,7 +143,10 @@ def sort_bucket(bucket: Bucket, plan: WritePlan) -> Iterator[Tally | Count]:
 def _framed(
     table: pa.Table, plan: WritePlan, widths: np.ndarray | None = None
 ) -> Iterator[pa.Array]:
-    """A part at a time, since encoding takes several times a table's size."""
+    """Encodes rows as framed TFRecords.
+
+    It yields a part at a time, since encoding takes several times a table's size.
+    """
     part_bytes = sizes.PART_BYTES * sizes.widening(table.num_columns)
     step = max(1, len(table) * part_bytes // max(1, table.nbytes))
     if widths is None and step < len(table):
@@ -157,7 +164,10 @@ def _framed(
 def _send_to_shuffle(
     table: pa.Table, rows: np.ndarray, split: SplitKey, order: tuple[int, int], plan: WritePlan
 ) -> Iterator[Sent]:
-    """Buckets are ranges of keys, so the final order doesn't depend on how many there are."""
+    """Gives each row a random key, and sends it to that key's bucket.
+
+    Buckets are ranges of keys, so the final order doesn't depend on how many there are.
+    """
     route, keys = plan.routes[split], shuffle_keys(rows, plan.seed)
     table = _to_shuffle(table, plan)
     buckets = (keys >> 32) * np.uint64(route.buckets) >> 32
@@ -165,6 +175,7 @@ def _send_to_shuffle(
 
 
 def _to_shuffle(table: pa.Table, plan: WritePlan) -> pa.Table:
+    """The rows as they travel through the shuffle: as records, or as packed columns."""
     if not plan.shuffles_columns:
         return pa.table([pa.concat_arrays(list(_framed(table, plan)))], [""])
     columns = packed(plain(table), plan.schema)

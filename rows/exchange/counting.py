@@ -13,7 +13,7 @@ from shardmill.schemas.columns.parts import contiguous
 
 
 def stacked(summaries: Sequence[pa.Table]) -> pa.Table:
-    """One table of several with `value` and `count`. Each feature's number is its position."""
+    """Concatenates tables of `value` and `count`. Each one's position becomes its `feature`."""
     values = [_as_text(contiguous(summary["value"])) for summary in summaries]
     features = np.repeat(np.arange(len(values), dtype=np.int32), list(map(len, values)))
     counts = np.concatenate([summary["count"].to_numpy() for summary in summaries])
@@ -28,7 +28,7 @@ def unstacked(table: pa.Table, kind: pa.DataType) -> pa.Table:
 
 
 def summed(table: pa.Table) -> pa.Table:
-    """One row for each value of each feature."""
+    """Adds up the counts, leaving one row for each value of each feature."""
     groups = group_numbers(
         pa.array(group_numbers(table["value"]) << 32 | table["feature"].to_numpy())
     )
@@ -40,7 +40,10 @@ def summed(table: pa.Table) -> pa.Table:
 
 
 def _as_text(values: pa.Array) -> pa.Array:
-    """Arrow writes a number with all the digits that it takes to read it back."""
+    """Values as the bytes of their text.
+
+    Nothing is lost, since Arrow writes a number with all the digits that it takes to read it back.
+    """
     if values.type == pa.large_binary():
         return values
     return values.cast(pa.large_string()).cast(pa.large_binary())

@@ -32,7 +32,7 @@ _BUCKET = "\0bucket"
 
 
 class Cargo:
-    """Anything that travels between two steps."""
+    """An element that passes between two steps of an exchange."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Sent(Cargo):
 
     @property
     def meeting(self) -> tuple[Any, int, int]:
-        """The same for all that `address` must see together."""
+        """The key that groups the tables which one call of `address` must see together."""
         return self.channel, self.first, self.order[0] // self.route.fan_in(self.level)
 
 
@@ -85,13 +85,16 @@ class Bucket(_Parcels):
 
     @property
     def meeting(self) -> tuple[Any, int]:
-        """It has arrived, and meets nothing else."""
+        """A key of the bucket's own, so that it passes any further levels unchanged."""
         return self.channel, self.number
 
 
 @dataclass(frozen=True)
 class Underway(_Parcels):
-    """Rows that must be cut again. Whoever does so is the `sender` of the next level."""
+    """Parcels for a range of buckets, which `relay` must cut again.
+
+    `sender` is that task's number among the senders of the next level.
+    """
 
     level: int
     sender: int
@@ -128,6 +131,7 @@ def address(met: Sequence[Sent]) -> Iterator[Bucket | Underway]:
 
 
 def relay(rows: Underway, combine: Combine | None) -> Iterator[Sent]:
+    """Reads the parcels for a range of buckets, and cuts them for the next level."""
     route, level = rows.route, rows.level + 1
 
     def cut(table: pa.Table, at: int) -> list[Sent]:

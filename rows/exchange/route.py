@@ -23,7 +23,10 @@ def levels_for(count: float) -> int:
 
 @dataclass(frozen=True)
 class Route:
-    """Senders and buckets are numbered from 0. A sender's number needn't be used."""
+    """How many senders, buckets and levels an exchange has, and where its files go.
+
+    Senders and buckets are numbered from 0. A sender's number needn't be used.
+    """
 
     senders: int
     buckets: int

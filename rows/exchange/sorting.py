@@ -33,8 +33,8 @@ class SortedRows:
     their contents alone, however they arrived.
 
     Attributes:
-      rows, bytes: Of all the tables.
-      is_whole: They come as one table.
+      rows, bytes: The row count and the size of all the tables together.
+      is_whole: The rows fit in memory, and come as one table.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class SortedRows:
         self.is_whole = self._file is None
 
     def unsorted(self) -> Iterator[pa.Table]:
-        """In place of reading rows that are whole: their one table, as they came."""
+        """Yields the rows as one table in their order of arrival. Only for when `is_whole`."""
         held, self._held = self._held, []
         if self.rows:
             yield pa.concat_tables(held)
@@ -96,7 +96,11 @@ class SortedRows:
         return read_table(self._file.read(stop - start))
 
     def _merged(self, runs: Iterable[list[_Pages]]) -> Iterator[pa.Table]:
-        """Reads pages by their least keys. Rows before the next page's least key are then final."""
+        """Merges sorted runs into sorted tables.
+
+        Pages are read in the order of their least keys. Rows before the next page's least key are
+        then final.
+        """
         by, saved = [*self._by, _ARRIVAL], [pages for run in runs for pages in run]
         least = pa.concat_tables(pages.least for pages in saved).combine_chunks()
         starts = np.concatenate([pages.offsets[:-1] for pages in saved])
@@ -118,7 +122,7 @@ class SortedRows:
 
 
 def whole_groups(tables: Iterable[pa.Table], key: str, scratch: str) -> Iterator[pa.Table]:
-    """The rows in tables that share no value of `key`. A value's rows keep their order."""
+    """Yields the rows in tables that share no value of `key`. A value's rows keep their order."""
     rows = SortedRows(tables, [key], scratch)
     if rows.is_whole:
         yield from rows.unsorted()
@@ -144,7 +148,10 @@ def _sorted(table: pa.Table, by: Sequence[str]) -> pa.Table:
 
 
 def _recut(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
-    """Tables of this many rows. Each is written out and read back, so that its size is settled."""
+    """Cuts a stream of tables into tables of `rows` rows.
+
+    Each is serialized and read back, so that its size in bytes doesn't depend on how it arrived.
+    """
     rest = None
     for table in tables:
         rest = table if rest is None else pa.concat_tables([rest, table])

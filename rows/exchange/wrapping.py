@@ -18,7 +18,10 @@ _SMALL_BYTES = 32 << 10
 
 
 def wrapped(table: pa.Table, starts: Sequence[int]) -> Iterator[bytes | pa.Buffer]:
-    """A parcel for the rows from each of `starts`. Each column of `table` is one chunk."""
+    """Cuts a table at `starts`, and yields each slice as a parcel.
+
+    Each column of `table` must be one chunk.
+    """
     lengths = [stop - start for start, stop in itertools.pairwise([*starts, len(table)])]
     coded = [
         at
@@ -43,7 +46,10 @@ def wrapped(table: pa.Table, starts: Sequence[int]) -> Iterator[bytes | pa.Buffe
 
 
 def unwrapped(parcels: list[pa.Buffer]) -> pa.Table:
-    """Empties the list, so that the table alone keeps the parcels in memory."""
+    """Reads parcels as one table.
+
+    It empties the list, so that the table alone keeps the parcels in memory.
+    """
     tables = []
     for head, alike in itertools.groupby(parcels, _head_of):
         if head:
@@ -74,7 +80,10 @@ def _head_of(parcel: pa.Buffer) -> bytes:
 
 
 def _without_unused_words(part: pa.Table, coded: Sequence[int]) -> pa.Table:
-    """Or each parcel would carry the words of all the senders that its rows have met."""
+    """Drops the dictionary entries that no row uses, in the columns at `coded`.
+
+    Each parcel would otherwise carry the words of all the senders that its rows have met.
+    """
     for at in coded:
         used = (column := contiguous(part.column(at))).indices.dictionary_encode()
         words = column.dictionary.take(used.dictionary)

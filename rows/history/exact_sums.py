@@ -19,7 +19,10 @@ Digits = dict[int, np.ndarray]
 
 
 def digits_of(values: np.ndarray) -> Digits:
-    """Of whole numbers, or floats that aren't NaN. Places with only zeros are left out."""
+    """Cuts whole numbers, or floats that aren't NaN, into digits.
+
+    Places with only zeros are left out.
+    """
     if values.dtype.kind in "biu":
         wide = values.astype(np.uint64 if values.dtype.kind == "u" else np.int64)
         cut = {0: wide & _MASK, 1: (wide >> _BITS) & _MASK, 2: wide >> 2 * _BITS}
@@ -56,7 +59,7 @@ def as_floats(sums: Mapping[int, np.ndarray], count: int) -> np.ndarray:
 
 
 def as_int64(sums: Mapping[int, np.ndarray], count: int) -> np.ndarray:
-    """For digits of whole numbers. Raises OverflowError if a sum doesn't fit."""
+    """The int64 values of sums of whole numbers' digits. Raises OverflowError if too large."""
     total = sum((own << _BITS * place for place, own in sums.items()), np.zeros(count, np.int64))
     if (np.abs(as_floats(sums, count) - total) > 2.0**62).any():
         raise OverflowError

@@ -44,7 +44,10 @@ _LIKELY_ENTRIES = 32
 
 @dataclass(frozen=True)
 class Looker:
-    """`schema` has the rows' features before, and `delay` is in the unit of their time."""
+    """Computes the features of one entry of `history`.
+
+    `schema` has the rows' features without the new ones. `delay` is in the unit of the rows' time.
+    """
 
     spec: History
     schema: RowSchema
@@ -58,7 +61,7 @@ class Looker:
         time = time_feature(schema, spec.time, where)
         for name in spec.entity:
             one_value(schema, name, where)
-        # Whole times are as far apart as the spans that are rounded down.
+        # Whole-number times differ by whole numbers, so for them a span can be rounded down.
         rounded = float if time.dtype.family == "float" else math.floor
         delay, takers = ticks_in(spec.delay, time, "delay", where), []
         for name, take in spec.features.items():
@@ -95,14 +98,14 @@ class Looker:
         return oldest
 
     def likely_row_bytes(self) -> int:
-        """Of the new features."""
+        """About how many bytes the new features add to a row."""
         lists = (
             taker.spec.last or _LIKELY_ENTRIES for taker in self.takers if taker.spec.take == "list"
         )
         return 8 * len(self.takers) + 8 * sum(lists)
 
     def events(self, rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
-        """Of tracked rows; and which of them have both an entity and a time."""
+        """The events of tracked rows, and a mask of those with both an entity and a time."""
         spec, schema = self.spec, self.schema
         require(rows, [*spec.entity, spec.time], self.where)
         table = plain(rows.select([name for name in spec.names_read if name in rows.schema.names]))
@@ -135,7 +138,10 @@ class Looker:
         return pa.table(columns), hashes
 
     def results(self, tables: Iterable[pa.Table], scratch: str) -> Iterator[pa.Table]:
-        """The ROW and the new features for those of a bucket's `keyed` events that have a ROW."""
+        """Computes the new features for a bucket's `keyed` events, and yields them with ROW.
+
+        Events of earlier builds, whose ROW is -1, are only looked back on.
+        """
         timeline = self._timeline(tables, scratch)
         for _, page in timeline:
             rows = page.select([ENTITY, TIME, ROW]).filter(pc.greater_equal(page[ROW], 0))

@@ -27,13 +27,18 @@ from shardmill.schemas.spec.history import Take
 
 # Marks the rows of a summary that are counted in the totals that one of them carries.
 FOLDED = "\0folded"
-_COUNT, _DECIMAL_DIGITS = 201, 18
+# The number of the lane that counts rows.
+_COUNT = 201
+_DECIMAL_DIGITS = 18
 _VALUE, _PLACE = "\0value", "\0place"
 
 
 @dataclass(frozen=True)
 class Taker:
-    """`within` is in the unit of `time`; a float only if that is one."""
+    """Computes one feature of a `history`, such as a count or a sum of the feature `of`.
+
+    `within` is the window's length in the unit of `time`. It is a float only if the time is one.
+    """
 
     name: str
     spec: Take
@@ -44,7 +49,10 @@ class Taker:
 
     @property
     def totals_column(self) -> str | None:
-        """If it adds up all earlier rows, the column in which a summary carries their lanes."""
+        """The column in which a summary carries this feature's totals.
+
+        It is None unless the feature adds up all earlier rows.
+        """
         is_total = self.spec.take not in ("list", "distinct")
         return f"\0totals {self.name}" if is_total and self.sees_all else None
 
@@ -97,7 +105,7 @@ class Taker:
     def numbers(
         self, timeline: Timeline, rows: pa.Table, starts: np.ndarray, stops: np.ndarray
     ) -> pa.Array:
-        """For any `take` but a list."""
+        """The feature's value for each window from `starts` to `stops`. Not for a `list`."""
         take, dtype, count = self.spec.take, self.feature().dtype, len(starts)
         if take == "count" and self.of is None and not self.totals_column:
             return pa.array(stops - starts)
@@ -142,6 +150,7 @@ class Taker:
         return pa.array(sums)
 
     def lanes(self, page: pa.Table) -> Lanes:
+        """The int64 columns of a page whose sums or maximum over a window give this feature."""
         take, known = self.spec.take, self._known(page)
         if self.totals_column:
             known = known & ~page[FOLDED].to_numpy()
@@ -200,7 +209,10 @@ class Taker:
             yield page.append_column(_PLACE, pa.array(np.arange(start, start := start + len(page))))
 
     def _marked(self, by_value: SortedRows) -> Iterator[pa.Table]:
-        """The last row of each part waits for the next, which tells whether it closes its run."""
+        """Adds the marks of `with_repeats_marked` to rows sorted by entity and value.
+
+        The last row of each part waits for the next, which tells whether it closes its run.
+        """
         last: list[pa.Table] = []
         goes_on, seen = False, 0
         for part in by_value:
@@ -234,7 +246,7 @@ def _dawn(times: np.ndarray) -> np.ndarray:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """As int64 numbers that are in the same order."""
+    """Maps values to int64 numbers that sort in the same order. `_unranked` is the inverse."""
     if values.dtype.kind in "bi":
         return values.astype(np.int64)
     if values.dtype.kind == "u":

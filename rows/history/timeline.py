@@ -15,8 +15,8 @@ from shardmill.rows.operations.times import LEAST, TIME, places_among
 from shardmill.rows.operations.tracked_rows import ENTITY
 from shardmill.schemas.columns.parts import contiguous, offsets_of
 
-# A lane has an int64 for each row. That with this number is reduced to its maximum, and the others
-# to their sums.
+# A lane is a numbered column with an int64 for each row. The lane with this number is reduced to
+# its maximum, and all others to their sums.
 GREATEST = 200
 Lanes = dict[int, np.ndarray]
 LanesOf = Callable[[pa.Table], Lanes]
@@ -24,7 +24,7 @@ _PAGES_HELD = 4
 
 
 class Timeline:
-    """Takes in sorted tables as its pages. If there are several, they wait in a temporary file.
+    """Rows sorted by entity and time, held as pages. Several pages wait in a temporary file.
 
     All positions and times that one call is given must be in order, as those of a page's rows are.
     So a call reads few pages, however many rows one entity has.
@@ -46,7 +46,7 @@ class Timeline:
         self._offsets = offsets_of(np.array(lengths, np.int64))
 
     def __iter__(self) -> Iterator[tuple[int, pa.Table]]:
-        """Each page after its first row's position. The timeline ends with the iteration."""
+        """Yields each page's first position and the page. Afterwards the timeline is closed."""
         try:
             for number, start in enumerate(self._offsets[:-1].tolist()):
                 yield start, self._page(number)
@@ -71,7 +71,10 @@ class Timeline:
         return found
 
     def reduced(self, lanes_of: LanesOf, starts: np.ndarray, stops: np.ndarray) -> Lanes:
-        """The lanes over each range of positions. One that no row in any range has may lack."""
+        """Each lane's sum or maximum over each range of positions.
+
+        A lane that no row in any range has may be absent from the result.
+        """
         found: Lanes = {}
         covered: dict[tuple[int, int], Lanes] = {}
         first = int(self._offsets.searchsorted(starts[0], "right")) - 1
@@ -138,7 +141,10 @@ def _over(lanes: Lanes, starts: np.ndarray, stops: np.ndarray) -> Lanes:
 
 
 def _maxima(values: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-    """Two stretches of the same power of two cover any range."""
+    """The greatest value in each range from `starts` to `stops`.
+
+    Any range is covered by two stretches whose length is the same power of two.
+    """
     found, levels = np.full(len(starts), LEAST), np.frexp(stops - starts)[1] - 1
     for level in range(levels.max() + 1):
         width, own = 1 << level, np.flatnonzero(levels == level)

@@ -36,7 +36,7 @@ class Mapper:
 
     Attributes:
       names: The features that it gets.
-      loaders: For those of them that hold paths, and that it gets loaded.
+      loaders: A loader for each of `names` that holds paths, whose files it gets loaded.
       folder: What the names of source files are relative to.
       hints: How to type its results.
       budget: How many rows the whole build may reject.
@@ -54,7 +54,10 @@ class Mapper:
     workspace: Workspace
 
     def run(self, unit: Unit, table: pa.Table, first: int) -> Iterator[Findings]:
-        """`table` has tracked rows of the unit, from its row `first`."""
+        """Calls the map on `table` in batches, spools its results, and yields their findings.
+
+        `table` has tracked rows of the unit, from the unit's row `first` on.
+        """
         given, total = self.given(table), Findings()
         held: list[Returned] = []
         start = size = failed = 0
@@ -120,7 +123,10 @@ class Mapper:
         rows: range,
         first: int,
     ) -> Findings:
-        """Columns that came back as they were given are looked at like the others, but not kept."""
+        """Writes the results of some calls to a scratch file, and returns their findings.
+
+        Columns that came back as they were given count as evidence of types, but are not written.
+        """
         file = memory_file(unit.number, unit.split, self.function.where)
         piece, found = Piece(file, first + rows.start, first + rows.stop, 0), Findings()
         tables: Tables = []
@@ -187,7 +193,7 @@ def _joined(
 
 
 def _with_length(table: pa.Table, rows: int) -> pa.Table:
-    """A table without columns would forget its length."""
+    """The table, with a column of nulls if it has none, since it would forget its length."""
     return table if table.num_columns else pa.table({ORDER: pa.nulls(rows)})
 
 

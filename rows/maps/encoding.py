@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from shardmill.reader.tokenizers import parsed_tokenizer
 from shardmill.schemas.columns.parts import nest, offsets_of, text_array, text_buffers
 
-# All words are forgotten once they are this many, or have this many ids: at about 200 MB.
+# The cache of words is emptied once it has this many words or this many ids: at about 200 MB.
 _KNOWN_WORDS, _KNOWN_IDS = 1_300_000, 8_000_000
 # New words go to the library this many to a text, with an added token between them.
 _JOINED_WORDS, _GAP = 256, "\U0010fffd"
@@ -27,7 +27,7 @@ _VISIBLE, _LETTER, _MARKS = 1, 2, ',.;:!?()"\n'
 
 
 class Encoder:
-    """It never truncates or pads, and is for one thread at a time."""
+    """Tokenizes columns of text. It never truncates or pads, and is for one thread at a time."""
 
     def __init__(self, content: bytes, *, special_tokens: bool) -> None:
         self._content, self._special_tokens = content, special_tokens
@@ -42,7 +42,7 @@ class Encoder:
         self._forget()
 
     def encode(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-        """Where each text's ids start, and all ids."""
+        """Tokenizes texts. Returns the offset at which each text's ids start, and all ids."""
         if not self._goes_by_word or pc.any(pc.match_substring(texts, _GAP)).as_py():
             return _encoded(self._plain, texts.to_pylist(), self._special_tokens)
         starts, data = text_buffers(texts)
@@ -90,7 +90,10 @@ class Encoder:
 
     @functools.cached_property
     def _with_gap(self) -> Any:
-        """The library tokenizes what lies between two added tokens as a text of its own."""
+        """The tokenizer with `_GAP` as an added token, to put between words.
+
+        The library tokenizes what lies between two added tokens as a text of its own.
+        """
         tokenizer = parsed_tokenizer(self._content, "The tokenizer")
         tokenizer.add_special_tokens([_GAP])
         return tokenizer
@@ -104,7 +107,10 @@ class Encoder:
 
 
 def _keeps_words_apart(described: dict[str, Any]) -> bool:
-    """True for the families of GPT-2 and of BERT, whose first cuts are known."""
+    """Whether a tokenizer never joins two words into one token.
+
+    That is known for the families of GPT-2 and of BERT, from their pre-tokenizers.
+    """
     normalizer, cutter = (described.get(key) or {} for key in ("normalizer", "pre_tokenizer"))
     is_gpt = not normalizer and cutter.get("type") == "ByteLevel" and cutter.get("use_regex", True)
     is_bert = (normalizer.get("type"), cutter.get("type")) == ("BertNormalizer", "BertPreTokenizer")

@@ -28,11 +28,11 @@ class Results:
 
 @dataclass
 class Findings:
-    """Those of some calls. They merge in any order.
+    """What some calls of a map returned. Findings merge in any order.
 
     Attributes:
-      rows: For each split, the rows that have a result.
-      faults: How many have none.
+      rows: For each split, how many rows have a result.
+      faults: How many rows have none.
       changed: The columns that some call didn't return just as it got them.
       names: For each split and each set of columns that was returned, its first row.
       forms: For each route and each type that was found there, its first row.

@@ -30,7 +30,10 @@ class Call:
 
 @dataclass(frozen=True)
 class MapFunction:
-    """One entry of the spec's `map`. A class is made on the first call, once for each copy."""
+    """One entry of the spec's `map`: a user's function, or a class of callable objects.
+
+    A class is instantiated on the first call, once for each unpickled copy of this object.
+    """
 
     code: Shared[UserCode]
     features: tuple[str, ...] | None
@@ -47,11 +50,14 @@ class MapFunction:
         return self
 
     def running(self) -> contextlib.AbstractContextManager[Any]:
-        """Surrounds its calls."""
+        """The context to call the function in, which makes the user's modules importable."""
         return self.code.value.importable()
 
     def calls(self, given: pa.Table, rows: np.ndarray) -> Iterator[Call | Fault]:
-        """Calls it on a batch. If it raises, on each half, down to the single rows at fault."""
+        """Calls the function on a batch.
+
+        If it raises, it is called on each half, and so on down to the single rows at fault.
+        """
         with _making:
             function, turn = self._made
         try:

@@ -22,7 +22,7 @@ from shardmill.sources.inference.source_plan import SourcePlan
 
 @dataclass(frozen=True)
 class Merge:
-    """Consecutive results for one unit, which together with their rows make a new one."""
+    """Consecutive results of a map for one unit. With their rows, they make a new unit."""
 
     unit: Unit
     results: tuple[Results, ...]
@@ -39,7 +39,7 @@ class Merge:
 
 
 def merges_of(results: Iterable[Results], units: Sequence[Unit], limit: int) -> Iterator[Merge]:
-    """Keeps each unit whole, unless its results are over `limit` bytes."""
+    """Gathers results into merges: one for each unit, or more if they are over `limit` bytes."""
     ordered = sorted(results, key=lambda each: (each.unit, each.start))
     for number, own in itertools.groupby(ordered, lambda each: each.unit):
         held: list[Results] = []
@@ -63,7 +63,10 @@ def schema_with(schema: RowSchema, results: RowSchema) -> RowSchema:
 def merged(
     merge: Merge, table: pa.Table, mapper: Mapper, plan: SourcePlan | None, schema: RowSchema
 ) -> TrackedRows:
-    """The rows of `schema`, from the unit's `table`. `plan` is None if no column was changed."""
+    """Adds a merge's results to its rows of the unit's `table`, giving rows of `schema`.
+
+    `plan` types the results. It is None if no column was changed.
+    """
     rows = TrackedRows(table.slice(merge.rows.start, len(merge.rows)))
     pieces, split = [each.piece for each in merge.results], merge.unit.split
     chunks = [registry.read_piece(piece) for piece in pieces]
@@ -93,7 +96,10 @@ def merged(
 
 
 def _restore_unchanged(chunk: Chunk, names: list[str], mapper: Mapper, table: pa.Table) -> None:
-    """Other calls changed some columns that these returned as they got them."""
+    """Puts back in `chunk` the columns that its calls returned as they got them.
+
+    Those weren't spooled, but are needed since other calls did change them.
+    """
     for at, (changed, rows) in enumerate(chunk.tables):
         unchanged = [n for n in names if n not in changed.schema.names and n in table.schema.names]
         if unchanged and len(rows):

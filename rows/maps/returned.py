@@ -18,11 +18,11 @@ from shardmill.sources.spooling import Tables
 
 @dataclass(frozen=True)
 class Returned:
-    """One call's columns.
+    """The columns that one call of a map returned.
 
     Attributes:
-      names: All of them.
-      tables: Those that aren't just as they were given. There are several if types disagree.
+      names: The names of all the columns.
+      tables: The columns that the call changed, in several tables if their values' types disagree.
       faults: For the rows with a value that can't be stored.
       unsure: The columns of whole numbers that pandas held as floats, so that they may be either.
     """
@@ -34,11 +34,14 @@ class Returned:
 
 
 class Misreturned(ValueError):
-    """Says what the function did wrong, in words that follow "the map"."""
+    """A map returned something unusable. The message is a clause to follow "the map"."""
 
 
 def returned_by(call: Call, loaded: Collection[str]) -> Returned:
-    """The `loaded` columns count as changed, since the rows hold just their files' paths."""
+    """Converts what a call returned to Arrow. Raises `Misreturned` if it has the wrong form.
+
+    The `loaded` columns count as changed, since the rows hold just their files' paths.
+    """
     result, given, count = call.returned, call.given, len(call.rows)
     if result is given and not loaded:
         return Returned(tuple(given.column_names), [(pa.table({}), call.rows)], [])

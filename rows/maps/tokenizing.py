@@ -32,7 +32,10 @@ _turn = threading.Lock()
 
 @dataclass(frozen=True)
 class TokenizerMap:
-    """Stands in for a `MapFunction`. `content` is that of the tokenizer's file."""
+    """A `map` entry that tokenizes text, with the interface of a `MapFunction`.
+
+    `content` is that of the tokenizer's file.
+    """
 
     spec: Map
     content: Shared[bytes]
@@ -43,7 +46,10 @@ class TokenizerMap:
 
     @staticmethod
     def of(spec: Map, where: str, finder: CodeFinder, stored: bytes | None) -> "TokenizerMap":
-        """`stored` is an earlier build's copy, which is then used whatever the name means now."""
+        """Fetches and checks the tokenizer that `spec` names.
+
+        If `stored`, an earlier build's copy, is given, it is used whatever the name means now.
+        """
         content = stored or _fetched(str(spec.tokenizer), where, finder)
         parsed_tokenizer(content, f"{where}: {quoted(spec.tokenizer)}")
         return TokenizerMap(spec, Shared(content), where)
@@ -81,7 +87,7 @@ class TokenizerMap:
 
 
 def _fetched(name: str, where: str, finder: CodeFinder) -> bytes:
-    """From a file, from a folder that holds one, or else from the Hugging Face hub."""
+    """Reads a tokenizer from a file, from a folder that holds one, or from Hugging Face's hub."""
     path = storage.locate(name, finder.spec_file.folder)
     path = storage.join(path, _FILE) if storage.is_folder(path) else path
     try:

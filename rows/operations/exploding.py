@@ -146,6 +146,7 @@ class Exploder:
         return features
 
     def _piece(self, feature: Feature) -> Feature:
+        """The feature that one entry, sub-sequence or patch of `feature` is."""
         inner = tuple(level for level in feature.nullable if level)
         if self.spec.size:
             dims = self.spec.size if self.spec.remainder == "drop" else [None] * len(self.spec.size)

@@ -35,7 +35,10 @@ _RANK = "\0rank "
 
 @dataclass(frozen=True)
 class Grouper:
-    """A group lies in one split and one partition. Its place in errors is its first row's."""
+    """Makes one row of all the rows that share a key.
+
+    A group lies in one split and one partition. Errors give its first row's place in the source.
+    """
 
     spec: Group
     where: str
@@ -57,6 +60,7 @@ class Grouper:
         )
 
     def keys(self, table: pa.Table, schema: RowSchema) -> pa.Array:
+        """For each row, bytes that are equal just for the rows of one group."""
         by = schema.resolve(self.spec.by, self.where)
         require(table, [*by, *self.spec.order], self.where)
         places = [

@@ -43,7 +43,11 @@ JOINED_PARTS = 16
 
 @dataclass(frozen=True)
 class SideTable:
-    """`bytes` is about how much memory it would take, with its index."""
+    """The surveyed table of one `join`, which it adds to the source's rows.
+
+    `bytes` is about how much memory it would take, with its index. One that `is_large` is never
+    held whole: its rows are matched through the exchange.
+    """
 
     spec: Join
     where: str
@@ -162,7 +166,10 @@ class SideTable:
             yield part
 
     def read(self, unit: Unit) -> pa.Table:
-        """The rows that have a whole key, with it as a column. A missing value matches nothing."""
+        """Reads a unit of the side table, and adds its KEY column.
+
+        Rows that miss a part of their key are left out, since a missing value matches nothing.
+        """
         table = self.reader.read(unit)[0].table
         for name in self.spec.side_keys:
             table = table.filter(pc.invert(table[name].is_null(nan_is_null=True)))
@@ -177,7 +184,7 @@ class SideTable:
         return table.append_column(KEY, exact_keys(table, schema, self.spec.side_keys))
 
     def indexed(self, tables: Iterable[pa.Table]) -> SideRows:
-        """Of tables that `read` gave. A plain join raises if two rows have one key."""
+        """Indexes the tables that `read` gave. A plain join raises if two rows have one key."""
         table, schema = pa.concat_tables(tables), self.reader.source.schema
         if self.spec.as_of:
             return TimedRows(table)
@@ -195,7 +202,7 @@ class SideTable:
         return rows
 
     def _listed(self, table: pa.Table) -> pa.Table:
-        """One row for each key."""
+        """For `many`: one row for each key, with lists of the other columns' values."""
         groups, schema = group_numbers(table[KEY]), self.reader.source.schema
         order, offsets = np.argsort(groups, kind="stable"), offsets_of(np.bincount(groups))
         lists = {n: lists_of(schema[n], table[n].take(order), offsets) for n in self._added}
@@ -211,7 +218,7 @@ class SideTable:
 
 
 def _clock(dtype: DType) -> str:
-    """Times on one clock can be compared."""
+    """The kind of clock that a dtype's times are on. Only times on one can be compared."""
     if dtype.family in ("date", "timestamp"):
         return "zoned" if getattr(dtype.logical, "tz", None) else "local"
     return dtype.family if dtype.is_temporal else "number"

@@ -18,7 +18,10 @@ from shardmill.sources.media import Loader
 def loaders_of(
     spec_file: SpecFile, schema: RowSchema, names: Collection[str], decoded: Collection[str] = ()
 ) -> dict[str, Loader]:
-    """For those of `names` that hold paths. `decoded` are images that a step will check anyway."""
+    """A loader for each of `names` that is declared as a `file`.
+
+    `decoded` names the images that a step will check anyway, so that their loaders needn't.
+    """
     spec, loaders = spec_file.spec, {}
     rate, channels = (spec.source.sample_rate, spec.source.channels) if spec.source else (None, 1)
     for name, declared in spec.features.items():
@@ -43,7 +46,11 @@ def loaders_of(
 def load_files(
     table: pa.Table, name: str, loader: Loader, folder: str
 ) -> tuple[pa.Array, list[Fault]]:
-    """The contents for tracked rows. `folder` is what the source's file names are relative to."""
+    """Loads the files that the column `name` of tracked rows names or holds.
+
+    Returns their contents, and faults for the unreadable ones. `folder` is what the source's file
+    names are relative to.
+    """
     if table[name].type == BYTES.physical:
         return loader.column(name, table[name].to_pylist())
     paths, faults = [], []

@@ -131,7 +131,9 @@ class Packer:
 
 
 def fitted_rows(sizes: np.ndarray, length: int) -> np.ndarray:
-    """A row for each size. Going from the largest, each takes the fullest row that it fits in.
+    """Assigns lists of these sizes to rows of `length`, and returns each list's row.
+
+    Going from the largest, each list takes the fullest row that it fits in.
 
     Rows are numbered in the order of their first members.
     """

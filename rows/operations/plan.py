@@ -112,7 +112,7 @@ def names_used(spec: Spec, filters: tuple[Filter, ...]) -> set[str] | None:
 
 
 def names_read(spec: Spec) -> Iterator[tuple[Location, list[str]]]:
-    """The features that the operations after `filter` name, each after their place in the spec."""
+    """Yields each place in the spec after `filter` that names features, and their names."""
     if spec.partition:
         yield ("partition",), [spec.partition.by]
     if spec.deduplicate:

@@ -21,7 +21,10 @@ _SALT = np.uint64(int.from_bytes(b"sample", "big"))
 
 @dataclass(frozen=True)
 class Sampler:
-    """A row that is in the sample of one `fraction` is in those of all greater ones."""
+    """Keeps the `fraction` of rows that a hash of their `key` features chooses.
+
+    A row that is in the sample of one `fraction` is in the samples of all greater ones.
+    """
 
     spec: Sample
     key: tuple[str, ...]

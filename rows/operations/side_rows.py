@@ -22,7 +22,11 @@ SLICE = "\0slice"
 
 
 class SideRows:
-    """Arrow's `index_in` would hash all rows again for each call, so this keeps sorted hashes."""
+    """Side rows that can be looked up by their KEY.
+
+    It keeps the keys' hashes sorted, since Arrow's `index_in` would hash all rows again for each
+    call.
+    """
 
     def __init__(self, table: pa.Table) -> None:
         self.table = table.combine_chunks()
@@ -35,7 +39,10 @@ class SideRows:
         self._alike = np.unique(self._order[np.concatenate([same, same + 1])])
 
     def parts_of(self, found: pa.Array, whole_parts: int = 1) -> list[slice]:
-        """Cuts what `find` gave by the rows' real sizes, as a frequent key may have a long row."""
+        """Cuts the row numbers that `find` gave into slices of about a part's bytes.
+
+        It goes by the rows' real sizes, as a frequent key may have a long row.
+        """
         each = self._row_bytes.take(found).fill_null(0).to_numpy()
         return sizes.part_slices(each, whole_parts)
 

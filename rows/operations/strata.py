@@ -25,14 +25,18 @@ _SORTED_ROWS = 1 << 17
 
 
 def likely_splits(orders: np.ndarray, ratios: dict[str, float]) -> np.ndarray:
-    """Each row's position in `ratios`, if its class were endless."""
+    """Each row's split by its draw alone, as a position in `ratios`.
+
+    That is the split that the row would get if its class had endlessly many rows.
+    """
     return np.searchsorted(_bounds(ratios), shuffle_keys(orders, _SEED) / 2.0**64)
 
 
 def thinned(table: pa.Table, ratios: dict[str, float]) -> pa.Table:
-    """Of a table of `key`, `order` and `weight`: each class's settled rows become one a split.
+    """Shrinks a table of `key`, `order` and `weight`, by merging rows whose split is certain.
 
-    That is the one with the least draw. Its weight is the number of rows that it stands for.
+    Of such rows of one class and split, the one with the least draw stays. Its weight is the number
+    of rows that it stands for.
     """
     groups, weights = _class_numbers(table["key"]), table["weight"].to_numpy()
     if not (is_large := np.bincount(groups, weights) > _CERTAINTY).any():
@@ -59,7 +63,10 @@ def thinned(table: pa.Table, ratios: dict[str, float]) -> pa.Table:
 
 
 def exceptions(table: pa.Table, ratios: dict[str, float], where: str) -> pa.Table:
-    """Given whole classes, the rows that don't get their likely split, with the `verdict`."""
+    """The rows that don't get their likely split, with the one they get as `verdict`.
+
+    `table` must hold whole classes.
+    """
     orders, weights = table["order"].to_numpy(), table["weight"].to_numpy()
     first, last = stratified(table["key"], shuffle_keys(orders, _SEED), weights, ratios)
     unlikely = first != likely_splits(orders, ratios)
@@ -74,9 +81,10 @@ def exceptions(table: pa.Table, ratios: dict[str, float], where: str) -> pa.Tabl
 def stratified(
     classes: pa.ChunkedArray, draws: np.ndarray, weights: np.ndarray, ratios: dict[str, float]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The position in `ratios` of the first and the last of the rows that each row stands for.
+    """Deals each class's rows out to the splits, in exact shares rounded to whole rows.
 
-    A class's splits get their exact shares, rounded to whole rows.
+    A row stands for as many rows as its weight. Returns, for each, the split of the first and of
+    the last of those, as positions in `ratios`.
     """
     groups = _class_numbers(classes)
     order, present = np.lexsort((draws, groups)), np.bincount(groups)

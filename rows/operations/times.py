@@ -20,7 +20,7 @@ _MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_00
 
 
 def times_of(column: pa.Array | pa.ChunkedArray, dtype: DType) -> np.ndarray:
-    """As int64 or float64, with 0 for a missing one."""
+    """A column of times as int64 or float64 numbers, with 0 for a missing one."""
     times: np.ndarray = dtype.to_values(contiguous(column))
     return times.astype(np.float64 if dtype.family == "float" else np.int64, copy=False)
 
@@ -32,7 +32,7 @@ def are_known(column: pa.Array | pa.ChunkedArray, dtype: DType) -> np.ndarray:
 
 
 def ticks_a_second(dtype: DType) -> Fraction:
-    """It is 1 for a number."""
+    """How many of a dtype's units make a second. It is 1 for a plain number."""
     if dtype.family == "date":
         return Fraction(1000, _MILLISECONDS["d"])
     return Fraction(TICKS_PER_SECOND[dtype.logical.unit] if dtype.is_temporal else 1)
@@ -51,7 +51,7 @@ def ticks_in(span: str | float, time: Feature, key: str, where: str) -> Fraction
 
 
 def earlier(times: Any, ticks: float) -> Any:
-    """`times - ticks`, which stops at the least whole number."""
+    """`times - ticks`. Whole numbers stop at the least int64, and don't wrap around."""
     if isinstance(ticks, float):
         return times - ticks
     ticks = min(ticks, MOST)

@@ -66,6 +66,7 @@ class TrackedRows:
 
 
 def features_of(table: pa.Table) -> pa.Table:
+    """The table without the bookkeeping columns that travel with its rows."""
     names = (name for name in table.column_names if name not in (*BOOKKEEPING, PARTITION))
     return table.select([name for name in names if not name.startswith(LOADED_FROM)])
 
@@ -128,7 +129,7 @@ def exact_keys(
 
 
 def key_widths(table: pa.Table, schema: RowSchema, names: Iterable[str]) -> np.ndarray:
-    """The widths that suit this table alone."""
+    """The `widths` for `exact_keys` that `encode` would choose for this table alone."""
     return widths_of(*_as_keyed(table, schema, names))
 
 

@@ -23,7 +23,7 @@ from shardmill.schemas.features import RowSchema
 class Tracker:
     """Reads units in slices that stay small when they are joined. Most units are one slice.
 
-    Slices go by a side table's average row. One whose matches are far longer comes in parts.
+    A slice is sized by the side tables' average row. If its matches are far longer, it is cut up.
 
     Attributes:
       first_rows: The number of each unit's first row among all; and last, the total.

@@ -38,7 +38,10 @@ _WHOLE_PARTS = 16
 
 @dataclass(frozen=True)
 class Windower:
-    """Cuts rows into windows. A window's static features and place in errors are its last row's."""
+    """Cuts each entity's rows into windows.
+
+    A window takes its static features, and the place that errors give for it, from its last row.
+    """
 
     spec: Windows
     where: str
@@ -158,6 +161,7 @@ class Windower:
         return pa.table(columns)
 
     def _moving(self, schema: RowSchema) -> list[str]:
+        """The features that a window stacks: all but those of `entity` and `static`."""
         still = schema.resolve([*self.spec.entity, *self.spec.static], self.where)
         return [name for name in schema.names if name not in still]
 

@@ -36,7 +36,10 @@ def commands() -> None:
 
 
 def main() -> NoReturn:
-    """Exits with 0 when done, 1 if the data or the run failed, 2 for a wrong command or spec."""
+    """Runs the command line, and exits.
+
+    The status is 0 when done, 1 if the data or the run failed, and 2 for a wrong command or spec.
+    """
     claim_process()
     _undo_inheritance()
     errors = sys.stderr = standard_error()
@@ -75,9 +78,10 @@ def _undo_inheritance() -> None:
 
 
 def _wake_for_signals() -> None:
-    """Python overlooks a signal that comes just as the main thread begins to wait, until it wakes.
+    """Makes sure that the main thread handles a signal promptly, even while it waits.
 
-    That may be when a long task ends. So each signal is followed by a harmless one.
+    Python overlooks a signal that comes just as the main thread begins to wait, until it wakes.
+    That may be when a long task ends. So a thread follows each signal with a harmless one.
     """
     reading, writing = os.pipe()
     os.set_blocking(writing, False)

@@ -119,11 +119,12 @@ def preview(source: Sequence[str], count: int, variables: Sequence[str], as_json
 
 
 def _printing_aside() -> contextlib.AbstractContextManager[object]:
-    """What a user's code prints goes to standard error, so that it can't break `--json`."""
+    """Sends what a user's code prints to standard error, so that it can't break `--json`."""
     return contextlib.redirect_stdout(sys.stderr)
 
 
 def _expecting(spec_file: "SpecFile", text: str | None) -> "SpecFile":
+    """Adds the keys in the JSON `text` of `--expect` that the spec's own `expect` lacks."""
     if text is None:
         return spec_file
     try:

@@ -128,6 +128,7 @@ def delete(
 
 
 def _holders(done: "Deleted") -> dict[str, Any]:
+    """What may still hold the deleted rows' data, as `--json` prints it."""
     manifest = done.stored.manifest
     vocabularies = list((manifest.transform or {}).get("vocabularies", {}))
     return {

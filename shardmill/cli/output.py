@@ -31,5 +31,5 @@ def write_text(path: str, text: str) -> str:
 
 @functools.cache
 def standard_error() -> TextIO:
-    """A stream of its own, which never fails and works while TensorFlow's import is muted."""
+    """A stream to standard error that never fails, and works while TensorFlow is muted."""
     return forgiving_copy(2)

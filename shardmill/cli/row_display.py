@@ -31,7 +31,10 @@ def json_lines(dataset: Dataset, split: str, count: int) -> Iterator[str]:
 
 
 def table(dataset: Dataset, split: str, count: int) -> Iterator[str]:
-    """One line a row. A table too wide for the terminal is folded into blocks of columns."""
+    """Yields a split's first rows as lines of a table.
+
+    A table too wide for the terminal is folded into blocks of columns.
+    """
     structure = dataset._stored.manifest.schema.structure
     rows = [dict(_cells(structure, row)) for row in _rows(dataset, split, count)]
     names = list(dict.fromkeys(name for row in rows for name in row))
@@ -98,7 +101,7 @@ def cell_text(value: Any) -> str:
 
 
 def json_value(value: Any) -> Any:
-    """JSON values. Floats keep their shortest digits; what JSON lacks becomes text."""
+    """A value in JSON's types. Floats keep their shortest digits; what JSON lacks is text."""
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, Mapping):

@@ -42,6 +42,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Sample:
+    """Some rows of a split, by their numbers. `left_out` counts the features not shown."""
+
     names: list[str]
     rows: dict[int, list[Cell]]
     left_out: int
@@ -52,7 +54,7 @@ class Sample:
 
 
 def sample_of(stored: Stored, split: str, tokens: Mapping[str, Sequence[Any]]) -> Sample:
-    """Rows from all over the split, since the first ones are often alike."""
+    """Takes rows from all over a split, since its first ones are often alike."""
     schema, own = stored.manifest.schema, stored.manifest.splits[split]
     names = [name for name in schema.names if name not in own.absent]
     features = [schema[name] for name in names[:_COLUMNS]]
