@@ -43,7 +43,7 @@ def launch(
     """
     with drafting(context.request.output, on_one_machine=not (engine and engine.cluster)) as draft:
         if data:
-            context = _with_data(context, data, draft.scratch, reporter)
+            context = _spool_given_data(context, data, draft.scratch, reporter)
         if engine or (workers or usable_cores()) == 1 or not _suits_a_child(context):
             return _drive(context, draft, engine, workers, reporter)
         progress = Progress(reporter)
@@ -109,7 +109,7 @@ class _Forwarding(Reporter):
         tell_driver(note)
 
 
-def _with_data(
+def _spool_given_data(
     context: BuildContext, data: Mapping[str, Any], scratch: str, reporter: Reporter
 ) -> BuildContext:
     """Saves a program's data in the scratch folder, and returns a context that reads it."""

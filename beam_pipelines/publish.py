@@ -58,14 +58,14 @@ class Publish(DriverStage):
 
     def run(self, state: Written | Skip, driver: Driver) -> Stored:
         if isinstance(state, Skip):
-            return _without_new_rows(state.outcome, driver.reporter.note)
+            return _publish_without_new_rows(state.outcome, driver.reporter.note)
         return publish_build(state, driver.reporter.note)
 
 
 def _publish(state: Written | Skip) -> Iterator[dict | Count | Note]:
     notes: list[Note] = []
     if isinstance(state, Skip):
-        stored = _without_new_rows(state.outcome, notes.append)
+        stored = _publish_without_new_rows(state.outcome, notes.append)
         if not state.outcome.removing:
             storage.remove_tree(state.outcome.draft.directory)
     else:
@@ -94,7 +94,7 @@ def publish_build(written: Written, tell: Tell) -> Stored:
     folder = storage.unique(draft.scratch, "files")
     manifest = previous.joined(new)
     of_partitions, notes = judge_and_save_statistics(written, manifest, folder)
-    manifest, more = _with_source_transforms(manifest, written)
+    manifest, more = _copy_source_transforms(manifest, written)
     notes += more
     manifest, more = with_class_names(manifest, written.plan, context, _mapped(written))
     manifest = save_tokenizers(manifest, written.plan, written.rows, folder)
@@ -106,7 +106,7 @@ def publish_build(written: Written, tell: Tell) -> Stored:
         manifest, more = _with_query_partitions(manifest, written.rows.change.value, context)
         notes += more
     events = [file for entry in written.rows.events for file in entry.value]
-    manifest = _with_events(manifest, events, written.rows.started)
+    manifest = _write_event_list(manifest, events, written.rows.started)
     revisions.write_schema(manifest, folder)
     _save_for_later_builds(written, folder)
     draft.install(folder)
@@ -118,7 +118,7 @@ def publish_build(written: Written, tell: Tell) -> Stored:
     return _commit(written.rows.started, manifest, notes, tell)
 
 
-def _without_new_rows(outcome: NoNewRows, tell: Tell) -> Stored:
+def _publish_without_new_rows(outcome: NoNewRows, tell: Tell) -> Stored:
     """Ends an append that found no rows, and returns the current build.
 
     It publishes a new one only if partitions have expired, or are replaced by nothing.
@@ -140,7 +140,7 @@ def _without_new_rows(outcome: NoNewRows, tell: Tell) -> Stored:
     origin = origin_of(context, context.request.code, ()) | _inheritance(current.manifest)
     manifest, notes = write_partitions(replace(manifest, origin=origin), {}, change, context, draft)
     events = without_partitions(context.previous.events, change.replaced.__contains__)
-    manifest = _with_events(manifest, events, started)
+    manifest = _write_event_list(manifest, events, started)
     revisions.copy_files(current, manifest, draft, (SPEC_FILE,))
     save_spec(context.spec_file, folder := storage.unique(draft.scratch, "files"))
     draft.install(folder)
@@ -161,7 +161,7 @@ def _with_query_partitions(
     return replace(manifest, origin=manifest.origin | {"tables": tables}), notes
 
 
-def _with_events(manifest: Manifest, files: list[EventFile], started: Started) -> Manifest:
+def _write_event_list(manifest: Manifest, files: list[EventFile], started: Started) -> Manifest:
     if manifest.partitioning:
         files = without_partitions(files, manifest.partitioning.has_expired)
     previous = started.context.previous
@@ -222,7 +222,7 @@ def _inheritance(manifest: Manifest) -> dict[str, Any]:
     return {key: own for key, own in manifest.origin.items() if key in kept}
 
 
-def _with_source_transforms(manifest: Manifest, written: Written) -> tuple[Manifest, list[Note]]:
+def _copy_source_transforms(manifest: Manifest, written: Written) -> tuple[Manifest, list[Note]]:
     """If the source is a dataset whose transforms still hold, copies them into the build."""
     found = source_transforms(written.rows.context, manifest.schema, _mapped(written))
     if found is None or isinstance(found, Note):

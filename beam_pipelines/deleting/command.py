@@ -90,12 +90,12 @@ def delete(
         engine.check(root, ())
         with drafting(root, on_one_machine=not engine.cluster) as draft:
             dropped = _whole_segments(stored, condition)
-            deletion = _run(stored, condition, dropped is None, draft, engine, reporter)
+            deletion = _run_job(stored, condition, dropped is None, draft, engine, reporter)
             rows = sum(count for count, _ in deletion.found.rows.values())
             rows += sum(segment.rows for segment in dropped or ())
             is_published = bool(rows or before.ledger.rejected)
             if is_published:
-                manifest = _what_is_left(deletion, dropped or [], rows)
+                manifest = _write_what_is_left(deletion, dropped or [], rows)
                 stored = publish(
                     draft, manifest, lambda now: check_not_overtaken(root, before, now)
                 )
@@ -104,7 +104,9 @@ def delete(
     stored = with_shards(stored)
     kept = {shard.path for shard in stored.manifest.shards}
     touched = sum(shard.path not in kept for shard in before.shards)
-    return Deleted(stored, is_published, rows, touched, deletion.found.hidden, _tags(root, kept))
+    return Deleted(
+        stored, is_published, rows, touched, deletion.found.hidden, _tags_with_old_rows(root, kept)
+    )
 
 
 def _whole_segments(stored: Stored, condition: Condition) -> list[Segment] | None:
@@ -127,7 +129,7 @@ def _targets(stored: Stored, condition: Condition) -> Iterator[Target]:
                 yield Target(SplitKey(name, at), number, shard, value)
 
 
-def _run(
+def _run_job(
     stored: Stored,
     condition: Condition,
     searches: bool,
@@ -164,7 +166,7 @@ def _run(
     return done
 
 
-def _what_is_left(deletion: Deletion, dropped: list[Segment], rows: int) -> Manifest:
+def _write_what_is_left(deletion: Deletion, dropped: list[Segment], rows: int) -> Manifest:
     """Writes all of the new build but its shards, and returns its manifest."""
     stored, draft = deletion.stored.value, deletion.draft
     total = sum(stored.manifest.counts.values())
@@ -174,17 +176,17 @@ def _what_is_left(deletion: Deletion, dropped: list[Segment], rows: int) -> Mani
     if stored.manifest.partitioning:
         gone = {(segment.value, segment.number) for segment in dropped}
         left = [
-            _trimmed(deletion, segment, at)
+            _write_trimmed_segment(deletion, segment, at)
             for at, segment in enumerate(stored.segments or ())
             if (segment.value, segment.number) not in gone
         ]
-        manifest = write_segments(manifest, _not_empty(left), stored, draft)
+        manifest = write_segments(manifest, _without_empty_segments(left), stored, draft)
         events = without_partitions(read_events(stored), {s.value for s in dropped}.__contains__)
         manifest = write_events(manifest, events, stored, draft)
         revisions.copy_files(stored, manifest, draft)
     else:
         manifest = replace(manifest, splits=_splits_left(deletion, manifest.splits, 0))
-        statistics = _measured(deletion, statistics_files.find(stored), manifest.splits, 0)
+        statistics = _statistics_left(deletion, statistics_files.find(stored), manifest.splits, 0)
         statistics_files.write(folder := storage.unique(draft.scratch, "files"), statistics)
         draft.install(folder)
         revisions.copy_files(stored, manifest, draft, (f"{STATISTICS_FOLDER}/",))
@@ -196,7 +198,7 @@ def _what_is_left(deletion: Deletion, dropped: list[Segment], rows: int) -> Mani
     return manifest
 
 
-def _not_empty(segments: list[Segment]) -> Iterator[Segment]:
+def _without_empty_segments(segments: list[Segment]) -> Iterator[Segment]:
     """Drops the segments that have no rows left.
 
     A dropped segment's count of deleted rows goes to another segment of its partition.
@@ -208,7 +210,7 @@ def _not_empty(segments: list[Segment]) -> Iterator[Segment]:
         yield replace(segment, deleted=segment.deleted + owed.pop(segment.value, 0))
 
 
-def _trimmed(deletion: Deletion, segment: Segment, at: int) -> Segment:
+def _write_trimmed_segment(deletion: Deletion, segment: Segment, at: int) -> Segment:
     """The segment without its deleted rows. Writes its new statistics into the draft."""
     stored = deletion.stored.value
     splits = _splits_left(deletion, segment.splits, at)
@@ -227,7 +229,9 @@ def _trimmed(deletion: Deletion, segment: Segment, at: int) -> Segment:
     left = replace(left, deleted=segment.deleted + segment.rows - left.rows)
     if not left.rows:
         return left
-    statistics = _measured(deletion, statistics_files.of_segments(stored, [segment]), splits, at)
+    statistics = _statistics_left(
+        deletion, statistics_files.of_segments(stored, [segment]), splits, at
+    )
     file = statistics_files.write_segment(statistics, at, deletion.draft)
     return replace(left, statistics=file)
 
@@ -251,7 +255,7 @@ def _splits_left(deletion: Deletion, splits: dict[str, Split], at: int) -> dict[
     return left
 
 
-def _measured(
+def _statistics_left(
     deletion: Deletion, old: Statistics | None, splits: dict[str, Split], at: int
 ) -> Statistics:
     """The statistics of what is left: new for the splits that lost rows, else the `old`."""
@@ -278,7 +282,7 @@ def _notes(deletion: Deletion) -> Iterator[Note]:
         yield Note(text, warning=True)
 
 
-def _tags(root: str, kept: set[str]) -> list[str]:
+def _tags_with_old_rows(root: str, kept: set[str]) -> list[str]:
     builds = {
         name: with_shards(Stored.under(root, m)).manifest for name, m in tags.read_all(root).items()
     }

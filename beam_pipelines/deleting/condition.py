@@ -125,7 +125,11 @@ def condition_of(stored: Stored, where: str | None, keys_path: str | None) -> Co
         names |= set(keys.column_names)
     schema = RowSchema(tuple(feature for feature in whole.features if feature.name in names))
     tokens = {name: _tokens(stored, raw[name]) for name in raw.keys() & names}
-    certain = (n for n in tokens if _are_known(stored, raw[n], tokens[n], expression, keys))
+    certain = (
+        n
+        for n in tokens
+        if _asks_only_for_fitted_tokens(stored, raw[n], tokens[n], expression, keys)
+    )
     key_names = tuple(keys.column_names) if keys is not None else ()
     exact = None if keys is None else pc.unique(exact_keys(keys, schema, key_names))
     return Condition(expression, schema, tokens, frozenset(certain), key_names, exact, partition)
@@ -165,7 +169,7 @@ def _tokens(stored: Stored, feature: Feature) -> pa.Array:
     return feature.dtype.to_physical(pa.array([*tokens, None], feature.dtype.logical))
 
 
-def _are_known(
+def _asks_only_for_fitted_tokens(
     stored: Stored,
     feature: Feature,
     tokens: pa.Array,

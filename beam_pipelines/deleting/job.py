@@ -114,7 +114,7 @@ def _deal_search(deletion: Deletion) -> Work:
 def _find_rows(target: Target, deletion: Deletion) -> Iterator[Found | Count]:
     condition, found = deletion.condition.value, Found()
     rows, first = [np.empty(0, np.int64)], 0
-    for blocks in _stretches(target, deletion):
+    for blocks in _block_batches(target, deletion):
         records = np.concatenate([records for _, _, records in blocks])
         columns = _decoded(records, condition.stored_names, target, deletion)
         matches = condition.matches(columns, len(records), target.value)
@@ -165,7 +165,7 @@ def _rewrite_and_measure(target: Target, deletion: Deletion) -> Iterator[Tally |
         )
 
     def copy_and_measure(writer: ShardWriter | None) -> None:
-        for blocks in _stretches(target, deletion, reader):
+        for blocks in _block_batches(target, deletion, reader):
             kept = []
             for number, stored, records in blocks:
                 own = wanted[slice(*reader.index.first_rows[number : number + 2])]
@@ -210,7 +210,7 @@ def _reader(target: Target, deletion: Deletion) -> ShardReader:
     return ShardReader(shard, stored.path(shard.path), stored.path(shard.index))
 
 
-def _stretches(
+def _block_batches(
     target: Target, deletion: Deletion, reader: ShardReader | None = None
 ) -> Iterator[list[tuple[int, bytes, np.ndarray]]]:
     """Reads a shard's blocks, about a piece's worth at a time.

@@ -85,7 +85,9 @@ def change_of(
             "such as a day."
         )
     if context.request.replaces:
-        _check_untaught([v for v in values if not intake or v in intake.replaced], feature, context)
+        _check_not_target_encoded(
+            [v for v in values if not intake or v in intake.replaced], feature, context
+        )
     if intake is None:  # The rows come from a program, a query or a lake table.
         gone = before.partitions if replaces_all(context.inputs.versions, before) else ()
         replaced = frozenset([*values, *gone] if context.request.replaces else ())
@@ -100,7 +102,9 @@ def change_of(
     return PartitionChange(feature, values, intake.replaced, passed_over, of_files)
 
 
-def _check_untaught(values: Sequence[Value], feature: Feature, context: BuildContext) -> None:
+def _check_not_target_encoded(
+    values: Sequence[Value], feature: Feature, context: BuildContext
+) -> None:
     """Raises if `target_encode` was fitted on one of the partitions that are being replaced."""
     fitted = context.previous.fitted if context.previous.is_append else None
     if fitted and (seen := set(fitted.description.taught_by) & {*texts_of(values, feature)}):

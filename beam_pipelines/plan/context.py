@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from shardmill.beam_pipelines.plan.inputs import Inputs, list_inputs
-from shardmill.beam_pipelines.plan.live_tables import notes_on_versions, snapshots
+from shardmill.beam_pipelines.plan.live_tables import notes_on_versions, snapshot_tables
 from shardmill.beam_pipelines.plan.request import BuildRequest
 from shardmill.beam_pipelines.plan.type_checks import check_declared_types
 from shardmill.beam_pipelines.previous.kept_types import kept_hints
@@ -94,12 +94,12 @@ class BuildContext:
         rates = ((f.detail.get("rate") or f.options.sample_rate, f.split) for f in files)
         return {rate: split for rate, split in rates if rate}
 
-    def with_snapshots(self, scratch: str) -> "BuildContext":
+    def take_snapshots(self, scratch: str) -> "BuildContext":
         """Runs the queries, and lists the data files of the lake tables."""
         inputs, request = self.inputs, self.request
         if not inputs.versions and not inputs.side_versions:
             return self
-        files, *sides = snapshots(
+        files, *sides = snapshot_tables(
             [inputs.files, *inputs.sides],
             Workspace(scratch, request.piece_bytes),
             request.sample_rows,

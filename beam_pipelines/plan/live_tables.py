@@ -130,7 +130,7 @@ def notes_on_versions(*files: Sequence[SourceFile]) -> Iterator[Note]:
             yield Note(f"{table.name}: read version {version}{added}")
 
 
-def snapshots(
+def snapshot_tables(
     tables: Sequence[Sequence[SourceFile]],
     workspace: Workspace,
     rows: int | None,

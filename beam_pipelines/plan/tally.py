@@ -130,7 +130,7 @@ def save_rejects(found: Sequence[Reject], scratch: str) -> Tally:
     return Tally({}, len(found), rejects.earliest(found), [(ordered[0].order, path)])
 
 
-def tally_of_rows(rows: TrackedRows, scratch: str) -> Tally:
+def save_rejects_and_tally(rows: TrackedRows, scratch: str) -> Tally:
     """Writes the rejected rows to a scratch file, and returns the tally of `rows`."""
     tally = save_rejects(rows.rejects, scratch)
     return replace(tally, filtered=rows.filtered, added=rows.added, matched=rows.matched)

@@ -76,7 +76,7 @@ def defaults(options: PipelineOptions, scratch: str) -> dict[str, Any]:
     }
 
 
-class _Telling(logging.Handler):
+class _NoteHandler(logging.Handler):
     def __init__(self, tell: Callable[[Note], None]) -> None:
         super().__init__(logging.WARNING)
         self._tell = tell
@@ -97,7 +97,7 @@ def warnings_told(tell: Callable[[Note], None]) -> Iterator[None]:
     if not owns_process():
         yield
         return
-    logger, handler = logging.getLogger("apache_beam.runners.dataflow"), _Telling(tell)
+    logger, handler = logging.getLogger("apache_beam.runners.dataflow"), _NoteHandler(tell)
     logger.setLevel(logging.WARNING)
     logger.addHandler(handler)
     try:

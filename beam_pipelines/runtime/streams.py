@@ -5,7 +5,7 @@ import os
 from typing import Any, TextIO
 
 
-class _Forgiving(io.FileIO):
+class _ErrorIgnoringFile(io.FileIO):
     def write(self, data: Any) -> int:
         try:
             return super().write(data) or len(data)
@@ -15,5 +15,5 @@ class _Forgiving(io.FileIO):
 
 def forgiving_copy(descriptor: int) -> TextIO:
     """A text stream on a copy of the descriptor. It drops what a full disk or a pipe refuses."""
-    file = io.BufferedWriter(_Forgiving(os.dup(descriptor), "w"))
+    file = io.BufferedWriter(_ErrorIgnoringFile(os.dup(descriptor), "w"))
     return io.TextIOWrapper(file, errors="backslashreplace", line_buffering=True)

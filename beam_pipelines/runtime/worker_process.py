@@ -45,7 +45,7 @@ def serve(connection: Connection, lifeline: Connection, scratch: str, is_alone: 
         signal.signal(INTERRUPT, signal.SIG_DFL)
         for number in _INTERRUPTS:
             signal.signal(number, lambda *_: None)
-        os.register_at_fork(after_in_child=functools.partial(_leave_to_the_user, connection))
+        os.register_at_fork(after_in_child=functools.partial(_reset_in_users_fork, connection))
         threading.Thread(target=lambda: (lifeline.poll(None), os._exit(1)), daemon=True).start()
         if not storage.is_remote(scratch):
             tempfile.tempdir = scratch
@@ -66,7 +66,7 @@ def serve(connection: Connection, lifeline: Connection, scratch: str, is_alone: 
                         reply.append(spill.dumps(result))
                 spill.flush()
             except BaseException as error:
-                reply = _portable(error)
+                reply = _picklable_error(error)
             with contextlib.suppress(OSError):
                 sys.stdout.flush()
             with _sending:
@@ -91,7 +91,7 @@ def interruptible() -> Iterator[None]:
         signal.signal(INTERRUPT, before)
 
 
-def _leave_to_the_user(connection: Connection) -> None:
+def _reset_in_users_fork(connection: Connection) -> None:
     """Runs in a process that a user's code forks from a worker.
 
     It restores the default signals, and closes the connection, since the driver takes an open one
@@ -116,7 +116,7 @@ def main() -> NoReturn:
     serve(Connection(int(connection)), Connection(int(lifeline)), scratch, size == "1")
 
 
-def _portable(error: BaseException) -> Exception:
+def _picklable_error(error: BaseException) -> Exception:
     """The error itself if it survives pickling, with the traceback that pickling would lose."""
     trace = "".join(traceback.format_exception(error))
     with contextlib.suppress(Exception):

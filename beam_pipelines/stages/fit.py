@@ -97,7 +97,7 @@ class _FitLevel(Stage):
         seen = dealt.items | InParallel(job, _summarize_unit, plan=dealt.plan)
         buckets = seen.Sent | Exchange(job, _sum_counts, dealt.plan)
         counts = buckets | InParallel(job, _count_values, plan=dealt.plan)
-        summaries = (seen.Part, counts) | MergeTree(job, _merge, _save_summary, dealt.plan)
+        summaries = (seen.Part, counts) | MergeTree(job, _merge_and_save, _save_summary, dealt.plan)
         parts = dealt.state, seen["_Fitted"], summaries
         return parts | Conclude(job, _use_summaries, _Fitted, counter)
 
@@ -133,8 +133,8 @@ def _summarize_unit(unit: Unit, plan: _FitPlan) -> Iterator[Part | Sent | _Fitte
         yield from send(counts, buckets, plan.route, "", (unit.number, 0))
         counted = {key: found.pop(key) for key in plan.counted}
         if unit.number == plan.first_unit:  # A feature that has no value needs a summary too.
-            yield from _parts({key: own[:0] for key, own in counted.items()}, 0, plan)
-    yield from _parts(found, unit.number, plan)
+            yield from _save_parts({key: own[:0] for key, own in counted.items()}, 0, plan)
+    yield from _save_parts(found, unit.number, plan)
     yield Count(plan.counter, len(batch.table))
     yield _Fitted(rows=len(batch.table))
 
@@ -164,10 +164,10 @@ def _count_values(bucket: Bucket, plan: _FitPlan) -> Iterator[Part]:
             assert isinstance(accumulator, Counts)
             own = counting.unstacked(counts, accumulator.value_type)
             found[key] = accumulator.trim(accumulator.combine(own))
-        yield from _parts(found, bucket.number, plan)
+        yield from _save_parts(found, bucket.number, plan)
 
 
-def _parts(summaries: dict[str, pa.Table], number: int, plan: _FitPlan) -> Iterator[Part]:
+def _save_parts(summaries: dict[str, pa.Table], number: int, plan: _FitPlan) -> Iterator[Part]:
     payloads = save_payloads(list(map(to_buffer, summaries.values())), plan.scratch)
     return (Part(key, number, own) for key, own in zip(summaries, payloads, strict=True))
 
@@ -177,7 +177,7 @@ def _merged(parts: list[Part], plan: _FitPlan) -> pa.Table:
     return plan.requests[parts[0].subject].accumulator.merge(summaries)
 
 
-def _merge(parts: list[Part], plan: _FitPlan) -> Payload:
+def _merge_and_save(parts: list[Part], plan: _FitPlan) -> Payload:
     return save_payloads([to_buffer(_merged(parts, plan))], plan.scratch)[0]
 
 

@@ -15,7 +15,7 @@ from shardmill.beam_pipelines.plan.tally import Tally
 from shardmill.beam_pipelines.runtime.exchange import Exchange
 from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.tasks import ForEach, InParallel, PerKey, Plan
-from shardmill.beam_pipelines.stages.operate_tasks import OperatePlan, spool, tally
+from shardmill.beam_pipelines.stages.operate_tasks import OperatePlan, check_and_save_rejects, spool
 from shardmill.beam_pipelines.stages.spread_keys import FindPaddings, buckets_of
 from shardmill.records.files.tables import load_table
 from shardmill.rows.exchange.parcels import Bucket, Sent, send
@@ -62,7 +62,7 @@ class Judge(beam.PTransform):
 
     def expand(self, rows: Any) -> Any:
         job, what, plan = self._job, self._judgement, self._plan
-        combine, judge = _WAYS[what]
+        combine, judge = _COMBINE_AND_JUDGE[what]
         paddings: Any = ()
         if what == "stratify":
             paddings = beam.pvalue.AsList(rows | FindPaddings(job, what, plan))
@@ -123,7 +123,7 @@ def _deal_out_classes(bucket: Bucket, plan: OperatePlan) -> Iterator[Sent]:
 
 
 # For each judgement: what makes fewer rows on the way, and the task that decides.
-_WAYS: dict[Judgement, Any] = {
+_COMBINE_AND_JUDGE: dict[Judgement, Any] = {
     "deduplicate": (_without_repeats, _find_firsts),
     "stratify": (_thinned, _deal_out_classes),
 }
@@ -164,7 +164,7 @@ def _apply_verdicts(
             rows.put(SPLIT, pa.array(list(ratios), pa.large_string()).take(chosen))
         else:
             rows.keep(np.bincount(places, minlength=len(orders)) > 0, what)
-        yield tally(rows, plan)
+        yield check_and_save_rejects(rows, plan)
         if len(rows.table):
             yield spool(rows.table, spooled.order, spooled.split, plan)
 

@@ -11,7 +11,7 @@ from shardmill.beam_pipelines.plan.build_plan import bucket_bytes
 from shardmill.beam_pipelines.plan.ledger import empty_split
 from shardmill.beam_pipelines.plan.map_types import mapper_for, with_results
 from shardmill.beam_pipelines.plan.states import Surveyed
-from shardmill.beam_pipelines.plan.tally import Tally, tally_of_rows
+from shardmill.beam_pipelines.plan.tally import Tally, save_rejects_and_tally
 from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
 from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Skip, Stage, Work
@@ -110,7 +110,7 @@ def _join_unit(unit: Unit, plan: tuple[Tracker, str]) -> Iterator[Tally]:
         joined = features_of(rows.table).drop_columns(list(own))
         rows.table = coded(rows.table)
         size = joined.nbytes + (0 if at else unit.bytes)
-        yield _spooled(rows, (unit.number, at), unit.split, size, scratch)
+        yield _spool(rows, (unit.number, at), unit.split, size, scratch)
 
 
 def _plan_calls(rows: Surveyed) -> Work:
@@ -157,7 +157,7 @@ def _plan_merges(called: _Called) -> Work:
 def _add_results(merge: Merge, plan: _MergePlan) -> Iterator[Tally]:
     unit, scratch = merge.unit, plan.mapper.workspace.scratch
     rows = merged(merge, _table_of(unit), plan.mapper, plan.results, plan.schema)
-    yield _spooled(rows, (unit.number, merge.rows.start), unit.split, merge.bytes, scratch)
+    yield _spool(rows, (unit.number, merge.rows.start), unit.split, merge.bytes, scratch)
 
 
 def use_spooled_rows(rows: Surveyed, tally: Tally) -> Iterator[Surveyed]:
@@ -175,12 +175,10 @@ def _table_of(unit: Unit) -> pa.Table:
     return load_table(unit.spooled.path)
 
 
-def _spooled(
-    rows: TrackedRows, order: tuple[int, ...], split: str, size: int, scratch: str
-) -> Tally:
+def _spool(rows: TrackedRows, order: tuple[int, ...], split: str, size: int, scratch: str) -> Tally:
     storage.write(path := storage.unique(scratch, "mapped"), to_buffer(rows.table))
     spooled = SpooledRows(order, split, path, len(rows.table), size)
-    return replace(tally_of_rows(rows, scratch), spooled=[spooled])
+    return replace(save_rejects_and_tally(rows, scratch), spooled=[spooled])
 
 
 def _counter(rows: Surveyed) -> str:

@@ -101,7 +101,7 @@ def _plan_matching(rows: Surveyed, at: int, levels: int) -> Work:
 def _send_keys(item: tuple[str, Unit], plan: _MatchPlan) -> Iterator[Sent | Count]:
     channel, unit = item
     if channel == _WANTED:
-        tables = (_asking(own, number) for number, own in plan.tracker.wanted(unit, plan.at))
+        tables = (_key_requests(own, number) for number, own in plan.tracker.wanted(unit, plan.at))
     elif plan.side.spec.as_of or plan.side.spec.many:
         tables = (own for own in [plan.side.read(unit)])
     else:  # A repeated key needn't travel to be found.
@@ -112,7 +112,7 @@ def _send_keys(item: tuple[str, Unit], plan: _MatchPlan) -> Iterator[Sent | Coun
     yield Count(_counter(plan.at), unit.rows)
 
 
-def _asking(wanted: pa.Table, number: int) -> pa.Table:
+def _key_requests(wanted: pa.Table, number: int) -> pa.Table:
     if wanted.column_names == [KEY]:
         wanted = pa.table({KEY: pc.unique(wanted[KEY])})
     return wanted.append_column(SLICE, pa.array(np.full(len(wanted), number, np.int64)))

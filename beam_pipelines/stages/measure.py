@@ -41,7 +41,7 @@ class MergeStatistics(MergeTree):
     """Merges the parts from `save_summaries`, and gives tallies that say where the results lie."""
 
     def __init__(self, job: Job, plan: Plan) -> None:
-        super().__init__(job, _merge, _merge_split, plan)
+        super().__init__(job, _merge_and_save, _merge_split, plan)
 
 
 def save_summaries(
@@ -80,7 +80,7 @@ def split_summary(tally: Tally, split: SplitKey, measurer: Measurer) -> SplitSum
     )
 
 
-def _merge(parts: list[Part], plan: _Plan) -> Spilled:
+def _merge_and_save(parts: list[Part], plan: _Plan) -> Spilled:
     if len(parts) == 1:
         return parts[0].payload
     content = pack(_total([part.payload for part in parts]))
@@ -89,7 +89,7 @@ def _merge(parts: list[Part], plan: _Plan) -> Spilled:
 
 
 def _merge_split(groups: list[Part], plan: _Plan) -> Iterator[Tally]:
-    yield Tally(summaries={groups[0].subject: _merge(groups, plan)})
+    yield Tally(summaries={groups[0].subject: _merge_and_save(groups, plan)})
 
 
 def _total(places: Sequence[Spilled]) -> SplitSummary:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.beam_pipelines.plan.tally import Tally, tally_of_rows
+from shardmill.beam_pipelines.plan.tally import Tally, save_rejects_and_tally
 from shardmill.beam_pipelines.runtime.events import Count
 from shardmill.beam_pipelines.stages.spread_keys import buckets_of
 from shardmill.records.files import storage
@@ -68,7 +68,7 @@ def join_and_filter(unit: Unit, plan: OperatePlan) -> Iterator[SpooledRows | Tal
         return
     for at, rows in enumerate(plan.tracker.read(unit)):
         plan.operations.filter(rows)
-        yield tally(rows, plan)
+        yield check_and_save_rejects(rows, plan)
         if len(rows.table):
             yield spool(rows.table, (unit.number, at), unit.split, plan)
     yield Count(ROWS_OPERATED, unit.rows)
@@ -85,7 +85,7 @@ def divide(spooled: SpooledRows, plan: OperatePlan) -> Iterator[SpooledRows | Ta
         yield spooled
         return
     rows = _divided(spooled, plan)
-    yield tally(rows, plan)
+    yield check_and_save_rejects(rows, plan)
     if partitioner and partitioner.spans is not None:
         route = replace(plan.route, buckets=partitioner.buckets)
         buckets = partitioner.buckets_of(rows.table)
@@ -120,7 +120,9 @@ def load_and_explode(spooled: SpooledRows, plan: OperatePlan) -> Iterator[Tally]
     rows = TrackedRows(load_table(spooled.path))
     tables = enumerate(plan.operations.finish(rows, plan.piece_bytes))
     made = [spool(table, (*spooled.order, n), spooled.split, plan) for n, table in tables]
-    yield tally(rows, plan, (replace(own, partition=spooled.partition) for own in made))
+    yield check_and_save_rejects(
+        rows, plan, (replace(own, partition=spooled.partition) for own in made)
+    )
 
 
 def send_entities(
@@ -132,7 +134,7 @@ def send_entities(
     """
     assert plan.operations.windower is not None
     rows = _divided(spooled, plan)
-    yield tally(rows, plan)
+    yield check_and_save_rejects(rows, plan)
     if len(rows.table):
         schema, (entity, _), route = (
             plan.operations.joined,
@@ -148,7 +150,7 @@ def send_members(spooled: SpooledRows, plan: OperatePlan) -> Iterator[Sent | Tal
     """Gives rows their splits, and sends them to their groups' buckets, for `group`."""
     assert plan.operations.grouper is not None
     rows = _divided(spooled, plan)
-    yield tally(rows, plan)
+    yield check_and_save_rejects(rows, plan)
     if len(rows.table):
         keys = plan.operations.grouper.keys(rows.table, plan.operations.loaded)
         buckets = hash_text(keys) % np.uint64(plan.route.buckets)
@@ -166,7 +168,7 @@ def combine_rows(bucket: Bucket, plan: OperatePlan) -> Iterator[Tally]:
         for n, table in enumerate(tables)
         for key, part in _by_split(table)
     ]
-    yield tally(rows, plan, made)
+    yield check_and_save_rejects(rows, plan, made)
 
 
 def spool(table: pa.Table, order: tuple[int, ...], split: str, plan: OperatePlan) -> SpooledRows:
@@ -175,10 +177,12 @@ def spool(table: pa.Table, order: tuple[int, ...], split: str, plan: OperatePlan
     return SpooledRows(order, split, path, len(table), features_of(table).nbytes)
 
 
-def tally(rows: TrackedRows, plan: OperatePlan, spooled: Iterable[SpooledRows] = ()) -> Tally:
+def check_and_save_rejects(
+    rows: TrackedRows, plan: OperatePlan, spooled: Iterable[SpooledRows] = ()
+) -> Tally:
     """Saves the rejected rows, and returns a task's tally. Raises if they are over budget."""
     plan.tracker.reader.check_rejects(rows.rejects)
-    return replace(tally_of_rows(rows, plan.scratch), spooled=list(spooled))
+    return replace(save_rejects_and_tally(rows, plan.scratch), spooled=list(spooled))
 
 
 def _divided(spooled: SpooledRows, plan: OperatePlan) -> TrackedRows:

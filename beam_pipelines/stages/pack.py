@@ -11,7 +11,7 @@ import pyarrow as pa
 from shardmill.beam_pipelines.plan.build_plan import bucket_bytes
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.states import Prepared
-from shardmill.beam_pipelines.plan.tally import Tally, tally_of_rows
+from shardmill.beam_pipelines.plan.tally import Tally, save_rejects_and_tally
 from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
 from shardmill.beam_pipelines.runtime.exchange import Exchange
 from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Skip, Stage, Work
@@ -112,7 +112,7 @@ def _send_unit(unit: Unit, plan: _PackPlan) -> Iterator[Sent | _Packed]:
     yield from send(
         rows.table.append_column(_KEY, pa.array(keys)), buckets, route, split, (sender, 0)
     )
-    yield _Packed(tally_of_rows(rows, route.scratch))
+    yield _Packed(save_rejects_and_tally(rows, route.scratch))
 
 
 def _pack_bucket(bucket: Bucket, plan: _PackPlan) -> Iterator[_Packed | Count]:

@@ -33,7 +33,7 @@ def start_build(context: BuildContext, draft: Draft) -> Started:
     named_splits(context)  # A contradiction needn't wait for the data to be read.
     check_names(context)
     expectations = Expectations.of(context.spec_file, context.request.output)
-    context = context.with_pieces_to_suit().with_snapshots(draft.scratch)
+    context = context.with_pieces_to_suit().take_snapshots(draft.scratch)
     if context.previous.fitted:
         copy_graph(context.previous.fitted.stored, draft)
     return Started(draft, Shared(context, draft.scratch), Shared(expectations, draft.scratch))

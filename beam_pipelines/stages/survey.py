@@ -129,16 +129,16 @@ def _group_files(started: Started, is_alone: bool, keeps_cells: bool) -> Work:
 
 
 def source_work(started: Started, began: Began, is_alone: bool, keeps_cells: bool) -> Work:
-    work = _work(started, source_table(started.context), began, is_alone, keeps_cells)
+    work = _survey_work(started, source_table(started.context), began, is_alone, keeps_cells)
     return replace(work, state=started)
 
 
 def _group_side_files(rows: Surveyed, is_alone: bool) -> Work:
     began = Began("Reading a side table", _side_counter(rows))
-    return replace(_work(rows.started, _next_side(rows), began, is_alone, False), state=rows)
+    return replace(_survey_work(rows.started, _next_side(rows), began, is_alone, False), state=rows)
 
 
-def _work(
+def _survey_work(
     started: Started, table: InputTable, began: Began, is_alone: bool, keeps_cells: bool
 ) -> Work:
     """Deals a table's files out in groups: small files together, and each large one alone."""

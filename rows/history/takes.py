@@ -92,7 +92,7 @@ class Taker:
         self, timeline: Timeline, entities: np.ndarray, ends: np.ndarray, stops: np.ndarray
     ) -> np.ndarray:
         """Where each window begins, given the time and the position before which it ends."""
-        times = _dawn(ends) if self.within is None else earlier(ends, self.within)
+        times = _earliest_times(ends) if self.within is None else earlier(ends, self.within)
         starts = timeline.places(entities, times)
         return np.maximum(starts, stops - self.spec.last) if self.spec.last else starts
 
@@ -110,7 +110,9 @@ class Taker:
         if take == "count" and self.of is None and not self.totals_column:
             return pa.array(stops - starts)
         if take == "distinct":
-            firsts = timeline.places(rows[ENTITY].to_numpy(), _dawn(rows[TIME].to_numpy()))
+            firsts = timeline.places(
+                rows[ENTITY].to_numpy(), _earliest_times(rows[TIME].to_numpy())
+            )
             opened = timeline.reduced(self._opening, firsts, stops).get(_COUNT, 0)
             closed = timeline.reduced(self._closing, firsts, starts).get(_COUNT, 0)
             return pa.array(np.zeros(count, np.int64) + opened - closed)
@@ -240,7 +242,7 @@ def carried(lanes: Lanes, rows: np.ndarray, count: int) -> pa.Array:
     return nest(offsets_of(lengths), pa.array(np.array(pairs, np.int64).T.reshape(-1)))
 
 
-def _dawn(times: np.ndarray) -> np.ndarray:
+def _earliest_times(times: np.ndarray) -> np.ndarray:
     """For each of the times, one that no row is before."""
     return np.full(len(times), -np.inf if times.dtype.kind == "f" else LEAST)
 

@@ -106,7 +106,7 @@ class Timeline:
     def _total(self, lanes_of: LanesOf, number: int) -> Lanes:
         if (lanes_of, number) not in self._totals:
             lanes = lanes_of(self._page(number)).items()
-            totals = {lane: _way(lane).reduce(own, keepdims=True) for lane, own in lanes}
+            totals = {lane: _reduction_of(lane).reduce(own, keepdims=True) for lane, own in lanes}
             self._totals[lanes_of, number] = totals
         return self._totals[lanes_of, number]
 
@@ -122,10 +122,10 @@ def absorb(total: Lanes, more: Lanes, count: int, rows: slice | np.ndarray = np.
     for lane, values in more.items():
         if lane not in total:
             total[lane] = np.full(count, LEAST if lane == GREATEST else 0, np.int64)
-        total[lane][rows] = _way(lane)(total[lane][rows], values)
+        total[lane][rows] = _reduction_of(lane)(total[lane][rows], values)
 
 
-def _way(lane: int) -> np.ufunc:
+def _reduction_of(lane: int) -> np.ufunc:
     return np.maximum if lane == GREATEST else np.add
 
 

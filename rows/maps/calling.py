@@ -71,7 +71,9 @@ class Mapper:
                     shown = describe(table, faults, rejects.SHOWN)
                     raise rejects.over_budget(shown, failed, self.budget)
             if size >= self.workspace.piece_bytes or stop == len(table):
-                found_here = self._spooled(held, unit, table, given, range(start, stop), first)
+                found_here = self._spool_results(
+                    held, unit, table, given, range(start, stop), first
+                )
                 total.absorb(replace(found_here, results=[], evidence=[]))
                 total.check_agreement(self.hints, self.function.where)
                 yield found_here
@@ -114,7 +116,7 @@ class Mapper:
                     f"the map {_as_clause(error)}."
                 ) from None
 
-    def _spooled(
+    def _spool_results(
         self,
         held: list[Returned],
         unit: Unit,

@@ -16,7 +16,7 @@ from shardmill.schemas.errors import UsageError
 from shardmill.schemas.faults import Fault
 from shardmill.user_code.code import UserCode
 
-_making = threading.RLock()
+_construction_lock = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class MapFunction:
 
         If it raises, it is called on each half, and so on down to the single rows at fault.
         """
-        with _making:
+        with _construction_lock:
             function, turn = self._made
         try:
             with turn:

@@ -74,7 +74,7 @@ def returned_by(call: Call, loaded: Collection[str]) -> Returned:
     for name in series.keys() & own.keys():
         if (restored := _before_pandas(series[name], own[name])) is not None:
             columns[name] = restored
-            unsure |= {name} if _is_floated(own[name]) else set()
+            unsure |= {name} if _is_float_in_pandas(own[name]) else set()
     changed = {name: c for name, c in columns.items() if not _is_same(c, own.get(name))}
     tables, faults = columns_table(changed) if changed else ([(pa.table({}), np.arange(count))], [])
     return Returned(
@@ -99,13 +99,17 @@ def _before_pandas(series: Any, given: pa.ChunkedArray) -> Any:
     """Undoes what pandas did to a given column's type. None if the function has changed it."""
     if series.reset_index(drop=True).equals(given.to_pandas()):
         return given
-    if _is_floated(given) and series.dtype == np.float64 and not (series.abs() > 2**53).any():
+    if (
+        _is_float_in_pandas(given)
+        and series.dtype == np.float64
+        and not (series.abs() > 2**53).any()
+    ):
         with contextlib.suppress(pa.ArrowInvalid):
             return pa.array(series, from_pandas=True).cast(given.type)
     return None
 
 
-def _is_floated(column: pa.ChunkedArray) -> bool:
+def _is_float_in_pandas(column: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_integer(column.type) and column.null_count)
 
 

@@ -27,7 +27,7 @@ from shardmill.schemas.spec.operations import Map
 from shardmill.user_code.references import CodeFinder
 
 _FILE = "tokenizer.json"
-_turn = threading.Lock()
+_encoder_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class TokenizerMap:
                 f"{quoted(name)} is not that. Name another in `from`, or declare it as string."
             )
         texts = contiguous(given[name])
-        with _turn:
+        with _encoder_lock:
             offsets, ids = self._encoder.encode(texts.fill_null(""))
         lists = nest(offsets, pa.array(ids), validity(texts))
         yield Call(rows, given, {self.spec.to: lists})

@@ -76,7 +76,7 @@ class Tracker:
             if self.reader.partitioner:
                 self.reader.partitioner.apply(rows)
             files = [(unit.matches or {}).get((at, number)) for at in range(joins)]
-            yield from ((number, part) for part in _through(rows, schema, self.sides, files))
+            yield from ((number, part) for part in _join_sides(rows, schema, self.sides, files))
 
     def _batch(self, unit: Unit) -> Batch:
         """From the cells that the survey saved, if each of their rows was one line."""
@@ -95,7 +95,7 @@ class Tracker:
         )
 
 
-def _through(
+def _join_sides(
     rows: TrackedRows, schema: RowSchema, sides: Sequence[SideTable], matches: Sequence[str | None]
 ) -> Iterator[TrackedRows]:
     """Joins as many of the `sides` as there are `matches`."""
@@ -103,4 +103,4 @@ def _through(
         yield rows
         return
     for part in sides[0].joined(rows, schema, matches[0]):
-        yield from _through(part, schema, sides[1:], matches[1:])
+        yield from _join_sides(part, schema, sides[1:], matches[1:])

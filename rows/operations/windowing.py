@@ -121,7 +121,8 @@ class Windower:
         spec, times = self.spec, table[TIME].to_numpy()
         dtype = schema[spec.time].dtype if spec.time else INT64
         same, steps = np.diff(table[ENTITY].to_numpy()) == 0, np.diff(times)
-        for at in np.flatnonzero(same & (steps == 0))[:1].tolist():
+        if len(ties := np.flatnonzero(same & (steps == 0))):
+            at = int(ties[0])
             first, second = describe(table, [Fault(row, spec.time, "") for row in (at, at + 1)])
             raise DataError(
                 f"{second.place} has the same time as {first.place}, so their order is unclear.\n"

@@ -70,9 +70,9 @@ def build(
         from shardmill.cli import display, progress
         from shardmill.records.partitions import with_shards
 
-    with _printing_aside():
+    with _stdout_to_stderr():
         stored, built = build_if_changed(
-            _expecting(read_spec(source, _by_name(variables)), expect),
+            _with_expect(read_spec(source, _by_name(variables)), expect),
             output,
             Mode.APPEND if append else Mode.REPLACE,
             workers=workers,
@@ -109,7 +109,7 @@ def preview(source: Sequence[str], count: int, variables: Sequence[str], as_json
         from shardmill.cli import preview_display, progress
 
     reporter = progress.reporter_for(standard_error(), quiet=True)
-    with _printing_aside():
+    with _stdout_to_stderr():
         found = run_on_sample(spec_file, count, reporter)
     show(
         as_json,
@@ -118,12 +118,12 @@ def preview(source: Sequence[str], count: int, variables: Sequence[str], as_json
     )
 
 
-def _printing_aside() -> contextlib.AbstractContextManager[object]:
+def _stdout_to_stderr() -> contextlib.AbstractContextManager[object]:
     """Sends what a user's code prints to standard error, so that it can't break `--json`."""
     return contextlib.redirect_stdout(sys.stderr)
 
 
-def _expecting(spec_file: "SpecFile", text: str | None) -> "SpecFile":
+def _with_expect(spec_file: "SpecFile", text: str | None) -> "SpecFile":
     """Adds the keys in the JSON `text` of `--expect` that the spec's own `expect` lacks."""
     if text is None:
         return spec_file

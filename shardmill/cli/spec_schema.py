@@ -46,15 +46,17 @@ def spec_schema() -> dict[str, Any]:
         key: _either(value, {"enum": [None, False]}) for key, value in spec["properties"].items()
     }
     head = {"$schema": GenerateJsonSchema.schema_dialect}
-    return head | _settled(spec | {"title": "Shardmill spec", "$defs": definitions})
+    return head | _with_sorted_unions(spec | {"title": "Shardmill spec", "$defs": definitions})
 
 
-def _settled(node: Any, key: str = "") -> Any:
+def _with_sorted_unions(node: Any, key: str = "") -> Any:
     """Sorts the members of unions and enums, whose order otherwise depends on import order."""
     if isinstance(node, list):
-        members = list(map(_settled, node))
+        members = list(map(_with_sorted_unions, node))
         return sorted(members, key=json.dumps) if key in ("anyOf", "enum") else members
-    return {k: _settled(v, k) for k, v in node.items()} if isinstance(node, dict) else node
+    return (
+        {k: _with_sorted_unions(v, k) for k, v in node.items()} if isinstance(node, dict) else node
+    )
 
 
 def _either(*options: dict[str, Any]) -> dict[str, Any]:
