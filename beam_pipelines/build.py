@@ -76,7 +76,7 @@ def run_build(context: BuildContext, draft: Draft, engine: Engine, reporter: Rep
 
 def is_small(context: BuildContext) -> bool:
     """Whether one worker would survey the whole input, so that more could hardly help."""
-    files = [*context.inputs.files, *(file for side in context.inputs.sides for file in side)]
+    files = context.inputs.all_files
     size = sum(map(context.inputs.likely_bytes, files))
     if context.inputs.intake and context.inputs.intake.listed:  # More files may be added to them.
         return False
@@ -89,7 +89,7 @@ def _levels(context: BuildContext) -> int:
 
     It asks for no more than that, since an idle level still costs a runner two stages.
     """
-    files = [*context.inputs.files, *(file for side in context.inputs.sides for file in side)]
+    files = context.inputs.all_files
     units = sum(map(context.inputs.likely_bytes, files)) / context.request.piece_bytes
     spec = context.spec
     may_grow = context.loads_files or spec.explode or spec.windows or spec.history

@@ -4,23 +4,21 @@ Inside a user's program workers can't be forked, and threads share the interpret
 large local build is driven by a new interpreter, which then runs as the command does.
 """
 
-import contextlib
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from shardmill.beam_pipelines.plan.context import BuildContext
-from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
 from shardmill.beam_pipelines.runtime.processes import in_child
-from shardmill.beam_pipelines.runtime.progress import Advance, Progress, Reporter
-from shardmill.beam_pipelines.runtime.worker_process import interruptible, tell_driver
+from shardmill.beam_pipelines.runtime.progress import Progress, Reporter
+from shardmill.beam_pipelines.runtime.worker_process import ForwardingReporter, interruptible
 from shardmill.graphs.lean_imports import BESIDE_BEAM, lean, owns_process
 from shardmill.reader.cores import usable_cores
 from shardmill.records.manifest import Stored
 from shardmill.records.publish import Draft, drafting
 from shardmill.schemas.extras import full_install
-from shardmill.sources.format import Note, Workspace
+from shardmill.sources.format import Workspace
 from shardmill.sources.memory.in_memory import spool_data
 
 if TYPE_CHECKING:
@@ -84,29 +82,8 @@ def _drive(
 
 def _in_the_child(context: BuildContext, draft: Draft, workers: int | None) -> Iterator[Stored]:
     with interruptible():
-        stored = _drive(context, draft, None, workers, _Forwarding())
+        stored = _drive(context, draft, None, workers, ForwardingReporter())
     yield stored
-
-
-class _Forwarding(Reporter):
-    def __init__(self) -> None:
-        self._passes = 0
-
-    @contextlib.contextmanager
-    def counting(self, title: str, rows: int | None = None) -> Iterator[Advance]:
-        self._passes += 1
-        counter, counts = str(self._passes), list[int]()
-
-        def advance(done: int) -> None:
-            counts.append(done)
-            tell_driver(Count(counter, done))
-
-        tell_driver(Began(title, counter, rows))
-        yield advance
-        tell_driver(Ended(counter, sum(counts)))
-
-    def note(self, note: Note) -> None:
-        tell_driver(note)
 
 
 def _spool_given_data(

@@ -61,10 +61,6 @@ class Unit:
         return {value for counted in self.pieces for value in counted.values}
 
     @property
-    def order(self) -> int:
-        return self.number
-
-    @property
     def rows(self) -> int:
         return self.spooled.rows if self.spooled else sum(counted.rows for counted in self.pieces)
 

@@ -49,10 +49,14 @@ class Inputs:
         return replace(self, files=files, stamps=stamps_of(files) | self.stamps, intake=intake)
 
     @property
+    def all_files(self) -> list[SourceFile]:
+        """The source's files, and then those of each side table."""
+        return list(itertools.chain(self.files, *self.sides))
+
+    @property
     def listed(self) -> list[SourceFile]:
         """All files that workers must reach. Data from a program is not among them."""
-        every = itertools.chain(self.files, *self.sides)
-        return [file for file in every if file.path]
+        return [file for file in self.all_files if file.path]
 
     @property
     def has_queries(self) -> bool:

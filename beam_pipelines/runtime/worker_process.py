@@ -14,11 +14,13 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from shardmill.beam_pipelines.runtime.events import Event
+from shardmill.beam_pipelines.runtime.events import Began, Count, Ended, Event
+from shardmill.beam_pipelines.runtime.progress import Advance, Reporter
 from shardmill.beam_pipelines.runtime.spill import Spill
 from shardmill.beam_pipelines.runtime.streams import forgiving_copy
 from shardmill.graphs.lean_imports import BESIDE_BEAM, claim_process, lean
 from shardmill.records.files import storage
+from shardmill.sources.format import Note
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 # The driver's own way to interrupt a call. The usual signals may go to a whole process group.
@@ -79,6 +81,29 @@ def tell_driver(event: Event) -> None:
     """Sends an event to the driver, as yielding it would, but from any thread of a call."""
     with _sending:
         _to_the_driver[0].send(event)
+
+
+class ForwardingReporter(Reporter):
+    """For a `Driver` in a worker process: sends its progress and notes on as events."""
+
+    def __init__(self) -> None:
+        self._passes = 0
+
+    @contextlib.contextmanager
+    def counting(self, title: str, rows: int | None = None) -> Iterator[Advance]:
+        self._passes += 1
+        counter, counts = str(self._passes), list[int]()
+
+        def advance(done: int) -> None:
+            counts.append(done)
+            tell_driver(Count(counter, done))
+
+        tell_driver(Began(title, counter, rows))
+        yield advance
+        tell_driver(Ended(counter, sum(counts)))
+
+    def note(self, note: Note) -> None:
+        tell_driver(note)
 
 
 @contextlib.contextmanager

@@ -37,7 +37,7 @@ class AnalyzeFunction(DriverStage):
 
     def run(self, state: Prepared, driver: Driver) -> Prepared:
         def tell(event: Event) -> None:
-            if isinstance(event, Note):
+            if isinstance(event, Note):  # The child's passes show as one line of progress.
                 driver.reporter.note(event)
 
         scratch = driver.job.scratch

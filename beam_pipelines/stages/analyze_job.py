@@ -27,11 +27,10 @@ from shardmill.beam_pipelines.runtime.beam_internals import pickle_by_value
 from shardmill.beam_pipelines.runtime.driver import Driver
 from shardmill.beam_pipelines.runtime.engine import Engine, quiet_beam
 from shardmill.beam_pipelines.runtime.job import Job
-from shardmill.beam_pipelines.runtime.progress import Reporter
 from shardmill.beam_pipelines.runtime.stage import Stage
 from shardmill.beam_pipelines.runtime.tasks import ForEach, InParallel
 from shardmill.beam_pipelines.runtime.tft_internals import Analyzer, Trace
-from shardmill.beam_pipelines.runtime.worker_process import interruptible, tell_driver
+from shardmill.beam_pipelines.runtime.worker_process import ForwardingReporter, interruptible
 from shardmill.beam_pipelines.stages.fit import FitSteps
 from shardmill.reader.vocabularies import SUFFIX
 from shardmill.records.files import storage
@@ -42,7 +41,6 @@ from shardmill.rows.units import Unit
 from shardmill.schemas.dtypes import BYTES, FLOAT64, INT64
 from shardmill.schemas.errors import ShardmillError, UsageError
 from shardmill.schemas.features import RowSchema
-from shardmill.sources.format import Note
 from shardmill.transforms.saved_model import TransformGraph
 from shardmill.transforms.tft.failures import root_cause
 from shardmill.transforms.tft.phase import AnalyzerRequest, Combined, Phase
@@ -52,11 +50,6 @@ from shardmill.transforms.tft.user_tracing import Adapter
 from shardmill.user_code.code import users_modules
 
 _OBJECTS_A_COLLECTION = 100_000
-
-
-class _Forwarding(Reporter):
-    def note(self, note: Note) -> None:
-        tell_driver(note)
 
 
 def analyze_and_save(rows: Prepared, engine: Engine, levels: int, folder: str) -> SavedGraph:
@@ -71,7 +64,7 @@ def analyze_and_save(rows: Prepared, engine: Engine, levels: int, folder: str) -
     assert rows.context.request.function is not None
     code, program = rows.context.request.function.value, rows.fitted_program
     is_small = len(rows.train_units) < 2
-    driver = Driver(engine, rows.scratch, _Forwarding(), is_small=is_small, levels=levels)
+    driver = Driver(engine, rows.scratch, ForwardingReporter(), is_small=is_small, levels=levels)
     try:
         with code.importable(), tempfile.TemporaryDirectory() as files:
             adapter = Adapter(code.load_callable(), program.schema, _wide_features(rows))

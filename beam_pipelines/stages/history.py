@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from shardmill.beam_pipelines.plan.build_plan import bucket_bytes
 from shardmill.beam_pipelines.plan.states import Surveyed
-from shardmill.beam_pipelines.previous.old_events import OldEvents, old_events
+from shardmill.beam_pipelines.previous.old_events import old_events
 from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
 from shardmill.beam_pipelines.runtime.exchange import Exchange
 from shardmill.beam_pipelines.runtime.job import Job
@@ -176,19 +176,21 @@ def _note_events(rows: Surveyed, made: _Made) -> Iterator[Surveyed | Note]:
     if made.lacking:
         text = "miss their entity or their time, so they have no history and are in no other's"
         notes.append(Note(f"{where}: {made.lacking:,} row(s) {text}", warning=True))
-    if _old(rows).are_overtaken:
+    if old_events(rows, _current_plan(rows).looker).are_overtaken:
         text = "some new rows are earlier than stored ones, whose history stays as it was"
         notes.append(Note(f"{where}: {text}", warning=True))
     yield from notes
     yield replace(rows, notes=Shared([*rows.notes.value, *notes], rows.scratch))
 
 
-def _old(rows: Surveyed) -> OldEvents:
-    return old_events(rows, _keep_plan(rows, len(rows.events) - 1).looker)
+def _current_plan(rows: Surveyed) -> _KeepPlan:
+    """The plan of the entry whose events were saved last."""
+    return _keep_plan(rows, len(rows.events) - 1)
 
 
 def _plan_looking(rows: Surveyed, levels: int) -> Work:
-    keep, old, units = _keep_plan(rows, len(rows.events) - 1), _old(rows), rows.units.value
+    keep, units = _current_plan(rows), rows.units.value
+    old = old_events(rows, keep.looker)
     firsts = offsets_of(np.array([unit.rows for unit in units], np.int64))
     step = max(1, _JOINED_PARTS * sizes.PART_BYTES // keep.looker.likely_row_bytes())
     cuts = [np.linspace(0, u.rows, -(-u.rows // step), False, dtype=np.int64) for u in units]
@@ -263,8 +265,8 @@ def _add_features(bucket: Bucket, plan: _LookPlan) -> Iterator[_Made | Count]:
 
 
 def _use_features(rows: Surveyed, made: _Made) -> Iterator[Surveyed | Ended]:
-    keep = _keep_plan(rows, len(rows.events) - 1)
-    files = [*_old(rows).after(made.files), *rows.events[-1].value]
+    keep = _current_plan(rows)
+    files = [*old_events(rows, keep.looker).after(made.files), *rows.events[-1].value]
     yield Ended(_counter(keep.entry), sum(own.rows for own in made.spooled))
     yield replace(
         rows,

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import apache_beam as beam
-import numpy as np
 import pyarrow as pa
 
 from shardmill.beam_pipelines.plan.build_plan import bucket_bytes
@@ -105,7 +104,7 @@ def _send_unit(unit: Unit, plan: _PackPlan) -> Iterator[Sent | _Packed]:
     keys, route = unit.first_row + plan.packer.keep_packable(rows), plan.routes[split]
     if unit.split in plan.shuffled:
         keys = shuffle_keys(keys, plan.seed)
-        buckets = (keys >> 32) * np.uint64(route.buckets) >> 32
+        buckets = route.buckets_by_range(keys)
     else:
         buckets = keys * route.buckets // plan.rows[split]
     sender = unit.number - plan.first_units[unit.partition]

@@ -170,7 +170,7 @@ def _send_to_shuffle(
     """
     route, keys = plan.routes[split], shuffle_keys(rows, plan.seed)
     table = _to_shuffle(table, plan)
-    buckets = (keys >> 32) * np.uint64(route.buckets) >> 32
+    buckets = route.buckets_by_range(keys)
     return send(table.append_column(_KEY, pa.array(keys)), buckets, route, split, order)
 
 

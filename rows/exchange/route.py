@@ -8,6 +8,8 @@ for one range of buckets, and cuts them into a few narrower ranges. Rows keep th
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 # One level serves this many senders or buckets, and two its square.
 FAN = 64
 # In three, a sender cuts its rows into 20 parcels at 1 TB, 44 at 10 TB, and 95 at 100 TB.
@@ -49,6 +51,10 @@ class Route:
     def width(self, level: int) -> int:
         """How many buckets a parcel of this level is for."""
         return int((self.fan_out * GATHER) ** (self.levels - level))
+
+    def buckets_by_range(self, keys: np.ndarray) -> np.ndarray:
+        """The bucket of each uint64 key, where the buckets are equal ranges of keys, in order."""
+        return (keys >> 32) * np.uint64(self.buckets) >> 32
 
     def _share(self, count: int) -> int:
         """The least fan with which the levels reach `count`."""
