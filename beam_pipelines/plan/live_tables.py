@@ -16,6 +16,7 @@ from shardmill.sources.registry import FORMATS, format_of
 
 # For each table by name, its `version` and its `id`.
 Versions = dict[str, dict[str, Any]]
+_SEVERAL_VERSIONS = "several_versions"
 
 
 def are_live(files: Sequence[SourceFile], request: BuildRequest) -> bool:
@@ -29,11 +30,13 @@ def are_live(files: Sequence[SourceFile], request: BuildRequest) -> bool:
 
 
 def versions_of(tables: Sequence[SourceFile]) -> Versions:
-    live = (table.detail for table in tables if format_of(table).is_live)
-    return {
-        own["name"]: {key: own[key] for key in ("version", "id") if own.get(key) is not None}
-        for own in live
-    }
+    """Each query's or lake table's entry. One that is named at several versions is marked so."""
+    found: Versions = {}
+    for detail in (table.detail for table in tables if format_of(table).is_live):
+        own = {key: detail[key] for key in ("version", "id") if detail.get(key) is not None}
+        is_alike = found.get(detail["name"], own) == own
+        found[detail["name"]] = own if is_alike else own | {_SEVERAL_VERSIONS: True}
+    return found
 
 
 def recorded(previous: PreviousBuild, now: Versions) -> Versions:
@@ -100,6 +103,11 @@ def unread(
         elif old.get("id") != new["id"]:
             raise table.error(
                 "this is another table than the one that the dataset took in from there.\n"
+                "Build again without --append."
+            )
+        elif old.get(_SEVERAL_VERSIONS):
+            raise table.error(
+                "the dataset took in this table at two versions, and an append follows only one.\n"
                 "Build again without --append."
             )
         elif old != new:
