@@ -4,23 +4,21 @@ Inside a user's program workers can't be forked, and threads share the interpret
 large local build is driven by a new interpreter, which then runs as the command does.
 """
 
-import contextlib
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from shardmill.beam_pipelines.plan.context import BuildContext
-from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
 from shardmill.beam_pipelines.runtime.processes import in_child
-from shardmill.beam_pipelines.runtime.progress import Advance, Progress, Reporter
-from shardmill.beam_pipelines.runtime.worker_process import interruptible, tell_driver
+from shardmill.beam_pipelines.runtime.progress import Progress, Reporter
+from shardmill.beam_pipelines.runtime.worker_process import ForwardingReporter, interruptible
 from shardmill.graphs.lean_imports import BESIDE_BEAM, lean, owns_process
 from shardmill.reader.cores import usable_cores
 from shardmill.records.manifest import Stored
 from shardmill.records.publish import Draft, drafting
 from shardmill.schemas.extras import full_install
-from shardmill.sources.format import Note, Workspace
+from shardmill.sources.format import Workspace
 from shardmill.sources.memory.in_memory import spool_data
 
 if TYPE_CHECKING:
@@ -37,10 +35,13 @@ def launch(
     workers: int | None,
     reporter: Reporter,
 ) -> Stored:
-    """`data` has what a program hands over, by split. Without an `engine`, it is the local one."""
+    """Runs a build in a new draft, from this process or a child, and returns the result.
+
+    `data` has what a program hands over, by split. With no `engine`, the local one is used.
+    """
     with drafting(context.request.output, on_one_machine=not (engine and engine.cluster)) as draft:
         if data:
-            context = _with_data(context, data, draft.scratch, reporter)
+            context = _spool_given_data(context, data, draft.scratch, reporter)
         if engine or (workers or usable_cores()) == 1 or not _suits_a_child(context):
             return _drive(context, draft, engine, workers, reporter)
         progress = Progress(reporter)
@@ -53,7 +54,10 @@ def launch(
 
 
 def _suits_a_child(context: BuildContext) -> bool:
-    """Not where the user's code may depend on what the program has set, or has loaded."""
+    """Whether the build is large enough for a new interpreter, and safe to run in one.
+
+    It isn't safe if the user's code may depend on what the calling program has set or loaded.
+    """
     inputs, spec = context.inputs, context.spec
     may_use_own_ops = "tensorflow" in sys.modules and (spec.preprocessing_fn or spec.fitted_from)
     if owns_process() or may_use_own_ops or context.request.roles - {"preprocessing_fn"}:
@@ -78,34 +82,14 @@ def _drive(
 
 def _in_the_child(context: BuildContext, draft: Draft, workers: int | None) -> Iterator[Stored]:
     with interruptible():
-        stored = _drive(context, draft, None, workers, _Forwarding())
+        stored = _drive(context, draft, None, workers, ForwardingReporter())
     yield stored
 
 
-class _Forwarding(Reporter):
-    def __init__(self) -> None:
-        self._passes = 0
-
-    @contextlib.contextmanager
-    def counting(self, title: str, rows: int | None = None) -> Iterator[Advance]:
-        self._passes += 1
-        counter, counts = str(self._passes), list[int]()
-
-        def advance(done: int) -> None:
-            counts.append(done)
-            tell_driver(Count(counter, done))
-
-        tell_driver(Began(title, counter, rows))
-        yield advance
-        tell_driver(Ended(counter, sum(counts)))
-
-    def note(self, note: Note) -> None:
-        tell_driver(note)
-
-
-def _with_data(
+def _spool_given_data(
     context: BuildContext, data: Mapping[str, Any], scratch: str, reporter: Reporter
 ) -> BuildContext:
+    """Saves a program's data in the scratch folder, and returns a context that reads it."""
     workspace = Workspace(scratch, context.request.piece_bytes)
     with reporter.counting("Taking in the data") as advance:
         files = [spool_data(data[f.split], f, workspace, advance) for f in context.inputs.files]

@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, replace
 
 from shardmill.beam_pipelines.plan.inputs import Inputs, list_inputs
-from shardmill.beam_pipelines.plan.live_tables import notes_on_versions, snapshots
+from shardmill.beam_pipelines.plan.live_tables import notes_on_versions, snapshot_tables
 from shardmill.beam_pipelines.plan.request import BuildRequest
 from shardmill.beam_pipelines.plan.type_checks import check_declared_types
 from shardmill.beam_pipelines.previous.kept_types import kept_hints
@@ -84,21 +84,22 @@ class BuildContext:
 
     @property
     def is_idle_append(self) -> bool:
+        """Whether this is an append with no file to read and no row to remove."""
         return self.previous.is_append and not self.inputs.files and not self.removes_rows
 
     @property
     def sample_rates(self) -> dict[int, str]:
-        """Each rate that sounds come at, and a split that has it."""
+        """Each sample rate among the source's audio files, and a split that has it."""
         files = self.inputs.files
         rates = ((f.detail.get("rate") or f.options.sample_rate, f.split) for f in files)
         return {rate: split for rate, split in rates if rate}
 
-    def with_snapshots(self, scratch: str) -> "BuildContext":
+    def take_snapshots(self, scratch: str) -> "BuildContext":
         """Runs the queries, and lists the data files of the lake tables."""
         inputs, request = self.inputs, self.request
         if not inputs.versions and not inputs.side_versions:
             return self
-        files, *sides = snapshots(
+        files, *sides = snapshot_tables(
             [inputs.files, *inputs.sides],
             Workspace(scratch, request.piece_bytes),
             request.sample_rows,
@@ -111,7 +112,7 @@ class BuildContext:
         return replace(self, inputs=replace(inputs, files=files, sides=sides, notes=notes))
 
     def with_pieces_to_suit(self) -> "BuildContext":
-        """A source whose header shows very many columns is cut into larger pieces."""
+        """The context, with larger pieces if the source's header shows very many columns."""
         inputs, request = self.inputs, self.request
         if sum(map(inputs.likely_bytes, inputs.files)) <= request.piece_bytes:
             return self

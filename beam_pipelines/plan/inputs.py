@@ -31,7 +31,7 @@ class Inputs:
       stamps: The size and version of each file, by path.
       folder: What the files' names are relative to.
       intake: With a `partition`, why these are the files to read.
-      versions, side_versions: Those of the queries and lake tables among them.
+      versions, side_versions: The versions of the queries and lake tables in `files` and `sides`.
     """
 
     files: list[SourceFile]
@@ -44,15 +44,19 @@ class Inputs:
     side_versions: live_tables.Versions = field(default_factory=dict)
 
     def taking(self, intake: Intake, request: BuildRequest) -> "Inputs":
-        """With the files of `intake`. Those that were here before keep their stamps."""
+        """The inputs with the files of `intake`. Files already listed keep their stamps."""
         files = listing.combined(intake.files, request.spec_file)
         return replace(self, files=files, stamps=stamps_of(files) | self.stamps, intake=intake)
 
     @property
+    def all_files(self) -> list[SourceFile]:
+        """The source's files, and then those of each side table."""
+        return list(itertools.chain(self.files, *self.sides))
+
+    @property
     def listed(self) -> list[SourceFile]:
         """All files that workers must reach. Data from a program is not among them."""
-        every = itertools.chain(self.files, *self.sides)
-        return [file for file in every if file.path]
+        return [file for file in self.all_files if file.path]
 
     @property
     def has_queries(self) -> bool:
@@ -71,6 +75,7 @@ class Inputs:
 
 
 def list_inputs(request: BuildRequest, previous: PreviousBuild) -> Inputs:
+    """Lists the files of the source and of each side table. An append lists only new ones."""
     spec_file = request.spec_file
     notes, intake = _cautions(request, previous), None
     if request.data_splits:

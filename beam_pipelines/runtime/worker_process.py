@@ -14,11 +14,13 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from shardmill.beam_pipelines.runtime.events import Event
+from shardmill.beam_pipelines.runtime.events import Began, Count, Ended, Event
+from shardmill.beam_pipelines.runtime.progress import Advance, Reporter
 from shardmill.beam_pipelines.runtime.spill import Spill
 from shardmill.beam_pipelines.runtime.streams import forgiving_copy
 from shardmill.graphs.lean_imports import BESIDE_BEAM, claim_process, lean
 from shardmill.records.files import storage
+from shardmill.sources.format import Note
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 # The driver's own way to interrupt a call. The usual signals may go to a whole process group.
@@ -45,7 +47,7 @@ def serve(connection: Connection, lifeline: Connection, scratch: str, is_alone: 
         signal.signal(INTERRUPT, signal.SIG_DFL)
         for number in _INTERRUPTS:
             signal.signal(number, lambda *_: None)
-        os.register_at_fork(after_in_child=functools.partial(_leave_to_the_user, connection))
+        os.register_at_fork(after_in_child=functools.partial(_reset_in_users_fork, connection))
         threading.Thread(target=lambda: (lifeline.poll(None), os._exit(1)), daemon=True).start()
         if not storage.is_remote(scratch):
             tempfile.tempdir = scratch
@@ -66,7 +68,7 @@ def serve(connection: Connection, lifeline: Connection, scratch: str, is_alone: 
                         reply.append(spill.dumps(result))
                 spill.flush()
             except BaseException as error:
-                reply = _portable(error)
+                reply = _picklable_error(error)
             with contextlib.suppress(OSError):
                 sys.stdout.flush()
             with _sending:
@@ -76,9 +78,32 @@ def serve(connection: Connection, lifeline: Connection, scratch: str, is_alone: 
 
 
 def tell_driver(event: Event) -> None:
-    """As yielding the event, but from any thread of a call."""
+    """Sends an event to the driver, as yielding it would, but from any thread of a call."""
     with _sending:
         _to_the_driver[0].send(event)
+
+
+class ForwardingReporter(Reporter):
+    """For a `Driver` in a worker process: sends its progress and notes on as events."""
+
+    def __init__(self) -> None:
+        self._passes = 0
+
+    @contextlib.contextmanager
+    def counting(self, title: str, rows: int | None = None) -> Iterator[Advance]:
+        self._passes += 1
+        counter, counts = str(self._passes), list[int]()
+
+        def advance(done: int) -> None:
+            counts.append(done)
+            tell_driver(Count(counter, done))
+
+        tell_driver(Began(title, counter, rows))
+        yield advance
+        tell_driver(Ended(counter, sum(counts)))
+
+    def note(self, note: Note) -> None:
+        tell_driver(note)
 
 
 @contextlib.contextmanager
@@ -91,15 +116,22 @@ def interruptible() -> Iterator[None]:
         signal.signal(INTERRUPT, before)
 
 
-def _leave_to_the_user(connection: Connection) -> None:
-    """In a worker's own fork. The driver takes an open connection for a living worker."""
+def _reset_in_users_fork(connection: Connection) -> None:
+    """Runs in a process that a user's code forks from a worker.
+
+    It restores the default signals, and closes the connection, since the driver takes an open one
+    for a living worker.
+    """
     connection.close()
     for number in _INTERRUPTS:
         signal.signal(number, signal.SIG_DFL)
 
 
 def main() -> NoReturn:
-    """Of a new interpreter. Its arguments are those of `serve`, with descriptors for pipes."""
+    """The entry point of a worker that is a new interpreter.
+
+    Its command-line arguments are those of `serve`, with file descriptors for the pipes.
+    """
     claim_process()
     sys.stdout = forgiving_copy(1)
     connection, lifeline, scratch, size, is_lean = sys.argv[1:]
@@ -109,7 +141,7 @@ def main() -> NoReturn:
     serve(Connection(int(connection)), Connection(int(lifeline)), scratch, size == "1")
 
 
-def _portable(error: BaseException) -> Exception:
+def _picklable_error(error: BaseException) -> Exception:
     """The error itself if it survives pickling, with the traceback that pickling would lose."""
     trace = "".join(traceback.format_exception(error))
     with contextlib.suppress(Exception):

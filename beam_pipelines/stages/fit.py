@@ -40,7 +40,11 @@ from shardmill.transforms.tft.phase import AnalyzerRequest, Phase
 
 @dataclass(frozen=True)
 class _FitPlan:
-    """`counted` names the requests that count values. Those meet by value, on the way `route`."""
+    """What the tasks of one level of fitting need.
+
+    `counted` names the requests that count values. Their counts go through an exchange, along
+    `route`, so that those of one value meet.
+    """
 
     reader: UnitReader
     program: Program | Growth | Shared[Phase]
@@ -93,7 +97,7 @@ class _FitLevel(Stage):
         seen = dealt.items | InParallel(job, _summarize_unit, plan=dealt.plan)
         buckets = seen.Sent | Exchange(job, _sum_counts, dealt.plan)
         counts = buckets | InParallel(job, _count_values, plan=dealt.plan)
-        summaries = (seen.Part, counts) | MergeTree(job, _merge, _save_summary, dealt.plan)
+        summaries = (seen.Part, counts) | MergeTree(job, _merge_and_save, _save_summary, dealt.plan)
         parts = dealt.state, seen["_Fitted"], summaries
         return parts | Conclude(job, _use_summaries, _Fitted, counter)
 
@@ -105,7 +109,8 @@ def _plan_level(rows: Prepared, counter: str, levels: int) -> Work:
         return Work(rows)
     reader, units = rows.reader, rows.train_units
     counted = [key for key, request in requests.items() if isinstance(request.accumulator, Counts)]
-    # No more is distinct than a column holds. One that a join or a map added may be all of a row.
+    # A column's size bounds that of its distinct values. The size of a column that a join or a
+    # map added is unknown, so it counts as that of the whole rows.
     sizes = {column.feature.name: column.bytes for column in reader.source.columns}
     whole = sum(unit.bytes for unit in units)
     size = sum(sizes.get(name, whole) for key in counted for name in requests[key].sources)
@@ -128,8 +133,8 @@ def _summarize_unit(unit: Unit, plan: _FitPlan) -> Iterator[Part | Sent | _Fitte
         yield from send(counts, buckets, plan.route, "", (unit.number, 0))
         counted = {key: found.pop(key) for key in plan.counted}
         if unit.number == plan.first_unit:  # A feature that has no value needs a summary too.
-            yield from _parts({key: own[:0] for key, own in counted.items()}, 0, plan)
-    yield from _parts(found, unit.number, plan)
+            yield from _save_parts({key: own[:0] for key, own in counted.items()}, 0, plan)
+    yield from _save_parts(found, unit.number, plan)
     yield Count(plan.counter, len(batch.table))
     yield _Fitted(rows=len(batch.table))
 
@@ -159,10 +164,10 @@ def _count_values(bucket: Bucket, plan: _FitPlan) -> Iterator[Part]:
             assert isinstance(accumulator, Counts)
             own = counting.unstacked(counts, accumulator.value_type)
             found[key] = accumulator.trim(accumulator.combine(own))
-        yield from _parts(found, bucket.number, plan)
+        yield from _save_parts(found, bucket.number, plan)
 
 
-def _parts(summaries: dict[str, pa.Table], number: int, plan: _FitPlan) -> Iterator[Part]:
+def _save_parts(summaries: dict[str, pa.Table], number: int, plan: _FitPlan) -> Iterator[Part]:
     payloads = save_payloads(list(map(to_buffer, summaries.values())), plan.scratch)
     return (Part(key, number, own) for key, own in zip(summaries, payloads, strict=True))
 
@@ -172,7 +177,7 @@ def _merged(parts: list[Part], plan: _FitPlan) -> pa.Table:
     return plan.requests[parts[0].subject].accumulator.merge(summaries)
 
 
-def _merge(parts: list[Part], plan: _FitPlan) -> Payload:
+def _merge_and_save(parts: list[Part], plan: _FitPlan) -> Payload:
     return save_payloads([to_buffer(_merged(parts, plan))], plan.scratch)[0]
 
 
@@ -208,7 +213,10 @@ def _use_summaries(
 
 
 def _growth(rows: Prepared) -> Growth | None:
-    """For an append whose vocabularies are yet to grow. It leaves the earlier build as it is."""
+    """The vocabularies that an append has yet to grow, or None.
+
+    Growing them leaves the earlier build as it is.
+    """
     fitted = rows.context.previous.fitted
     if not rows.context.request.grows or rows.sizes or fitted is None:
         return None

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from shardmill.beam_pipelines.plan.build_plan import bucket_bytes
 from shardmill.beam_pipelines.plan.states import Surveyed
-from shardmill.beam_pipelines.previous.old_events import OldEvents, old_events
+from shardmill.beam_pipelines.previous.old_events import old_events
 from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
 from shardmill.beam_pipelines.runtime.exchange import Exchange
 from shardmill.beam_pipelines.runtime.job import Job
@@ -49,7 +49,10 @@ _JOINED_PARTS, _UNIT_PARTS = 16, 4
 
 @dataclass(frozen=True)
 class _KeepPlan:
-    """`partitions` has the value of each of the build's partitions, if it has any."""
+    """What the tasks that save an entry's events need.
+
+    `partitions` has the value of each of the build's partitions, if it has any.
+    """
 
     looker: Looker
     entry: int
@@ -58,7 +61,7 @@ class _KeepPlan:
     partitions: pa.Array | None
 
     def events(self, unit: Unit) -> tuple[pa.Table, np.ndarray]:
-        """Also gives which of them have an entity and a time."""
+        """A unit's events, and a mask of those that have both an entity and a time."""
         assert unit.spooled is not None
         events, counted = self.looker.events(rows := load_table(unit.spooled.path))
         if self.partitions is not None:
@@ -90,7 +93,10 @@ class _Made:
 
 @dataclass(frozen=True)
 class _LookPlan:
-    """Events go `there`. Features come `back` to slices of the units, which begin at `slices`.
+    """What the tasks that compute an entry's features need.
+
+    Events go to their entities' buckets by the route `there`. Features return by `back` to slices
+    of the units, whose first rows' numbers are in `slices`.
 
     Attributes:
       summary_time: If set, the old events are summarized for the rows from this time on.
@@ -170,19 +176,21 @@ def _note_events(rows: Surveyed, made: _Made) -> Iterator[Surveyed | Note]:
     if made.lacking:
         text = "miss their entity or their time, so they have no history and are in no other's"
         notes.append(Note(f"{where}: {made.lacking:,} row(s) {text}", warning=True))
-    if _old(rows).are_overtaken:
+    if old_events(rows, _current_plan(rows).looker).are_overtaken:
         text = "some new rows are earlier than stored ones, whose history stays as it was"
         notes.append(Note(f"{where}: {text}", warning=True))
     yield from notes
     yield replace(rows, notes=Shared([*rows.notes.value, *notes], rows.scratch))
 
 
-def _old(rows: Surveyed) -> OldEvents:
-    return old_events(rows, _keep_plan(rows, len(rows.events) - 1).looker)
+def _current_plan(rows: Surveyed) -> _KeepPlan:
+    """The plan of the entry whose events were saved last."""
+    return _keep_plan(rows, len(rows.events) - 1)
 
 
 def _plan_looking(rows: Surveyed, levels: int) -> Work:
-    keep, old, units = _keep_plan(rows, len(rows.events) - 1), _old(rows), rows.units.value
+    keep, units = _current_plan(rows), rows.units.value
+    old = old_events(rows, keep.looker)
     firsts = offsets_of(np.array([unit.rows for unit in units], np.int64))
     step = max(1, _JOINED_PARTS * sizes.PART_BYTES // keep.looker.likely_row_bytes())
     cuts = [np.linspace(0, u.rows, -(-u.rows // step), False, dtype=np.int64) for u in units]
@@ -204,6 +212,7 @@ def _plan_looking(rows: Surveyed, levels: int) -> Work:
 
 
 def _send_events(item: tuple[int, EventFile | Unit], plan: _LookPlan) -> Iterator[Sent]:
+    """Sends the events of a unit, or of an earlier build's file, to their entities' buckets."""
     (sender, given), looker = item, plan.keep.looker
     if isinstance(given, Unit):
         events, counted = plan.keep.events(given)
@@ -223,6 +232,7 @@ def _send_events(item: tuple[int, EventFile | Unit], plan: _LookPlan) -> Iterato
 
 
 def _look_back(bucket: Bucket, plan: _LookPlan) -> Iterator[Sent | _Made]:
+    """Computes a bucket's features and sends them back. Writes its summary, if one is due."""
     looker, scratch = plan.keep.looker, plan.back.scratch
     for at, table in enumerate(looker.results(bucket.parts(), scratch)):
         slices = plan.slices.searchsorted(table[ROW].to_numpy(), "right") - 1
@@ -236,6 +246,7 @@ def _look_back(bucket: Bucket, plan: _LookPlan) -> Iterator[Sent | _Made]:
 
 
 def _add_features(bucket: Bucket, plan: _LookPlan) -> Iterator[_Made | Count]:
+    """Adds the features that came back to a slice of a unit, and spools the rows."""
     number = int(plan.first_rows.searchsorted(plan.slices[bucket.number], "right")) - 1
     unit, scratch = plan.units.value[number], plan.back.scratch
     assert unit.spooled is not None
@@ -254,8 +265,8 @@ def _add_features(bucket: Bucket, plan: _LookPlan) -> Iterator[_Made | Count]:
 
 
 def _use_features(rows: Surveyed, made: _Made) -> Iterator[Surveyed | Ended]:
-    keep = _keep_plan(rows, len(rows.events) - 1)
-    files = [*_old(rows).after(made.files), *rows.events[-1].value]
+    keep = _current_plan(rows)
+    files = [*old_events(rows, keep.looker).after(made.files), *rows.events[-1].value]
     yield Ended(_counter(keep.entry), sum(own.rows for own in made.spooled))
     yield replace(
         rows,

@@ -15,7 +15,7 @@ from shardmill.beam_pipelines.plan.tally import Tally
 from shardmill.beam_pipelines.runtime.exchange import Exchange
 from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.tasks import ForEach, InParallel, PerKey, Plan
-from shardmill.beam_pipelines.stages.operate_tasks import OperatePlan, spool, tally
+from shardmill.beam_pipelines.stages.operate_tasks import OperatePlan, check_and_save_rejects, spool
 from shardmill.beam_pipelines.stages.spread_keys import FindPaddings, buckets_of
 from shardmill.records.files.tables import load_table
 from shardmill.rows.exchange.parcels import Bucket, Sent, send
@@ -42,7 +42,11 @@ Judgement = Literal["deduplicate", "stratify"]
 
 @dataclass(frozen=True)
 class _Verdicts:
-    """The `order` of a unit's rows that are no repeats, or else of those with an unlikely split."""
+    """The bucket of verdicts on one unit's rows, which it names by their `order`.
+
+    For `deduplicate` it lists the rows to keep. For `stratify` it lists the rows that don't get
+    their likely split.
+    """
 
     unit: int
     bucket: Bucket
@@ -50,7 +54,7 @@ class _Verdicts:
 
 
 class Judge(beam.PTransform):
-    """From `SpooledRows` to those that remain or have their splits, and tallies."""
+    """Deduplicates or stratifies `SpooledRows`. Gives new `SpooledRows`, and tallies."""
 
     def __init__(self, job: Job, judgement: Judgement, plan: Plan) -> None:
         super().__init__(judgement.title())
@@ -58,7 +62,7 @@ class Judge(beam.PTransform):
 
     def expand(self, rows: Any) -> Any:
         job, what, plan = self._job, self._judgement, self._plan
-        combine, judge = _WAYS[what]
+        combine, judge = _COMBINE_AND_JUDGE[what]
         paddings: Any = ()
         if what == "stratify":
             paddings = beam.pvalue.AsList(rows | FindPaddings(job, what, plan))
@@ -119,7 +123,7 @@ def _deal_out_classes(bucket: Bucket, plan: OperatePlan) -> Iterator[Sent]:
 
 
 # For each judgement: what makes fewer rows on the way, and the task that decides.
-_WAYS: dict[Judgement, Any] = {
+_COMBINE_AND_JUDGE: dict[Judgement, Any] = {
     "deduplicate": (_without_repeats, _find_firsts),
     "stratify": (_thinned, _deal_out_classes),
 }
@@ -138,7 +142,10 @@ def _as_verdicts(bucket: Bucket) -> Iterator[_Verdicts]:
 def _apply_verdicts(
     arrived: list[Any], plan: OperatePlan, what: Judgement
 ) -> Iterator[SpooledRows | Tally]:
-    """Gets the `_Verdicts` on a unit, if there are any, and then its `SpooledRows`."""
+    """Drops a unit's repeated rows, or gives its rows their splits.
+
+    `arrived` has the unit's `_Verdicts`, if there are any, and then its `SpooledRows`.
+    """
     parts = arrived.pop(0).bucket.parts() if isinstance(arrived[0], _Verdicts) else [_NO_VERDICTS]
     verdicts = pa.concat_tables(parts)
     named = verdicts["order"].to_numpy()
@@ -157,7 +164,7 @@ def _apply_verdicts(
             rows.put(SPLIT, pa.array(list(ratios), pa.large_string()).take(chosen))
         else:
             rows.keep(np.bincount(places, minlength=len(orders)) > 0, what)
-        yield tally(rows, plan)
+        yield check_and_save_rejects(rows, plan)
         if len(rows.table):
             yield spool(rows.table, spooled.order, spooled.split, plan)
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import apache_beam as beam
-import numpy as np
 import pyarrow as pa
 
 from shardmill.beam_pipelines.plan.build_plan import bucket_bytes
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.states import Prepared
-from shardmill.beam_pipelines.plan.tally import Tally, tally_of_rows
+from shardmill.beam_pipelines.plan.tally import Tally, save_rejects_and_tally
 from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
 from shardmill.beam_pipelines.runtime.exchange import Exchange
 from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Skip, Stage, Work
@@ -35,7 +34,10 @@ _KEY = "\0key"
 
 @dataclass(frozen=True)
 class _PackPlan:
-    """`rows` counts each split's, and `first_units` has the number of each partition's first."""
+    """What the tasks of `pack` need.
+
+    `rows` has each split's row count, and `first_units` the number of each partition's first unit.
+    """
 
     packer: Packer
     routes: dict[SplitKey, Route]
@@ -60,6 +62,8 @@ class _Packed:
 
 
 class PackRows(Stage):
+    """Sends each split's rows to buckets, and packs the rows of each bucket."""
+
     def expand(self, rows: beam.PCollection[Prepared | Skip]) -> beam.PCollection[Prepared | Skip]:
         job = self.job
         dealt = rows | Deal(job, _plan_packing, job.levels)
@@ -100,14 +104,14 @@ def _send_unit(unit: Unit, plan: _PackPlan) -> Iterator[Sent | _Packed]:
     keys, route = unit.first_row + plan.packer.keep_packable(rows), plan.routes[split]
     if unit.split in plan.shuffled:
         keys = shuffle_keys(keys, plan.seed)
-        buckets = (keys >> 32) * np.uint64(route.buckets) >> 32
+        buckets = route.buckets_by_range(keys)
     else:
         buckets = keys * route.buckets // plan.rows[split]
     sender = unit.number - plan.first_units[unit.partition]
     yield from send(
         rows.table.append_column(_KEY, pa.array(keys)), buckets, route, split, (sender, 0)
     )
-    yield _Packed(tally_of_rows(rows, route.scratch))
+    yield _Packed(save_rejects_and_tally(rows, route.scratch))
 
 
 def _pack_bucket(bucket: Bucket, plan: _PackPlan) -> Iterator[_Packed | Count]:

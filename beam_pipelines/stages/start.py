@@ -33,7 +33,7 @@ def start_build(context: BuildContext, draft: Draft) -> Started:
     named_splits(context)  # A contradiction needn't wait for the data to be read.
     check_names(context)
     expectations = Expectations.of(context.spec_file, context.request.output)
-    context = context.with_pieces_to_suit().with_snapshots(draft.scratch)
+    context = context.with_pieces_to_suit().take_snapshots(draft.scratch)
     if context.previous.fitted:
         copy_graph(context.previous.fitted.stored, draft)
     return Started(draft, Shared(context, draft.scratch), Shared(expectations, draft.scratch))
@@ -65,7 +65,11 @@ def display_data(spec_file: SpecFile, output: str, mode: Mode) -> dict[str, Any]
 def _start(
     begin: Spooled | bytes, shared: Shared[BuildRequest], was_fitting: bool
 ) -> Iterator[Any]:
-    """The dataset and the source's files may have changed since the graph was made."""
+    """Starts a build on a worker, from the request that the graph was made for.
+
+    The dataset and the source's files may have changed since then, so it looks at both again.
+    Raises if the graph no longer suits them.
+    """
     made_for = shared.value
     previous, spec_file = find_previous(
         made_for.spec_file, made_for.output, made_for.mode, made_for.data_splits

@@ -18,11 +18,11 @@ from shardmill.sources.spooling import Tables
 
 @dataclass(frozen=True)
 class Returned:
-    """One call's columns.
+    """The columns that one call of a map returned.
 
     Attributes:
-      names: All of them.
-      tables: Those that aren't just as they were given. There are several if types disagree.
+      names: The names of all the columns.
+      tables: The columns that the call changed, in several tables if their values' types disagree.
       faults: For the rows with a value that can't be stored.
       unsure: The columns of whole numbers that pandas held as floats, so that they may be either.
     """
@@ -34,11 +34,14 @@ class Returned:
 
 
 class Misreturned(ValueError):
-    """Says what the function did wrong, in words that follow "the map"."""
+    """A map returned something unusable. The message is a clause to follow "the map"."""
 
 
 def returned_by(call: Call, loaded: Collection[str]) -> Returned:
-    """The `loaded` columns count as changed, since the rows hold just their files' paths."""
+    """Converts what a call returned to Arrow. Raises `Misreturned` if it has the wrong form.
+
+    The `loaded` columns count as changed, since the rows hold just their files' paths.
+    """
     result, given, count = call.returned, call.given, len(call.rows)
     if result is given and not loaded:
         return Returned(tuple(given.column_names), [(pa.table({}), call.rows)], [])
@@ -71,7 +74,7 @@ def returned_by(call: Call, loaded: Collection[str]) -> Returned:
     for name in series.keys() & own.keys():
         if (restored := _before_pandas(series[name], own[name])) is not None:
             columns[name] = restored
-            unsure |= {name} if _is_floated(own[name]) else set()
+            unsure |= {name} if _is_float_in_pandas(own[name]) else set()
     changed = {name: c for name, c in columns.items() if not _is_same(c, own.get(name))}
     tables, faults = columns_table(changed) if changed else ([(pa.table({}), np.arange(count))], [])
     return Returned(
@@ -96,13 +99,17 @@ def _before_pandas(series: Any, given: pa.ChunkedArray) -> Any:
     """Undoes what pandas did to a given column's type. None if the function has changed it."""
     if series.reset_index(drop=True).equals(given.to_pandas()):
         return given
-    if _is_floated(given) and series.dtype == np.float64 and not (series.abs() > 2**53).any():
+    if (
+        _is_float_in_pandas(given)
+        and series.dtype == np.float64
+        and not (series.abs() > 2**53).any()
+    ):
         with contextlib.suppress(pa.ArrowInvalid):
             return pa.array(series, from_pandas=True).cast(given.type)
     return None
 
 
-def _is_floated(column: pa.ChunkedArray) -> bool:
+def _is_float_in_pandas(column: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_integer(column.type) and column.null_count)
 
 

@@ -38,7 +38,10 @@ _WHOLE_PARTS = 16
 
 @dataclass(frozen=True)
 class Windower:
-    """Cuts rows into windows. A window's static features and place in errors are its last row's."""
+    """Cuts each entity's rows into windows.
+
+    A window takes its static features, and the place that errors give for it, from its last row.
+    """
 
     spec: Windows
     where: str
@@ -118,7 +121,8 @@ class Windower:
         spec, times = self.spec, table[TIME].to_numpy()
         dtype = schema[spec.time].dtype if spec.time else INT64
         same, steps = np.diff(table[ENTITY].to_numpy()) == 0, np.diff(times)
-        for at in np.flatnonzero(same & (steps == 0))[:1].tolist():
+        if len(ties := np.flatnonzero(same & (steps == 0))):
+            at = int(ties[0])
             first, second = describe(table, [Fault(row, spec.time, "") for row in (at, at + 1)])
             raise DataError(
                 f"{second.place} has the same time as {first.place}, so their order is unclear.\n"
@@ -158,6 +162,7 @@ class Windower:
         return pa.table(columns)
 
     def _moving(self, schema: RowSchema) -> list[str]:
+        """The features that a window stacks: all but those of `entity` and `static`."""
         still = schema.resolve([*self.spec.entity, *self.spec.static], self.where)
         return [name for name in schema.names if name not in still]
 
