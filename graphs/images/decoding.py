@@ -62,7 +62,7 @@ def _decode_all(options: ImageOptions, contents: Tensor, there: Tensor) -> tuple
             pixels = _resized(pixels, size, factor, move, options)
         else:
             # Fails for a file whose pixels are not those that its header announced.
-            pixels = tf.reshape(pixels, tf.concat([size, [_depth(options)]], 0))
+            pixels = tf.reshape(pixels, tf.concat([size, [_decoded_channels(options)]], 0))
             pixels = _coloured(pixels, options)
         pixels = upright(pixels, orientation)
         pixels = _padded(pixels, options) if options.resize == "pad" else pixels
@@ -77,13 +77,13 @@ def _decode_all(options: ImageOptions, contents: Tensor, there: Tensor) -> tuple
     return found.concat(), shapes * tf.cast(there, tf.int64)[:, None], unknown, too_large
 
 
-def _depth(options: ImageOptions) -> int:
+def _decoded_channels(options: ImageOptions) -> int:
     return 4 if options.channels == 4 or options.background else 3
 
 
 def _decode(content: Tensor, branch: Tensor, options: ImageOptions) -> Tensor:
     """One file's pixels as RGB, or as RGBA where transparency matters."""
-    tf, depth = tensorflow(), _depth(options)
+    tf, depth = tensorflow(), _decoded_channels(options)
 
     def opaque(pixels: Tensor) -> Tensor:
         return pixels if depth == 3 else tf.pad(pixels, [[0, 0], [0, 0], [0, 1]], "constant", 255)
@@ -140,13 +140,14 @@ def _resized(
     tf = tensorflow()
     if options.method == "nearest":
         return _coloured(nearest(pixels, size, scale, shift), options)
-    if has_alpha := _depth(options) == 4:
+    if has_alpha := _decoded_channels(options) == 4:
         # The colour of a transparent pixel must not bleed into its neighbours.
         colours, alpha = tf.split(tf.cast(pixels, tf.float32), [3, 1], 2)
         pixels = tf.concat([colours * alpha, alpha], 2)
     # The op is several times faster down an image than across it. So each axis takes its turn as
     # the height of an image that is one pixel wide, with all else as that pixel's channels.
-    scale, shift, depth = tf.cast(scale, tf.float32), tf.cast(shift, tf.float32), _depth(options)
+    scale, shift = tf.cast(scale, tf.float32), tf.cast(shift, tf.float32)
+    depth = _decoded_channels(options)
     height, width, _ = tf.unstack(tf.shape(pixels))
     for axis, length, columns in ((0, height, width * depth), (1, width, size[0])):
         pixels = tf.raw_ops.ScaleAndTranslate(

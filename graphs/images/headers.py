@@ -35,7 +35,7 @@ class Headers(NamedTuple):
 
 
 class _Files:
-    """Reads numbers at one position in each file. Beyond a file's end there are zeros."""
+    """A batch of files, read at one position in each. Beyond a file's end there are zeros."""
 
     def __init__(self, contents: Tensor) -> None:
         tf = tensorflow()
@@ -51,7 +51,7 @@ class _Files:
         inside = tf.cast(places < self.sizes[:, None], tf.int64)
         return tf.cast(tf.gather(self._bytes, (self._starts + places) * inside), tf.int64)
 
-    def hold(self, pair: bytes, at: Tensor) -> Tensor:
+    def contain(self, pair: bytes, at: Tensor) -> Tensor:
         """Whether each file has these two bytes anywhere from its position on."""
         tf, starts = tensorflow(), self._starts[:, 0]
         found = tf.where((self._bytes[:-1] == pair[0]) & (self._bytes[1:] == pair[1]))[:, 0]
@@ -61,35 +61,38 @@ class _Files:
 def read_headers(contents: Tensor) -> Headers:
     tf, files = tensorflow(), _Files(contents)
     head = files.read(tf.zeros_like(files.sizes), 34)
-    magic, riff = _big(head, 0, 4), _big(head, 12, 4)
+    magic, riff = _big_endian(head, 0, 4), _big_endian(head, 12, 4)
     is_jpeg, is_png = magic // 256 == 0xFFD8FF, magic == _code(b"\x89PNG")
-    is_webp = (magic == _code(b"RIFF")) & (_big(head, 8, 4) == _code(b"WEBP"))
+    is_webp = (magic == _code(b"RIFF")) & (_big_endian(head, 8, 4) == _code(b"WEBP"))
     # TensorFlow reads only plain BMPs of whole bytes a pixel, and would misread the others.
-    is_bmp = (magic // 65536 == _code(b"BM")) & (_little(head, 14, 4) >= 40)
-    bits, packing = _little(head, 28, 2), _little(head, 30, 4)
+    is_bmp = (magic // 65536 == _code(b"BM")) & (_little_endian(head, 14, 4) >= 40)
+    bits, packing = _little_endian(head, 28, 2), _little_endian(head, 30, 4)
     is_bmp &= (packing == 0) | ((packing == 3) & (bits == 32) & _has_usual_masks(files))
     frame, exif = _walk(files, is_jpeg, is_png, is_webp)
     sizes = files.read(frame, 4)
-    bmp = tf.abs(_little(head, 22, 4) - head[:, 25] // 128 * (1 << 32)), _little(head, 18, 4)
-    lossless = _little(head, 21, 4)
+    bmp = (
+        tf.abs(_little_endian(head, 22, 4) - head[:, 25] // 128 * (1 << 32)),
+        _little_endian(head, 18, 4),
+    )
+    lossless = _little_endian(head, 21, 4)
     # Asked for one frame of an animated WebP, TensorFlow's decoder crashes the process.
     is_still = head[:, 20] // 2 % 2 == 0
     formats = [
         (
             _is_whole_jpeg(files, is_jpeg & (frame > 0), frame),
             JPEG,
-            _big(sizes, 0, 2),
-            _big(sizes, 2, 2),
+            _big_endian(sizes, 0, 2),
+            _big_endian(sizes, 2, 2),
         ),
-        (is_png, PNG, _big(head, 20, 4), _big(head, 16, 4)),
-        (magic == _code(b"GIF8"), GIF, _little(head, 8, 2), _little(head, 6, 2)),
+        (is_png, PNG, _big_endian(head, 20, 4), _big_endian(head, 16, 4)),
+        (magic == _code(b"GIF8"), GIF, _little_endian(head, 8, 2), _little_endian(head, 6, 2)),
         (is_bmp & ((bits == 24) | (bits == 32)), BMP, *bmp),
         (is_bmp & (bits == 8), PALETTE_BMP, *bmp),
         (
             is_webp & (riff == _code(b"VP8X")) & is_still,
             WEBP,
-            _little(head, 27, 3) + 1,
-            _little(head, 24, 3) + 1,
+            _little_endian(head, 27, 3) + 1,
+            _little_endian(head, 24, 3) + 1,
         ),
         (
             is_webp & (riff == _code(b"VP8L")),
@@ -100,8 +103,8 @@ def read_headers(contents: Tensor) -> Headers:
         (
             is_webp & (riff == _code(b"VP8 ")),
             WEBP,
-            _little(head, 28, 2) % 16384,
-            _little(head, 26, 2) % 16384,
+            _little_endian(head, 28, 2) % 16384,
+            _little_endian(head, 26, 2) % 16384,
         ),
     ]
     matches, kinds, heights, widths = zip(*formats, strict=True)
@@ -120,16 +123,17 @@ def _is_whole_jpeg(files: _Files, is_jpeg: Tensor, frame: Tensor) -> Tensor:
     The decoder would fail on a file that is cut short too, but would log an error first.
     """
     tf = tensorflow()
-    last = _big(files.read(tf.maximum(files.sizes - 2, 0), 2), 0, 2)
+    last = _big_endian(files.read(tf.maximum(files.sizes - 2, 0), 2), 0, 2)
     # Some cameras append other data. A thumbnail's own end comes before the frame.
     return tf.cond(
         tf.reduce_any(is_jpeg & (last != _code(_JPEG_END))),
-        lambda: is_jpeg & files.hold(_JPEG_END, frame),
+        lambda: is_jpeg & files.contain(_JPEG_END, frame),
         lambda: is_jpeg,
     )
 
 
 def _has_usual_masks(files: _Files) -> Tensor:
+    """Which BMPs have the bit masks of plain BGRA pixels."""
     tf = tensorflow()
     masks = files.read(tf.zeros_like(files.sizes) + 54, 12)
     return tf.reduce_all(masks == np.array([0, 0, 255, 0, 0, 255, 0, 0, 255, 0, 0, 0]), 1)
@@ -145,18 +149,18 @@ def _walk(files: _Files, is_jpeg: Tensor, is_png: Tensor, is_webp: Tensor) -> li
 
     def advance(at: Tensor, frame: Tensor, exif: Tensor) -> list[Tensor]:
         data, is_open = files.read(at, 14), at < files.sizes
-        marker, first, second = data[:, 1], _big(data, 0, 4), _big(data, 4, 4)
+        marker, first, second = data[:, 1], _big_endian(data, 0, 4), _big_endian(data, 4, 4)
         is_segment = (data[:, 0] == 0xFF) & (marker != 0xFF) & (marker > 1) & (marker // 8 != 0x1A)
         in_jpeg = is_open & is_jpeg & is_segment
         is_frame = (marker // 16 == 0xC) & ((marker % 4 != 0) | (marker == 0xC0))
         frame = tf.where(in_jpeg & is_frame & (frame == 0), at + 5, frame)
         is_exif = in_jpeg & (marker == 0xE1) & (second == _code(b"Exif"))
         is_chunk = (is_png & (second == _code(b"eXIf"))) | (is_webp & (first == _code(b"EXIF")))
-        prefix = tf.cast(_big(data, 8, 4) == _code(b"Exif"), tf.int64) * 6
+        prefix = tf.cast(_big_endian(data, 8, 4) == _code(b"Exif"), tf.int64) * 6
         found = tf.where(is_jpeg, at + 10, at + 8 + prefix)
         exif = tf.where((is_exif | (is_open & is_chunk)) & (exif == 0), found, exif)
         jpeg = tf.where(is_segment, first % 65536 + 2, tf.ones_like(at))
-        webp = (_little(data, 4, 4) + 9) // 2 * 2
+        webp = (_little_endian(data, 4, 4) + 9) // 2 * 2
         has_pixels = is_png & (second == _code(b"IDAT"))
         frame, ends = tf.where(has_pixels, at, frame), (in_jpeg & (marker == 0xDA)) | has_pixels
         at += tf.where(is_jpeg, jpeg, tf.where(is_png, first + 12, webp))
@@ -178,9 +182,9 @@ def _orientation(files: _Files, exif: Tensor) -> Tensor:
     tf = tensorflow()
     head = files.read(exif, 8)
     is_little = head[:, 0] == ord("I")
-    directory = exif + tf.where(is_little, _little(head, 4, 4), _big(head, 4, 4))
+    directory = exif + tf.where(is_little, _little_endian(head, 4, 4), _big_endian(head, 4, 4))
     table = files.read(directory, 2 + 12 * _MAX_TAGS)
-    count = tf.where(is_little, _little(table, 0, 2), _big(table, 0, 2))
+    count = tf.where(is_little, _little_endian(table, 0, 2), _big_endian(table, 0, 2))
     pairs = tf.reshape(table[:, 2:], [-1, _MAX_TAGS, 6, 2])
     weights = tf.gather(np.array([[256, 1], [1, 256]]), tf.cast(is_little, tf.int32))
     shorts = tf.reduce_sum(pairs * weights[:, None, None], 3)
@@ -191,11 +195,11 @@ def _orientation(files: _Files, exif: Tensor) -> Tensor:
     return tf.where((exif > 0) & (found >= 1) & (found <= 8), found, tf.ones_like(found))
 
 
-def _big(data: Tensor, at: int, count: int) -> Tensor:
+def _big_endian(data: Tensor, at: int, count: int) -> Tensor:
     return _weighted(data, at, 256 ** np.arange(count)[::-1])
 
 
-def _little(data: Tensor, at: int, count: int) -> Tensor:
+def _little_endian(data: Tensor, at: int, count: int) -> Tensor:
     return _weighted(data, at, 256 ** np.arange(count))
 
 

@@ -22,6 +22,8 @@ BITS_AT, PALETTE_TYPE = 24, 3
 
 
 class MaskOptions(Resizing):
+    """The arguments of `decode_mask`."""
+
     fill: StrictInt = 0
     dtype: Literal["uint8", "uint16", "int32", "int64"] = "int32"
 
@@ -43,7 +45,11 @@ class MaskOptions(Resizing):
 
 
 def decode_masks(options: MaskOptions, contents: Tensor, there: Tensor) -> tuple[Tensor, ...]:
-    """The flat ids of all masks that are `there`, each one's shape, and `options.refusals`."""
+    """Decodes the files that are `there`.
+
+    Returns the flat ids of all masks, each mask's shape, and a boolean vector for each of
+    `options.refusals`.
+    """
     tf, headers = tensorflow(), read_headers(contents)
     is_png = (headers.kind == PNG) & (headers.start > 0)
     headers = headers._replace(kind=headers.kind * tf.cast(is_png, tf.int64))

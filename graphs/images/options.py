@@ -29,7 +29,7 @@ UNDECODABLE = (
 
 
 class Resizing(Section):
-    """What pictures, masks and boxes must agree on, to stay on top of each other."""
+    """The resizing arguments that images, masks and boxes must share to stay aligned."""
 
     size: Pair | None = None
     resize: Literal["stretch", "crop", "pad"] = "stretch"
@@ -52,11 +52,14 @@ class Resizing(Section):
 
     @property
     def too_large(self) -> tuple[str, str]:
+        """The reason and the fix for refusing an image of over `pixel_limit` pixels."""
         fix = "raise `max_pixels`" + ("" if self.size else ", or give a `size`")
         return f"is an image of over {self.pixel_limit:,} pixels", fix
 
 
 class ImageOptions(Resizing):
+    """The arguments of `decode_image`."""
+
     channels: Literal[1, 3, 4] = 3
     method: Literal["bilinear", "bicubic", "lanczos", "nearest"] = "bilinear"
     background: tuple[_Level, _Level, _Level] | None = None
@@ -67,7 +70,7 @@ class ImageOptions(Resizing):
         return (value,) * 3 if isinstance(value, int) else value
 
     @model_validator(mode="after")
-    def _agrees(self) -> Self:
+    def _background_has_no_alpha(self) -> Self:
         if self.background and self.channels == 4:
             raise ValueError("a `background` replaces transparency, so give 1 or 3 `channels`.")
         return self

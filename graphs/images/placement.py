@@ -15,10 +15,12 @@ REVERSED = np.array([[0, 0], [0, 0], [0, 1], [1, 1], [1, 0], [0, 0], [1, 0], [1,
 
 
 class Placement(NamedTuple):
-    """For each image of a batch, float64 pairs along its stored rows and its stored columns.
+    """How each image of a batch is resized. Sizes and factors are float64 (row, column) pairs.
 
-    Images are resized as they are stored, and turned when they are small. A point at `x` moves to
-    `x * scale + shift`, in an image of the size `made`, which is then padded to the size `wanted`.
+    Images are resized as they are stored, and turned upright afterwards, when they are small. A
+    point at `x` in an image of the size `stored` moves to `x * scale + shift` in an image of the
+    size `made`, which is then padded to the size `wanted`. `unknown` and `too_large` mark the files
+    that are refused.
     """
 
     stored: Tensor
@@ -31,7 +33,7 @@ class Placement(NamedTuple):
 
 
 def placement_of(headers: Headers, options: Resizing) -> Placement:
-    """A file that is `unknown` or `too_large` is placed as if it were one pixel."""
+    """Works out how each image is resized. A refused file is placed as if it were one pixel."""
     tf = tensorflow()
     stored = tf.cast(tf.stack([headers.height, headers.width], 1), tf.float64)
     unknown = headers.kind == UNKNOWN
@@ -48,7 +50,7 @@ def placement_of(headers: Headers, options: Resizing) -> Placement:
 
 
 def turned(pairs: Tensor, headers: Headers) -> Tensor:
-    """Swaps the pairs of the images that lie on their side: from stored to upright, or back."""
+    """Swaps the pair of each image that lies on its side: from stored to upright, or back."""
     tf = tensorflow()
     return tf.where((headers.orientation > 4)[:, None], tf.reverse(pairs, [1]), pairs)
 
@@ -64,6 +66,7 @@ def nearest(pixels: Tensor, size: Tensor, scale: Tensor, shift: Tensor) -> Tenso
 
 
 def upright(pixels: Tensor, orientation: Tensor) -> Tensor:
+    """Applies an EXIF orientation to one image."""
     tf = tensorflow()
     order = tf.where(orientation > 4, [1, 0, 2], [0, 1, 2])
     axes = tf.where(tf.gather(REVERSED, orientation))[:, 0]

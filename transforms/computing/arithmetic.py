@@ -49,7 +49,10 @@ class Operand:
         return replace(self, overflows=joined(operator.or_, self.overflows, rows))
 
     def without_nan(self) -> "Operand":
-        """The choice also keeps TensorFlow from regrouping sums, which would round otherwise."""
+        """A copy in which NaN is a missing value.
+
+        Its `tf.where` also keeps TensorFlow from regrouping sums, which would round differently.
+        """
         tf = tensorflow()
         is_nan = tf.math.is_nan(self.values)
         values = tf.where(is_nan, tf.zeros_like(self.values), self.values)
@@ -57,6 +60,7 @@ class Operand:
 
 
 def joined(join: Callable[[Tensor, Tensor], Tensor], *masks: Tensor | None) -> Tensor | None:
+    """Combines the masks that aren't None with `join`. Returns None if all are None."""
     total = None
     for mask in (mask for mask in masks if mask is not None):
         total = mask if total is None else join(total, mask)
@@ -64,18 +68,23 @@ def joined(join: Callable[[Tensor, Tensor], Tensor], *masks: Tensor | None) -> T
 
 
 def made_from(values: Tensor, type_: pa.DataType, *given: Operand) -> Operand:
-    """A result that is missing where any of `given` is."""
+    """An operand computed from `given`. It is missing, or has overflowed, where any of them has."""
     valid = joined(operator.and_, *(operand.valid for operand in given))
     return Operand(values, type_, valid, joined(operator.or_, *(o.overflows for o in given)))
 
 
 def repeated(value: Any, dtype: Any, like: Tensor) -> Tensor:
-    """A constant for each row. TensorFlow would turn `x / 3` into `x * (1 / 3)`, which differs."""
+    """A constant, repeated for each row of `like`.
+
+    With a scalar constant, TensorFlow would turn `x / 3` into `x * (1 / 3)`, which rounds
+    differently.
+    """
     tf = tensorflow()
     return tf.tile(tf.constant([value], dtype), [tf.size(like)])
 
 
 def held_as(type_: pa.DataType) -> Any:
+    """The TensorFlow dtype in which an `Operand` holds values of this Arrow type."""
     tf = tensorflow()
     plain = {pa.bool_(): tf.bool, pa.float32(): tf.float32, pa.float64(): tf.float64}
     return tf.string if is_text(type_) else plain.get(type_, tf.int64)
@@ -86,14 +95,14 @@ def is_text(type_: pa.DataType) -> bool:
 
 
 def unit_of(type_: pa.DataType) -> int:
-    """How many counts make a day, or the number 1."""
+    """How many int64 counts make one day of a time type, or the number 1 of any other type."""
     if hasattr(type_, "unit"):
         return DAY_SECONDS * TICKS_PER_SECOND[type_.unit]
     return int(10 ** getattr(type_, "scale", 0))
 
 
 def converted(operand: Operand, type_: pa.DataType) -> Operand:
-    """To a float, or to a type whose unit is at least as fine."""
+    """Converts an operand to a float, or to a type whose unit is at least as fine."""
     tf, values = tensorflow(), operand.values
     if pa.types.is_floating(type_):
         if scale := getattr(operand.type, "scale", 0):
@@ -103,12 +112,12 @@ def converted(operand: Operand, type_: pa.DataType) -> Operand:
         if factor >= -LEAST:
             raise ValueError("a decimal has over 18 places, which only `filter` takes. Use floats")
         factors = Operand(repeated(factor, tf.int64, values), pa.int64())
-        return _checked(operand, ast.Mult(), factors, type_)
+        return _with_overflow_check(operand, ast.Mult(), factors, type_)
     return replace(operand, type=type_)
 
 
 def _decimal_as_float(values: Tensor, scale: int) -> Tensor:
-    """As Arrow does it, to the last digit."""
+    """Converts unscaled decimals to float64, with exactly the rounding that Arrow has."""
     tf = tensorflow()
     unit, size = repeated(float(f"1e{-scale}"), tf.float64, values), tf.abs(values)
     near = tf.cast(size, tf.float64) * unit
@@ -119,7 +128,7 @@ def _decimal_as_float(values: Tensor, scale: int) -> Tensor:
 
 
 def calculated(left: Operand, sign: ast.operator, right: Operand, type_: pa.DataType) -> Operand:
-    """`type_` is that of the result."""
+    """Applies an arithmetic operator to two operands. The result has the type `type_`."""
     if pa.types.is_time(type_) or (isinstance(sign, ast.Mod) and pa.types.is_decimal(type_)):
         raise ValueError(f"only `filter` can work out this {type_}. Declare a float or a duration")
     is_float = pa.types.is_floating(type_)
@@ -128,12 +137,15 @@ def calculated(left: Operand, sign: ast.operator, right: Operand, type_: pa.Data
     if isinstance(sign, ast.Mod):
         return _remainder(left, right.missing_where(right.values == 0), type_)
     if not is_float:
-        return _checked(left, sign, right, type_)
+        return _with_overflow_check(left, sign, right, type_)
     values = _OPERATORS[type(sign)](left.values, right.values)
     return made_from(values, type_, left, right).without_nan()
 
 
-def _checked(left: Operand, sign: ast.operator, right: Operand, type_: pa.DataType) -> Operand:
+def _with_overflow_check(
+    left: Operand, sign: ast.operator, right: Operand, type_: pa.DataType
+) -> Operand:
+    """Adds, subtracts or multiplies int64 counts, and marks the rows that overflow."""
     tf, a, b = tensorflow(), left.values, right.values
     result = _OPERATORS[type(sign)](a, b)
     if isinstance(sign, ast.Mult):

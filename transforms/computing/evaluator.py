@@ -38,7 +38,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 
 
 class GraphEvaluator(Evaluator):
-    """Gives `Operand`s. A part that has only literals is left to Arrow."""
+    """Evaluates an expression to an `Operand`. Arrow evaluates parts that have only literals."""
 
     def __init__(self, batches: Mapping[str, Tensors], schema: RowSchema) -> None:
         super().__init__(pa.table({"": pa.nulls(1)}), schema)
@@ -77,26 +77,28 @@ class GraphEvaluator(Evaluator):
             raise ValueError("a number is beyond int64, which only `filter` takes. Use a float")
         match function:
             case operands.calculate:
-                left, right = self._through(operands.calculable, *values[::2])
+                left, right = self._coerced(operands.calculable, *values[::2])
                 return calculated(left, values[1], right, result.type)
             case operands.compare:
-                left, right = self._through(operands.alike, *values[::2])
+                left, right = self._coerced(operands.alike, *values[::2])
                 return _compared(left, values[1], right)
             case pc.and_kleene | pc.or_kleene:
                 return _logical(*map(self._operand, values), settles=function is pc.or_kleene)
             case functions.where:
                 condition = self._operand(values[0])
-                a, b = self._through(operands.unified, *values[1:])
+                a, b = self._coerced(operands.unified, *values[1:])
                 return _chosen(condition.values & condition.present, a, b, condition)
             case functions.coalesce | functions.least | functions.greatest:
-                return functools.reduce(_OF_TWO[function], self._through(operands.unified, *values))
+                return functools.reduce(
+                    _PAIRWISE[function], self._coerced(operands.unified, *values)
+                )
             case functions.days_between:
-                start, end = self._through(operands.alike, *values)
+                start, end = self._coerced(operands.alike, *values)
                 return _days_between(start, end, result.type)
-        return _of_one(function, result.type, *values)
+        return _call_unary(function, result.type, *values)
 
-    def _through(self, coerce: Callable[..., Any], *values: Any) -> list[Operand]:
-        """The values in the types that `coerce` gives their stand-ins."""
+    def _coerced(self, coerce: Callable[..., Any], *values: Any) -> list[Operand]:
+        """The values as operands, in the types that `coerce` would give them on Arrow."""
         coerced = zip(values, coerce(*map(_stand_in, values)), strict=True)
         return [
             converted(value, own.type) if isinstance(value, Operand) else self._operand(own)
@@ -119,6 +121,7 @@ class GraphEvaluator(Evaluator):
 
 
 def _stand_in(value: Any) -> Any:
+    """An Arrow null of an operand's type, from which Arrow derives a result's type."""
     return pa.nulls(1, value.type) if isinstance(value, Operand) else value
 
 
@@ -138,7 +141,10 @@ def _compared(left: Operand, test: ast.cmpop, right: Operand) -> Operand:
 
 
 def _logical(left: Operand, right: Operand, *, settles: bool) -> Operand:
-    """One side that is `settles` decides, even if the other is unknown."""
+    """Three-valued `or` if `settles` is True, and `and` if it is False.
+
+    A side that equals `settles` decides the result, even if the other side is missing.
+    """
     settled = (left.present & (left.values == settles)) | (
         right.present & (right.values == settles)
     )
@@ -147,6 +153,7 @@ def _logical(left: Operand, right: Operand, *, settles: bool) -> Operand:
 
 
 def _chosen(rows: Tensor, a: Operand, b: Operand, *others: Operand) -> Operand:
+    """`a` in the `rows` that are true, and `b` elsewhere. Overflows in `others` are kept too."""
     tf = tensorflow()
     result = made_from(tf.where(rows, a.values, b.values), a.type, a, b, *others)
     is_required = a.valid is None and b.valid is None
@@ -163,7 +170,7 @@ def _extreme(test: ast.cmpop, a: Operand, b: Operand) -> Operand:
     return replace(result, valid=joined(operator.and_, a.valid, b.valid))
 
 
-_OF_TWO: dict[Any, Callable[[Operand, Operand], Operand]] = {
+_PAIRWISE: dict[Any, Callable[[Operand, Operand], Operand]] = {
     functions.coalesce: _first_present,
     functions.least: functools.partial(_extreme, ast.Lt()),
     functions.greatest: functools.partial(_extreme, ast.Gt()),
@@ -179,9 +186,10 @@ def _days_between(start: Operand, end: Operand, type_: pa.DataType) -> Operand:
     return replace(span, values=span.values / day).without_nan()
 
 
-def _of_one(
+def _call_unary(
     function: Callable[..., Any], type_: pa.DataType, given: Operand, pattern: str = ""
 ) -> Operand:
+    """Applies a function of one operand. The functions that search text also take a `pattern`."""
     tf, values = tensorflow(), given.values
     match function:
         case pc.invert:

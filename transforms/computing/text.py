@@ -15,8 +15,11 @@ _CASED = (range(0xD800), range(0xE000, 0x20000))
 
 
 def in_case(values: Tensor, change: Callable[..., Any]) -> Tensor:
-    """Letter by letter, as Arrow's `change` does. TensorFlow's own would make "SS" of "ß"."""
-    tf, (before, after) = tensorflow(), _letters(change)
+    """Changes the case of text letter by letter, exactly as the Arrow function `change` does.
+
+    TensorFlow's own function would turn "ß" into "SS".
+    """
+    tf, (before, after) = tensorflow(), _case_table(change)
     decoded = tf.strings.unicode_decode(values, "UTF-8")
     points = decoded.flat_values
     at = tf.minimum(tf.searchsorted(before, points), len(before) - 1)
@@ -25,7 +28,8 @@ def in_case(values: Tensor, change: Callable[..., Any]) -> Tensor:
 
 
 @functools.cache
-def _letters(change: Callable[..., Any]) -> tuple[np.ndarray, np.ndarray]:
+def _case_table(change: Callable[..., Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The code points that `change` alters, in rising order, and what each becomes."""
     before = np.concatenate(_CASED).astype("<i4")
     text = change(pa.scalar(before.tobytes().decode("utf-32-le"))).as_py()
     after = np.frombuffer(text.encode("utf-32-le"), "<i4")
@@ -33,7 +37,7 @@ def _letters(change: Callable[..., Any]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def has(values: Tensor, name: str, pattern: str) -> Tensor:
-    """For `contains`, `startswith`, `endswith` and `matches`."""
+    """Whether each text has `pattern`, by `contains`, `startswith`, `endswith` or `matches`."""
     if name != "matches":
         pattern = "".join(rf"\x{{{ord(letter):x}}}" for letter in pattern)
     before, after = (r"\C*" * (name != end) for end in ("startswith", "endswith"))

@@ -1,4 +1,4 @@
-"""Numbers each value by the range that it falls in."""
+"""The `bucketize` step: replaces each number by the index of the range that it falls in."""
 
 import itertools
 from dataclasses import replace
@@ -33,7 +33,7 @@ class Bucketize(Step):
         return {"boundaries" if isinstance(data, list) else "buckets": data}
 
     @model_validator(mode="after")
-    def _one_way(self) -> Self:
+    def _has_buckets_or_boundaries(self) -> Self:
         if (self.buckets is None) == (self.boundaries is None):
             raise ValueError(
                 "give a number of buckets, as `{bucketize: 10}`, or a list of boundaries."
@@ -59,11 +59,8 @@ class Bucketize(Step):
         return Quantiles(step_input.feature.dtype) if self.buckets else None
 
     def kernel(self, step_input: StepInput) -> Kernel:
-        tf, dtype, lanes = (
-            tensorflow(),
-            step_input.feature.dtype,
-            lanes_of(step_input.feature, self.per),
-        )
+        tf, dtype = tensorflow(), step_input.feature.dtype
+        lanes = lanes_of(step_input.feature, self.per)
         boundaries = np.array(self.boundaries or [0.0])
         if dtype.family == "float":
             # A float32 0.1 must count as reaching the boundary 0.1, whichever way it was rounded.

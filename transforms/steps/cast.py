@@ -27,7 +27,7 @@ class Cast(Step):
 
     @field_validator("dtype")
     @classmethod
-    def _known(cls, name: str) -> str:
+    def _canonical_name(cls, name: str) -> str:
         return parse_dtype(name).name
 
     def output(self, step_input: StepInput) -> Feature:
@@ -45,12 +45,10 @@ class Cast(Step):
 
         def apply(batch: Tensors) -> Tensors:
             have, values = step_input.feature.dtype, batch.values
-            if have == want or want.is_text:
-                return (
-                    batch
-                    if have == want or have.is_text
-                    else replace(batch, values=tf.as_string(values))
-                )
+            if have == want or (have.is_text and want.is_text):
+                return batch
+            if want.is_text:
+                return replace(batch, values=tf.as_string(values))
             refusal = f"doesn't fit {want}", "cast to a wider dtype, or use `clip` first"
             if have.is_text:
                 have = INT64 if want.family == "int" else FLOAT64
@@ -60,13 +58,13 @@ class Cast(Step):
                 batch = batch.refusing(~is_number, f"is not a number of {want}", "fix the value")
                 values = tf.where(is_number, values, "0")
                 if have == INT64:
-                    values, overflows = _whole_numbers(values)
+                    values, overflows = _parse_int64(values)
                     batch = batch.refusing(overflows, *refusal)
                 else:
                     values = tf.strings.to_number(values, tf.float64)
             elif have.family in ("float", "decimal"):
                 have, values = FLOAT64, as_float64(values, have)
-            if (wrong := _beyond(values, have, want)) is not None:
+            if (wrong := _out_of_range(values, have, want)) is not None:
                 batch = batch.refusing(wrong, *refusal)
                 values = tf.where(wrong, tf.zeros_like(values), values)
             return replace(batch, values=tf.cast(values, tf_dtype(want)))
@@ -74,7 +72,7 @@ class Cast(Step):
         return Kernel(apply)
 
 
-def _whole_numbers(text: Tensor) -> tuple[Tensor, Tensor]:
+def _parse_int64(text: Tensor) -> tuple[Tensor, Tensor]:
     """Parses text as int64, with a mask of the overflows, on which `to_number` would raise."""
     tf = tensorflow()
     digits = tf.strings.regex_replace(text, "^[-+]", "")
@@ -84,7 +82,7 @@ def _whole_numbers(text: Tensor) -> tuple[Tensor, Tensor]:
     return tf.where(is_negative, -sizes, sizes), (sizes < 0) & ~is_least
 
 
-def _beyond(values: Tensor, have: DType, want: DType) -> Tensor | None:
+def _out_of_range(values: Tensor, have: DType, want: DType) -> Tensor | None:
     """Which values `want` can't hold; None if it holds all of `have`."""
     tf = tensorflow()
     if have.family == "bool":

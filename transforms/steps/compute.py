@@ -1,4 +1,4 @@
-"""A feature that is worked out from raw ones, in the language of `filter`."""
+"""The `compute` step: a feature from an expression over raw ones, in the language of `filter`."""
 
 import functools
 import itertools
@@ -78,7 +78,7 @@ def _evaluated(text: str, features: Sequence[Feature], batches: Sequence[Tensors
 
 @functools.lru_cache(1024)
 def _result_of(text: str, features: tuple[Feature, ...]) -> Feature:
-    """Traces the expression, which shows whether it can be missing."""
+    """The feature that an expression gives. It is traced to learn whether it can be missing."""
     traced: list[Operand] = []
 
     def trace(flats: list[dict[str, Tensor]]) -> None:

@@ -47,6 +47,7 @@ class Concat(Step):
         return Kernel(apply)
 
     def _problem(self, feature: Feature) -> str | None:
+        """Why a feature can't be concatenated, and the start of the fix; None if it can be."""
         dtype = feature.dtype
         if not dtype.is_number and (dtype.family != "decimal" or dtype.is_text):
             fix = "`date_part`" if dtype.is_temporal else "`vocabulary` and `one_hot`"

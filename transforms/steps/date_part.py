@@ -18,12 +18,12 @@ from shardmill.schemas.errors import quoted, suggestion
 from shardmill.schemas.features import Feature
 from shardmill.transforms.step import Kernel, Step, StepError, StepInput, retyped
 
-# One more than each part's greatest value.
-_IDS = {
+# How many ids each part has, which is one more than its greatest value.
+_ID_COUNTS = {
     "year": None, "quarter": 5, "month": 13, "week": 54, "day": 32, "day_of_year": 367,
     "day_of_week": 7, "is_weekend": 2, "hour": 24, "minute": 60, "second": 60,
 }  # fmt: skip
-_CLOCK = {"hour": 3600, "minute": 60, "second": 1}
+_SECONDS_PER_UNIT = {"hour": 3600, "minute": 60, "second": 1}
 _DAY = 86_400
 # The graph holds a zone's offsets from 1850 to 2150.
 _FIRST, _LAST = -3_786_825_600, 5_680_281_600
@@ -44,10 +44,10 @@ class DatePart(Step):
 
     @field_validator("part")
     @classmethod
-    def _known(cls, part: Any) -> Any:
+    def _has_known_parts(cls, part: Any) -> Any:
         for name in [part] if isinstance(part, str) else part:
-            if name not in _IDS:
-                raise ValueError(f"there is no part {quoted(name)}. {suggestion(name, _IDS)}")
+            if name not in _ID_COUNTS:
+                raise ValueError(f"there is no part {quoted(name)}. {suggestion(name, _ID_COUNTS)}")
         return part
 
     def output(self, step_input: StepInput) -> Feature:
@@ -58,18 +58,18 @@ class DatePart(Step):
                 "as `date` or `timestamp`, with a `date_format` if need be."
             )
         for part in self._parts():
-            if family == ("date" if part in _CLOCK else "time"):
+            if family == ("date" if part in _SECONDS_PER_UNIT else "time"):
                 raise StepError(f"finds no {part} in a {family}. Choose another part.")
         self._zone(feature)
         if isinstance(self.part, str):
-            return retyped(feature, INT64, _IDS[self.part])
+            return retyped(feature, INT64, _ID_COUNTS[self.part])
         if not feature.is_scalar:
             raise StepError(f"takes one part at a time from {feature.describe()}.")
         return replace(retyped(feature, INT64), shape=(len(self.part),))
 
     def kernel(self, step_input: StepInput) -> Kernel:
         tf, dtype, zone = tensorflow(), step_input.feature.dtype, self._zone(step_input.feature)
-        changes, shifts = _offsets(zone) if zone else (np.empty(0), np.zeros(1, np.int64))
+        changes, shifts = _utc_offsets(zone) if zone else (np.empty(0), np.zeros(1, np.int64))
 
         def apply(batch: Tensors) -> Tensors:
             if dtype.family == "date":
@@ -87,9 +87,9 @@ class DatePart(Step):
                     seconds += int(shifts[0])
                 days = seconds // _DAY
             found = [
-                seconds // _CLOCK[part] % (24 if part == "hour" else 60)
-                if part in _CLOCK
-                else _of_day(days, part)
+                seconds // _SECONDS_PER_UNIT[part] % (24 if part == "hour" else 60)
+                if part in _SECONDS_PER_UNIT
+                else _calendar_part(days, part)
                 for part in self._parts()
             ]
             if isinstance(self.part, str):
@@ -104,6 +104,7 @@ class DatePart(Step):
         return [self.part] if isinstance(self.part, str) else self.part
 
     def _zone(self, feature: Feature) -> datetime.tzinfo | None:
+        """The time zone to read values in; None for UTC, and for values that have no zone."""
         own = getattr(feature.dtype.logical, "tz", None)
         if self.timezone and not own:
             raise StepError(
@@ -122,7 +123,7 @@ class DatePart(Step):
             ) from None
 
 
-def _offsets(zone: datetime.tzinfo) -> tuple[np.ndarray, np.ndarray]:
+def _utc_offsets(zone: datetime.tzinfo) -> tuple[np.ndarray, np.ndarray]:
     """The seconds at which a zone's offset changes, and the offsets before, between and after."""
 
     def offset(second: int) -> int:
@@ -141,7 +142,7 @@ def _offsets(zone: datetime.tzinfo) -> tuple[np.ndarray, np.ndarray]:
     return np.array(changes, np.int64), np.array(shifts, np.int64)
 
 
-def _of_day(days: Tensor, part: str) -> Tensor:
+def _calendar_part(days: Tensor, part: str) -> Tensor:
     weekday = (days + 3) % 7
     if part in ("day_of_week", "is_weekend"):
         return weekday if part == "day_of_week" else weekday // 5

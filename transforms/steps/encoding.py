@@ -1,4 +1,4 @@
-"""Replaces a category by a number that the training rows tell about it."""
+"""`count_encode` and `target_encode`: replace a category by a statistic of its training rows."""
 
 import functools
 from dataclasses import replace
@@ -115,7 +115,11 @@ class TargetEncode(Step):
         )
 
     def _means(self, summary: pa.Table, values: pa.DictionaryArray, left_out: int) -> np.ndarray:
-        """For an unseen value, and then for each of the dictionary's, without one fold's rows."""
+        """The smoothed mean of each category, computed without the rows of the fold `left_out`.
+
+        The first entry is for an unseen value, and the rest follow the dictionary of `values`. A
+        `left_out` equal to `folds` leaves no row out.
+        """
         kept = summary["fold"].to_numpy() != left_out
         places = values.indices.fill_null(-1).to_numpy()[kept] + 1
         counts, sums = (
@@ -138,5 +142,6 @@ def _places(table: Kernel, batch: Tensors) -> Tensor:
 
 
 def _constant(values: np.ndarray) -> Tensor:
+    """A constant that is made once, outside any function that is being traced."""
     with (tf := tensorflow()).init_scope():
         return tf.constant(values)

@@ -1,4 +1,4 @@
-"""Ids as vectors of a static width."""
+"""`one_hot` and `multi_hot`: turn ids into vectors of a static width."""
 
 from dataclasses import replace
 from typing import Annotated, Literal
@@ -27,7 +27,10 @@ def width_of(feature: Feature, given: int | None) -> int:
 
 
 def checked_ids(batch: Tensors, width: int) -> tuple[Tensors, Tensor]:
-    """Refuses ids outside the width. Those, and missing ones, come back as -1."""
+    """The batch with a fault for each id outside `width`, and its ids as int64.
+
+    An id that is outside the width, or is missing, becomes -1.
+    """
     tf = tensorflow()
     ids = tf.cast(batch.values, tf.int64)
     wrong = (ids < 0) | (ids >= width)
@@ -64,11 +67,8 @@ class OneHot(_Hot):
         )
 
     def kernel(self, step_input: StepInput) -> Kernel:
-        tf, feature, width = (
-            tensorflow(),
-            step_input.feature,
-            width_of(step_input.feature, self.width),
-        )
+        tf, feature = tensorflow(), step_input.feature
+        width = width_of(feature, self.width)
 
         def apply(batch: Tensors) -> Tensors:
             batch, ids = checked_ids(batch, width)

@@ -1,6 +1,6 @@
 """Decodes image files into pixels, and cuts pixels into patches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.graphs.images.decoding import decoder
-from shardmill.graphs.images.masks import BITS_AT, PALETTE_TYPE
+from shardmill.graphs.images.masks import BITS_AT, PALETTE_TYPE, MaskOptions
 from shardmill.graphs.images.options import ImageOptions, Pair
 from shardmill.graphs.lists import offsets_from
 from shardmill.graphs.tensorflow_import import tensorflow
@@ -26,6 +26,24 @@ def require_file(feature: Feature) -> None:
             "with `format: images`, or declare the column as bytes, or as `{file: image}` if it "
             "holds paths."
         )
+
+
+def decoding_kernel(decode: Callable[..., Any], options: ImageOptions | MaskOptions) -> Kernel:
+    """A kernel that decodes files with `decode`, and rejects the rows that it refuses.
+
+    `decode` returns flat values, each row's shape, and a mask for each of `options.refusals`.
+    """
+    tf = tensorflow()
+
+    def apply(batch: Tensors) -> Tensors:
+        values, shapes, *refusals = decode(batch.values, batch.is_valid(0))
+        for wrong, why in zip(refusals, options.refusals, strict=True):
+            batch = batch.refusing(wrong, *why)
+        offsets = (offsets_from(tf.reduce_prod(shapes, 1)),)
+        shapes = None if options.size else shapes
+        return replace(batch, values=values, offsets=offsets, shapes=shapes)
+
+    return Kernel(apply)
 
 
 class DecodeImage(Step, ImageOptions):
@@ -55,22 +73,11 @@ class DecodeImage(Step, ImageOptions):
                 )
 
     def expansion(self, step_input: StepInput) -> int:
-        # Few images come near the limit, and each slice has a cost of its own.
+        # A quarter of the limit, since few images come near it, and small slices of rows are slow.
         return self.output(step_input).size or max(1, self.pixel_limit // 4)
 
     def kernel(self, step_input: StepInput) -> Kernel:
-        tf, decode = tensorflow(), decoder(self)
-
-        def apply(batch: Tensors) -> Tensors:
-            pixels, shapes, *refusals = decode(batch.values, batch.is_valid(0))
-            for wrong, why in zip(refusals, self.refusals, strict=True):
-                batch = batch.refusing(wrong, *why)
-            offsets = (offsets_from(tf.reduce_prod(shapes, 1)),)
-            return replace(
-                batch, values=pixels, offsets=offsets, shapes=None if self.size else shapes
-            )
-
-        return Kernel(apply)
+        return decoding_kernel(decoder(self), self)
 
 
 class Patches(Step):
@@ -117,5 +124,6 @@ class Patches(Step):
         return Kernel(apply)
 
     def _starts(self, feature: Feature) -> list[np.ndarray]:
+        """Where patches start, along the height and along the width."""
         sides = zip(feature.shape, self.size, self.stride or self.size, strict=False)
         return [np.arange(0, (dim or 0) - size + 1, stride) for dim, size, stride in sides]

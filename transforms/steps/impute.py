@@ -56,7 +56,7 @@ class Impute(Step):
         return {"strategy" if data in _STRATEGIES else "value": data}
 
     @model_validator(mode="after")
-    def _one_way(self) -> Self:
+    def _has_strategy_or_value(self) -> Self:
         if (self.strategy is None) == (self.value is None):
             raise ValueError("say what to put in: `{impute: 0}`, or `mean`, `median` or `mode`.")
         if self.per != "all" and self.strategy not in ("mean", "median"):
@@ -77,7 +77,7 @@ class Impute(Step):
             for n in feature.nullable
             if feature.kind == "ragged" and feature.shape[n:][:1] not in ((), (None,))
         ]
-        dtype = self._dtype(feature)
+        dtype = self._result_dtype(feature)
         changed = retyped(feature, dtype) if dtype != feature.dtype else replace(feature, ids=None)
         return replace(changed, nullable=tuple(kept))
 
@@ -96,7 +96,7 @@ class Impute(Step):
     def kernel(self, step_input: StepInput) -> Kernel:
         tf, feature, result = tensorflow(), step_input.feature, self.output(step_input)
         dtype, lanes = result.dtype, lanes_of(feature, self.per)
-        constant = dtype.to_values(self._constant(step_input, dtype))
+        constant = dtype.to_values(self._fill_values(step_input, dtype))
 
         def apply(batch: Tensors) -> Tensors:
             values, fill = batch.values, to_tensor(constant, dtype)
@@ -113,7 +113,7 @@ class Impute(Step):
                 values = tf.where(batch.present, values, each)
             batch = replace(batch, values=values)
             if feature.optional and not feature.is_scalar and feature.kind != "ragged":
-                batch = _with_every_row(batch, feature, fill)
+                batch = _with_missing_rows_filled(batch, feature, fill)
             return replace(batch, valid={level: batch.valid[level] for level in result.nullable})
 
         return Kernel(apply)
@@ -125,7 +125,7 @@ class Impute(Step):
             return bool(summary["count"].to_numpy().all())
         return len(summary["lane"].unique()) == lanes
 
-    def _dtype(self, feature: Feature) -> DType:
+    def _result_dtype(self, feature: Feature) -> DType:
         dtype = feature.dtype
         if self.strategy in ("mean", "median"):
             require_numbers(feature)
@@ -141,7 +141,8 @@ class Impute(Step):
             "Give a value of that dtype, or `mean`, `median` or `mode`."
         )
 
-    def _constant(self, step_input: StepInput, dtype: DType) -> pa.Array:
+    def _fill_values(self, step_input: StepInput, dtype: DType) -> pa.Array:
+        """What replaces a missing value: one value, or one for each element or channel."""
         if self.value is not None:
             return physical_values([self.value], dtype)
         if self.strategy == "mean":
@@ -161,7 +162,8 @@ def _median(summary: pa.Table) -> float:
     return float(at_ranks(summary, [(count - 1) // 2, count // 2]).mean())
 
 
-def _with_every_row(batch: Tensors, feature: Feature, fill: Tensor) -> Tensors:
+def _with_missing_rows_filled(batch: Tensors, feature: Feature, fill: Tensor) -> Tensors:
+    """Makes each missing tensor one full of `fill`, or an empty one if its shape varies."""
     tf, there = tensorflow(), batch.valid[0]
     if batch.shapes is not None:
         empty = tf.constant([dim or 0 for dim in feature.shape], tf.int64)

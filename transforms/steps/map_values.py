@@ -46,8 +46,8 @@ class MapValues(Step):
     def output(self, step_input: StepInput) -> Feature:
         feature = step_input.feature
         self._keys(feature.dtype)
-        result = retyped(feature, self._dtype(feature.dtype))
-        if None not in self._results():
+        result = retyped(feature, self._result_dtype(feature.dtype))
+        if None not in self._new_values():
             return result
         if (level := value_level(feature)) is None:
             raise StepError("can't make one value of a tensor missing. Map it to a value.")
@@ -55,9 +55,9 @@ class MapValues(Step):
 
     def kernel(self, step_input: StepInput) -> Kernel:
         tf, have = tensorflow(), step_input.feature.dtype
-        want = self._dtype(have)
+        want = self._result_dtype(have)
         table = lookup_table(self._keys(have), have)
-        results = self._results()
+        results = self._new_values()
         there = np.array([result is not None for result in results] + [True])
         new = want.to_values(
             pa.concat_arrays([physical_values(results, want), pa.nulls(1, want.physical)])
@@ -83,13 +83,14 @@ class MapValues(Step):
 
         return Kernel(apply, table.resources)
 
-    def _results(self) -> list[Any]:
+    def _new_values(self) -> list[Any]:
         return [
             *self.mapping.values(),
             *([self.default] if "default" in self.model_fields_set else []),
         ]
 
     def _keys(self, dtype: DType) -> pa.Array:
+        """The keys of `mapping` in the feature's dtype. Raises StepError if they don't fit it."""
         if dtype.family in ("float", "complex"):
             raise StepError(f"can't match {dtype} values exactly. Use `cast` or `bucketize` first.")
         keys = physical_values(list(self.mapping), dtype)
@@ -102,8 +103,8 @@ class MapValues(Step):
             raise StepError(f"lists the same {dtype} value twice. Keep one.")
         return keys
 
-    def _dtype(self, have: DType) -> DType:
-        results = [result for result in self._results() if result is not None]
+    def _result_dtype(self, have: DType) -> DType:
+        results = [result for result in self._new_values() if result is not None]
         kinds = set(map(type, results))
         if not kinds or (kinds == {str} and have.family == "bytes"):
             return have

@@ -1,4 +1,4 @@
-"""Masks and boxes that stay on top of an image as `decode_image` turns and resizes it."""
+"""Masks and boxes that stay aligned with an image as `decode_image` rotates and resizes it."""
 
 import functools
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.model import Name
 from shardmill.transforms.step import Kernel, Step, StepError, StepInput, as_float64, retyped
-from shardmill.transforms.steps.images import require_file
+from shardmill.transforms.steps.images import decoding_kernel, require_file
 
 _OUTSIDE = (
     "has a box that is not [x, y, width, height] in pixels within its image",
@@ -49,15 +49,7 @@ class DecodeMask(Step, MaskOptions):
         tf = tensorflow()
         signature = [tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.bool)]
         decode = tf.function(functools.partial(decode_masks, self), signature, autograph=False)
-
-        def apply(batch: Tensors) -> Tensors:
-            ids, shapes, *refusals = decode(batch.values, batch.is_valid(0))
-            for wrong, why in zip(refusals, self.refusals, strict=True):
-                batch = batch.refusing(wrong, *why)
-            offsets = (offsets_from(tf.reduce_prod(shapes, 1)),)
-            return replace(batch, values=ids, offsets=offsets, shapes=None if self.size else shapes)
-
-        return Kernel(apply)
+        return decoding_kernel(decode, self)
 
 
 class ResizeBoxes(Step):
@@ -95,7 +87,10 @@ class ResizeBoxes(Step):
         return retyped(feature, FLOAT32)
 
     def doubts(self, step_input: StepInput, raw: pa.Table) -> Iterator[str]:
-        """Columns such as COCO's `width` and `height` tell what the boxes were drawn on."""
+        """Warns if the columns `width` and `height` don't match the images.
+
+        Sources such as COCO have those columns, which give the size that the boxes were drawn on.
+        """
         names, image = ("height", "width"), step_input.others[0]
         if not all(n in raw.schema.names and raw[n].type == pa.int64() for n in names):
             return
@@ -122,7 +117,8 @@ class ResizeBoxes(Step):
         tf, feature = tensorflow(), step_input.feature
 
         def apply(batch: Tensors, images: Tensors) -> Tensors:
-            # Each value works out its whole box, which a list of the wrong length can't upset.
+            # The whole box is computed for each value, so a list of the wrong length can't shift
+            # the boxes of later rows.
             rows, count = owners(batch.row_offsets), tf.size(batch.values, tf.int64)
             place = (tf.range(count) - tf.gather(batch.row_offsets, rows)) % 4
             members = tf.minimum((tf.range(count) - place)[:, None] + np.arange(4), count - 1)
@@ -138,7 +134,11 @@ class ResizeBoxes(Step):
         return Kernel(apply)
 
     def _moved(self, boxes: Tensor, files: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The boxes in the result, which of them began in their image, and which have none."""
+        """Moves each box to its place in the decoded image. `rows` says which file it is on.
+
+        Returns the moved boxes, a mask of those that touched their image before the move, and a
+        mask of those whose image can't be decoded.
+        """
         tf, headers = tensorflow(), read_headers(files)
         placed = placement_of(headers, self._resizing)
         # From here on, pairs are x and y in the upright image.

@@ -1,4 +1,4 @@
-"""Evens out the ways in which the same words are written."""
+"""The `normalize` step: cleans text, so that different spellings of a word become one token."""
 
 import functools
 import unicodedata
@@ -22,9 +22,9 @@ from shardmill.transforms.step import (
 )
 from shardmill.transforms.steps.tokenize import ODD_SPACES, characters
 
-_MARKS = r"[\p{P}\p{S}]"
+_PUNCTUATION = r"[\p{P}\p{S}]"
 _REPLACEMENTS = {"remove": "", "space": " ", "separate": r" \0 "}
-# No character beyond has a decomposition or combines.
+# No character from here on has a decomposition, or is a combining mark.
 _LAST_CODE_POINT = 0x30000
 
 
@@ -50,7 +50,7 @@ class Normalize(Step):
 
     def kernel(self, step_input: StepInput) -> Kernel:
         tf = tensorflow()
-        strings, folds = tf.strings, _folds() if self.strip_accents else {}
+        strings, folds = tf.strings, _unaccented_forms() if self.strip_accents else {}
         table = lookup_table(pa.array(list(folds), STRING.physical), STRING)
         plain = [text.encode() for text in folds.values()]
 
@@ -70,7 +70,7 @@ class Normalize(Step):
             if self.lowercase:
                 text = strings.lower(text, encoding="utf-8")
             if self.punctuation != "keep":
-                text = strings.regex_replace(text, _MARKS, _REPLACEMENTS[self.punctuation])
+                text = strings.regex_replace(text, _PUNCTUATION, _REPLACEMENTS[self.punctuation])
             # A lone space is not matched, which saves a replacement for every word.
             spaces = f"[ {ODD_SPACES}]{{2,}}|[{ODD_SPACES}]"
             return replace(batch, values=strings.strip(strings.regex_replace(text, spaces, " ")))
@@ -79,7 +79,7 @@ class Normalize(Step):
 
 
 @functools.cache
-def _folds() -> dict[str, str]:
+def _unaccented_forms() -> dict[str, str]:
     """What each character becomes under NFKD without its combining marks, where that differs."""
     folds = {}
     for letter in map(chr, range(_LAST_CODE_POINT)):

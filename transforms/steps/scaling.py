@@ -27,6 +27,8 @@ _NO_VALUES = {"count": 1.0, "mean": 0.0, "squares": 0.0, "min": 0.0, "max": 0.0}
 
 
 class _Scaling(Step):
+    """A step that shifts and scales numbers by constants derived from the training moments."""
+
     per: Per = "all"
 
     def output(self, step_input: StepInput) -> Feature:
@@ -71,6 +73,7 @@ class _Scaling(Step):
 
 
 def _moments(step_input: StepInput) -> dict[str, np.ndarray]:
+    """The fitted moments by name. An element or channel without values gets `_NO_VALUES`."""
     if not step_input.fitted.num_rows:
         return {name: np.array([number]) for name, number in _NO_VALUES.items()}
     seen = step_input.fitted["count"].to_numpy() > 0
@@ -98,7 +101,7 @@ class MinMax(_Scaling):
     range: tuple[float, float] = (0.0, 1.0)
 
     @model_validator(mode="after")
-    def _rises(self) -> Self:
+    def _range_rises(self) -> Self:
         if not -math.inf < self.range[0] < self.range[1] < math.inf:
             raise ValueError("`range` must go from a lower number to a higher one.")
         return self

@@ -25,7 +25,7 @@ class _OnSequence(Step):
         return step_input.facts
 
     def _entry_size(self, feature: Feature) -> int:
-        """How many values one entry of the sequence holds."""
+        """How many values one entry of the sequence holds. Raises StepError for a non-sequence."""
         inner = feature.shape[1:]
         is_list = feature.kind == "ragged" and not inner
         if not is_list and (feature.kind != "dense" or not feature.rank or not all(inner)):
@@ -54,15 +54,15 @@ class _OnSequence(Step):
             raise StepError(f"can't put {quoted(value)} into {feature.describe()}.")
         return feature.dtype.to_values(converted)
 
-    def _ids(self, step_input: StepInput, values: list[Scalar | None]) -> int | None:
-        """How many ids there are once these values are among them."""
+    def _id_count(self, step_input: StepInput, values: list[Scalar | None]) -> int | None:
+        """How many ids the feature has once `values` are added; None if they aren't all ids."""
         numbers = [int(value) for value in values if isinstance(value, int | float)]
         if not step_input.feature.ids or min(numbers, default=0) < 0:
             return None
         return max([step_input.feature.ids, *(number + 1 for number in numbers)])
 
 
-def _picked(batch: Tensors, places: Tensor, lengths: Tensor, feature: Feature) -> Tensors:
+def _gathered(batch: Tensors, places: Tensor, lengths: Tensor, feature: Feature) -> Tensors:
     """Gathers the values at `places` into rows of these `lengths`, as a batch of `feature`."""
     tf, valid, shapes = tensorflow(), dict(batch.valid), None
     if batch.present is not None:
@@ -98,7 +98,7 @@ class Truncate(_OnSequence):
             offsets = batch.offsets[0]
             lengths = tf.minimum(lengths_of(offsets), limit)
             starts = offsets[:-1] if self.side == "end" else offsets[1:] - lengths
-            return _picked(batch, ranges(starts, lengths), lengths, result)
+            return _gathered(batch, ranges(starts, lengths), lengths, result)
 
         return Kernel(apply)
 
@@ -121,10 +121,10 @@ class Pad(_OnSequence):
                 "would pad with id 0, which stands for a real value here. Give the vocabulary "
                 "`padding: true`, or give a `value`."
             )
-        self._physical(self._value(step_input), step_input)
+        self._physical(self._pad_value(step_input), step_input)
         shape = (self.length, *feature.shape[1:])
         return Feature(
-            feature.name, feature.dtype, shape=shape, ids=self._ids(step_input, [self.value])
+            feature.name, feature.dtype, shape=shape, ids=self._id_count(step_input, [self.value])
         )
 
     def expansion(self, step_input: StepInput) -> int:
@@ -134,7 +134,7 @@ class Pad(_OnSequence):
         tf, size = tensorflow(), self.length * self._entry_size(step_input.feature)
 
         def apply(batch: Tensors) -> Tensors:
-            fill = self._constant(self._value(step_input), step_input)
+            fill = self._constant(self._pad_value(step_input), step_input)
             values, offsets = batch.values, batch.offsets[0]
             values = values if batch.present is None else tf.where(batch.present, values, fill)
             lengths = lengths_of(offsets)[:, None]
@@ -152,16 +152,13 @@ class Pad(_OnSequence):
 
         return Kernel(apply)
 
-    def _value(self, step_input: StepInput) -> Scalar:
+    def _pad_value(self, step_input: StepInput) -> Scalar:
         if self.value is not None:
             return self.value
-        return (
-            ""
-            if step_input.feature.dtype.is_text
-            else False
-            if step_input.feature.dtype.name == "bool"
-            else 0
-        )
+        dtype = step_input.feature.dtype
+        if dtype.is_text:
+            return ""
+        return False if dtype.name == "bool" else 0
 
 
 class AddTokens(_OnSequence):
@@ -173,7 +170,7 @@ class AddTokens(_OnSequence):
     end: Scalar | None = None
 
     @model_validator(mode="after")
-    def _adds_one(self) -> Self:
+    def _has_a_token(self) -> Self:
         if self.start is None and self.end is None:
             raise ValueError('give `start`, `end` or both, as in `{start: "[START]"}`.')
         return self
@@ -185,7 +182,7 @@ class AddTokens(_OnSequence):
             raise StepError(f"needs a list of tokens or ids, but gets {feature.describe()}.")
         added = [self._physical(token, step_input) for token in self._tokens()]
         shape = (None if feature.shape[0] is None else feature.shape[0] + len(added),)
-        ids = self._ids(step_input, [self.start, self.end])
+        ids = self._id_count(step_input, [self.start, self.end])
         return replace(feature, shape=shape, ids=ids, stored_shape=None)
 
     def kernel(self, step_input: StepInput) -> Kernel:
@@ -194,9 +191,12 @@ class AddTokens(_OnSequence):
         def apply(batch: Tensors) -> Tensors:
             offsets, total = batch.offsets[0], tf.size(batch.values, tf.int64)
             ones = tf.cast(batch.is_valid(0), tf.int64)
+            # Each row is up to three runs of (start, length). The tokens follow all the values.
             runs = [(offsets[:-1], lengths_of(offsets))]
-            runs[:0] = [(ones * total, ones)] if self.start is not None else []
-            runs += [(ones * (total + count - 1), ones)] if self.end is not None else []
+            if self.start is not None:
+                runs.insert(0, (ones * total, ones))
+            if self.end is not None:
+                runs.append((ones * (total + count - 1), ones))
             starts, lengths = (tf.stack(column, 1) for column in zip(*runs, strict=True))
             places = ranges(tf.reshape(starts, [-1]), tf.reshape(lengths, [-1]))
             values = tf.concat(
@@ -206,7 +206,7 @@ class AddTokens(_OnSequence):
             if batch.present is not None:
                 valid[1] = tf.concat([batch.present, [True] * count], 0)
             batch = replace(batch, values=values, valid=valid)
-            return _picked(batch, places, tf.reduce_sum(lengths, 1), result)
+            return _gathered(batch, places, tf.reduce_sum(lengths, 1), result)
 
         return Kernel(apply)
 

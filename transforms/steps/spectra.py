@@ -112,7 +112,9 @@ class LogMel(Step):
             frames = tf.where(places > last, 0.0, tf.gather(samples, tf.minimum(places, last)))
             spectrum = tf.signal.rfft(tf.cast(frames, tf.float64) * hann, [self._fft_length()])
             power = tf.square(tf.math.real(spectrum)) + tf.square(tf.math.imag(spectrum))
-            logs = tf.cast(tf.math.log(_product(power, self._filters()) + _FLOOR), tf.float32)
+            logs = tf.cast(
+                tf.math.log(_ordered_matmul(power, self._filters()) + _FLOOR), tf.float32
+            )
             return number + 1, found.write(number, tf.reshape(self._finish(logs), [-1]))
 
         found = tf.TensorArray(tf.float32, blocks + 1, infer_shape=False, element_shape=[None])
@@ -121,6 +123,7 @@ class LogMel(Step):
         return found.concat()
 
     def _finish(self, logs: Tensor) -> Tensor:
+        """A frame's output, from its log-mel bands. `Mfcc` overrides this."""
         return logs
 
     def _width(self) -> int:
@@ -160,13 +163,13 @@ class Mfcc(LogMel):
         tf, orders = tensorflow(), np.arange(self.coefficients)[:, None]
         basis = np.cos(np.pi * orders * (np.arange(self.bands) + 0.5) / self.bands)
         basis *= np.sqrt(np.where(orders, 2, 1) / self.bands)
-        return tf.cast(_product(tf.cast(logs, tf.float64), basis), tf.float32)
+        return tf.cast(_ordered_matmul(tf.cast(logs, tf.float64), basis), tf.float32)
 
     def _width(self) -> int:
         return self.coefficients
 
 
-def _product(frames: Tensor, weights: np.ndarray) -> Tensor:
+def _ordered_matmul(frames: Tensor, weights: np.ndarray) -> Tensor:
     """`frames @ weights.T`, summed in one fixed order; `matmul`'s depends on batch and threads."""
     tf = tensorflow()
     return tf.transpose(

@@ -93,7 +93,7 @@ class Subwords(Step):
         return {key: data}
 
     @model_validator(mode="after")
-    def _one_way(self) -> Self:
+    def _has_one_source(self) -> Self:
         if sum(given is not None for given in (self.size, self.file, self.tokens)) != 1:
             raise ValueError("give one of a `size` to learn, a `file` or a list of `tokens`.")
         return self
@@ -134,11 +134,11 @@ class Subwords(Step):
         return retyped(
             relisted(step_input.feature),
             INT64,
-            len(self._all(step_input)) if is_known else self.size,
+            len(self._all_tokens(step_input)) if is_known else self.size,
         )
 
     def facts(self, step_input: StepInput) -> TokenFacts:
-        first = self._first() if self.tokens is None else self.tokens
+        first = self._reserved_tokens() if self.tokens is None else self.tokens
         named = tuple((token, at) for at, token in enumerate(first))
         return TokenFacts(step_input.facts.separator or " ", first[0] == PADDING, named)
 
@@ -149,18 +149,20 @@ class Subwords(Step):
     def accumulator(self, step_input: StepInput) -> Accumulator | None:
         if self.size is None:
             return None
-        return _SubwordLearner(STRING, _WORDS_LEARNED_FROM, 1, tuple(self._first()), self.size)
+        return _SubwordLearner(
+            STRING, _WORDS_LEARNED_FROM, 1, tuple(self._reserved_tokens()), self.size
+        )
 
     def listing(self, step_input: StepInput) -> SavedVocabulary:
-        return SavedVocabulary([], self._all(step_input), are_subwords=True)
+        return SavedVocabulary([], self._all_tokens(step_input), are_subwords=True)
 
     def kernel(self, step_input: StepInput) -> Kernel:
-        tf, tokens = tensorflow(), self._all(step_input)
+        tf, tokens = tensorflow(), self._all_tokens(step_input)
         table, names = lookup_table(tokens, STRING), tokens.to_pylist()
         longest = min(max(len(name.encode()) for name in names), _MAX_WORD_BYTES)
         unknown = names.index(self.oov_token)
         cut = tf.function(
-            lambda words: _cut(words, table, longest, unknown),
+            lambda words: _cut_into_subwords(words, table, longest, unknown),
             [tf.TensorSpec([None], tf.string)],
             autograph=False,
         )
@@ -174,18 +176,24 @@ class Subwords(Step):
 
         return Kernel(apply, table.resources)
 
-    def _first(self) -> list[str]:
+    def _reserved_tokens(self) -> list[str]:
         return list(dict.fromkeys([PADDING, self.oov_token, *self.reserved]))
 
-    def _all(self, step_input: StepInput) -> pa.Array:
+    def _all_tokens(self, step_input: StepInput) -> pa.Array:
         if self.tokens is not None:
             return pa.array(self.tokens, STRING.physical)
-        first = pa.array(self._first(), STRING.physical)
+        first = pa.array(self._reserved_tokens(), STRING.physical)
         return pa.concat_arrays([first, contiguous(step_input.fitted["value"])])
 
 
-def _cut(all_words: Tensor, table: Kernel, longest: int, unknown: int) -> tuple[Tensor, Tensor]:
-    """The ids of all words, and where each word's begin. Each distinct word is cut up once."""
+def _cut_into_subwords(
+    all_words: Tensor, table: Kernel, longest: int, unknown: int
+) -> tuple[Tensor, Tensor]:
+    """The subword ids of all words, flat, and the offset at which each word's ids begin.
+
+    Each distinct word is cut up once. `longest` is the most bytes in a subword, and `unknown` is
+    the id for a word that can't be cut up.
+    """
     tf = tensorflow()
     words, which = tf.unique(all_words)
     sizes, widths = tf.strings.length(words), tf.range(1, longest + 1)

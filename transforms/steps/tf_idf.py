@@ -18,12 +18,12 @@ from shardmill.transforms.step import Kernel, Step, StepError, StepInput
 from shardmill.transforms.steps.hot import checked_ids, width_of
 
 # Every row counts as holding this id, so that its count is the number of rows.
-_ANY = -1
+_IN_EVERY_ROW = -1
 
 
 @dataclass(frozen=True)
 class _Documents(Accumulator):
-    """For each `id`, the `count` of rows that hold it."""
+    """Counts document frequencies: for each `id`, the `count` of rows that hold it."""
 
     width: int
 
@@ -35,7 +35,9 @@ class _Documents(Accumulator):
         pairs = pairs[np.diff(pairs, prepend=-1) > 0]
         found, counts = np.unique(pairs % self.width, return_counts=True)
         documents = parts.is_valid(0).sum()
-        return pa.table({"id": np.append(found, _ANY), "count": np.append(counts, documents)})
+        return pa.table(
+            {"id": np.append(found, _IN_EVERY_ROW), "count": np.append(counts, documents)}
+        )
 
     def combine(self, summaries: pa.Table) -> pa.Table:
         summed = summaries.group_by("id", use_threads=False).aggregate([("count", "sum")])
@@ -76,7 +78,7 @@ class TfIdf(Step):
         tf, width = tensorflow(), width_of(step_input.feature, self.width)
         documents = np.zeros(width + 1)
         documents[step_input.fitted["id"].to_numpy()] = step_input.fitted["count"].to_numpy()
-        rarity = 1 + np.log((1 + documents[_ANY]) / (1 + documents[:_ANY]))
+        rarity = 1 + np.log((1 + documents[_IN_EVERY_ROW]) / (1 + documents[:_IN_EVERY_ROW]))
 
         def apply(batch: Tensors) -> Tensors:
             batch, ids = checked_ids(batch, width)

@@ -10,7 +10,7 @@ from shardmill.graphs.values import Tensor, Tensors
 from shardmill.schemas.features import Feature
 from shardmill.transforms.step import Kernel, Step, StepError, StepInput, TokenFacts, require_text
 
-# With the space itself, what Python's `str.split` splits at.
+# Python's `str.split` splits at the space and at ODD_SPACES. TensorFlow's misses _WIDE_SPACES.
 _WIDE_SPACES = (
     r"\x1c-\x1f\x{85}\x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}"
 )
@@ -18,7 +18,7 @@ ODD_SPACES = r"\t-\r" + _WIDE_SPACES
 
 
 def characters(text: Tensor) -> tuple[Tensor, Tensor]:
-    """The code points of all strings, each as a string, and where each string's begin."""
+    """Splits strings into characters. Returns them flat, and each string's offset among them."""
     tf = tensorflow()
     decoded = tf.raw_ops.UnicodeDecode(input=text, input_encoding="UTF-8")
     each = tf.range(tf.size(decoded.char_values, tf.int64) + 1)
@@ -37,7 +37,10 @@ def require_tokens(feature: Feature) -> None:
 
 
 def relisted(feature: Feature) -> Feature:
-    """The feature with other tokens in its innermost lists, none of them missing."""
+    """The feature after its innermost lists are replaced by lists of any length.
+
+    The result is ragged, and no token in it is missing.
+    """
     shape = (*feature.shape[:-1], None)
     nullable = tuple(level for level in feature.nullable if level < feature.rank)
     return Feature(feature.name, feature.dtype, "ragged", shape, nullable)
@@ -107,7 +110,7 @@ class Ngrams(Step):
         return {"range": [data, data] if isinstance(data, int) else data}
 
     @model_validator(mode="after")
-    def _rises(self) -> Self:
+    def _range_rises(self) -> Self:
         if self.range[0] > self.range[1]:
             raise ValueError("give one length, or `[shortest, longest]`.")
         return self

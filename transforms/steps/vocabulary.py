@@ -1,4 +1,4 @@
-"""Numbers the tokens that the training rows hold."""
+"""The `vocabulary` step: replaces tokens by ids, learned from `train` or listed in a file."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -61,7 +61,7 @@ class Vocabulary(Step):
     _tokens: tuple[str, ...] = PrivateAttr(())
 
     @model_validator(mode="after")
-    def _agrees(self) -> Self:
+    def _arguments_agree(self) -> Self:
         if len(set(self.reserved)) < len(self.reserved):
             raise ValueError("`reserved` lists a token twice. Keep one.")
         if PADDING in self.reserved[1:] or (PADDING in self.reserved and self.padding is False):
@@ -117,24 +117,29 @@ class Vocabulary(Step):
                 f"has `reserved` tokens, but gets {feature.describe()}. "
                 "Put `{cast: string}` before it."
             )
-        count = len(self._listed(feature)) if self.file else 1
+        count = len(self._file_tokens(feature)) if self.file else 1
         count = count if step_input.summary is None else len(step_input.summary)
-        ids = len(self._reserved(step_input)) + count + self.grow + self._extra(step_input)
-        fills = self._extra(step_input) or self.oov_token is not None
+        oov_buckets = self._oov_buckets(step_input)
+        ids = len(self._reserved_tokens(step_input)) + count + self.grow + oov_buckets
+        fills = oov_buckets or self.oov_token is not None
         nullable = [n for n in feature.nullable if n != value_level(feature) or not fills]
         return replace(retyped(feature, INT64, ids), nullable=tuple(nullable))
 
     def facts(self, step_input: StepInput) -> TokenFacts:
-        named = tuple((token, at) for at, token in enumerate(self._reserved(step_input)))
+        named = tuple((token, at) for at, token in enumerate(self._reserved_tokens(step_input)))
         return TokenFacts(step_input.facts.separator, self._is_padded(step_input), named)
 
     def resolved(self, step_input: StepInput) -> Self:
-        """`padding` is compared through `facts`."""
-        defaults = {"padding": None, "oov_buckets": self._extra(step_input)}
+        """A copy with `oov_buckets` spelled out, and no `padding`: `facts` compares that."""
+        defaults = {"padding": None, "oov_buckets": self._oov_buckets(step_input)}
         return self.model_copy(update=defaults)
 
     def doubts(self, step_input: StepInput, raw: pa.Table) -> Iterator[str]:
-        if self._is_label(step_input) and not self.file and step_input.feature.dtype == STRING:
+        if (
+            self._is_unshared_label(step_input)
+            and not self.file
+            and step_input.feature.dtype == STRING
+        ):
             tokens = self.listing(step_input).tokens
             if pc.all(pc.match_substring_regex(tokens, "^[0-9]{1,18}$")).as_py():
                 numbers = tokens.cast(pa.int64()).to_numpy()
@@ -152,19 +157,20 @@ class Vocabulary(Step):
 
     def listing(self, step_input: StepInput) -> SavedVocabulary:
         if self.file:
-            tokens = self._listed(step_input.feature)
+            tokens = self._file_tokens(step_input.feature)
         else:
             tokens = contiguous(step_input.fitted["value"])
-            tokens = tokens.sort() if self._is_label(step_input) else tokens
-        reserved = self._reserved(step_input)
+            tokens = tokens.sort() if self._is_unshared_label(step_input) else tokens
+        reserved = self._reserved_tokens(step_input)
         unused = len(reserved) - len(self.reserved)
         return SavedVocabulary(
             reserved, tokens, False, self.oov_token, unused, self.grow, self.min_count
         )
 
     def kernel(self, step_input: StepInput) -> Kernel:
+        """Looks tokens up. With `grow`, this first writes them to any `step_input.asset`."""
         tf, dtype, listing = tensorflow(), step_input.feature.dtype, self.listing(step_input)
-        tokens, first, extra = listing.tokens, listing.unused, self._extra(step_input)
+        tokens, first, extra = listing.tokens, listing.unused, self._oov_buckets(step_input)
         if self.reserved:
             tokens = pa.concat_arrays([pa.array(self.reserved, tokens.type), tokens])
         most = len(tokens) + self.grow
@@ -197,7 +203,7 @@ class Vocabulary(Step):
 
         return Kernel(apply, table.resources)
 
-    def _listed(self, feature: Feature) -> pa.Array:
+    def _file_tokens(self, feature: Feature) -> pa.Array:
         """The tokens of the `file`, as the feature's physical values."""
         if feature.dtype.family in ("string", "bytes"):
             return pa.array(self._tokens, feature.dtype.physical)
@@ -211,21 +217,21 @@ class Vocabulary(Step):
             )
         return tokens
 
-    def _is_label(self, step_input: StepInput) -> bool:
+    def _is_unshared_label(self, step_input: StepInput) -> bool:
         return step_input.is_label and not self.shared
 
     def _is_padded(self, step_input: StepInput) -> bool:
         if self.padding is not None:
             return self.padding
-        is_sequence = None in step_input.feature.shape and not self._is_label(step_input)
+        is_sequence = None in step_input.feature.shape and not self._is_unshared_label(step_input)
         return is_sequence or PADDING in self.reserved
 
-    def _reserved(self, step_input: StepInput) -> list[str]:
-        """What stands for the ids before the first learned token."""
+    def _reserved_tokens(self, step_input: StepInput) -> list[str]:
+        """The names of the ids before the first learned token: any padding, then `reserved`."""
         implied = self._is_padded(step_input) and PADDING not in self.reserved
         return [PADDING] * implied + self.reserved
 
-    def _extra(self, step_input: StepInput) -> int:
+    def _oov_buckets(self, step_input: StepInput) -> int:
         if self.oov_buckets is not None:
             return self.oov_buckets
-        return int(not self._is_label(step_input) and self.oov_token is None)
+        return int(not self._is_unshared_label(step_input) and self.oov_token is None)

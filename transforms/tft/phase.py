@@ -42,7 +42,7 @@ class Combined(Accumulator):
 
 @dataclass(frozen=True)
 class AnalyzerRequest:
-    """An analyzer that is given the `tensors` of a trace, which come from the features `sources`.
+    """An analyzer to fit. It reads the `tensors` of a trace, made from the features `sources`.
 
     One without an `accumulator` is left to tensorflow-transform.
     """
@@ -55,7 +55,7 @@ class AnalyzerRequest:
 
 @dataclass(frozen=True)
 class Phase:
-    """Computes what some analyzers are given, after the built-in steps of `program`.
+    """One pass over `train`: runs the steps of `program`, and computes some analyzers' inputs.
 
     Attributes:
       wide: The features that the function sees as float64.
@@ -75,16 +75,21 @@ class Phase:
         return {name for request in self.analyzers for name in request.sources}
 
     def requests(self) -> list[AnalyzerRequest]:
+        """The analyzers that Shardmill fits itself."""
         return [request for request in self.analyzers if request.accumulator]
 
     def cut_from(self, inliner: Inliner, module: Any, *, save: bool) -> None:
-        """Takes the graph out of a trace, whose resources `module` tracks."""
+        """Extracts the graph that computes the analyzers' inputs from a trace of the function.
+
+        `module` tracks the trace's resources. With `save`, the graph is also written to `folder`.
+        """
         tf = tensorflow()
 
         def analyzed(inputs: Mapping[str, Any]) -> dict[str, Any]:
             tensors = inliner(inputs, {key for own in self.analyzers for key in own.tensors})
             return {
-                own.key: _reduced(own, [tensors[k] for k in own.tensors]) for own in self.analyzers
+                own.key: _with_tokens_counted(own, [tensors[k] for k in own.tensors])
+                for own in self.analyzers
             }
 
         specs = {name: inliner.input_specs[name] for name in self.inputs}
@@ -109,7 +114,9 @@ class Phase:
 
     def batches(self, table: pa.Table) -> Iterator[dict[str, list[Tensor]]]:
         """What each analyzer is given, by its key. Rows that a step refuses are left out."""
-        for rows, faults in self.program.apply_in_parts(table) if len(table) else ():
+        if not len(table):
+            return
+        for rows, faults in self.program.apply_in_parts(table):
             if faults:
                 rows = rows.filter(~np.isin(np.arange(len(rows)), [fault.row for fault in faults]))
             if len(rows):
@@ -128,8 +135,8 @@ class Phase:
         return given_view(batch, feature, self.wide)
 
 
-def _reduced(request: AnalyzerRequest, tensors: list[Tensor]) -> list[Tensor]:
-    """A vocabulary's tokens leave the graph once each, with their counts."""
+def _with_tokens_counted(request: AnalyzerRequest, tensors: list[Tensor]) -> list[Tensor]:
+    """An analyzer's inputs; for a vocabulary, reduced to the distinct tokens and their counts."""
     if not isinstance(request.accumulator, Counts):
         return tensors
     tf, (tokens,) = tensorflow(), tensors

@@ -61,7 +61,7 @@ def view_proto(schema: RowSchema) -> schema_pb2.Schema:
 
 
 def view_spec(feature: Feature, *, is_wide: bool = False) -> Any:
-    """If `is_wide`, the values keep the feature's own dtype."""
+    """The type spec of a feature's view. If `is_wide`, it keeps the feature's own dtype."""
     tf, form = tensorflow(), form_of(feature)
     dtype = tf_dtype(feature.dtype if is_wide else view_dtype(feature.dtype))
     if form == "fixed":
@@ -79,11 +79,8 @@ def to_view(batch: Tensors, feature: Feature, values: Tensor | None = None) -> A
     tf, form = tensorflow(), form_of(feature)
     if values is None:
         values = batch.values
-        values = (
-            values
-            if feature.dtype.is_text
-            else tf.cast(values, tf_dtype(view_dtype(feature.dtype)))
-        )
+        if not feature.dtype.is_text:
+            values = tf.cast(values, tf_dtype(view_dtype(feature.dtype)))
     if form == "fixed":
         return tf.reshape(values, [batch.rows, *feature.shape] if feature.rank else [-1])
     if feature.is_scalar:
@@ -105,7 +102,7 @@ def to_view(batch: Tensors, feature: Feature, values: Tensor | None = None) -> A
         within = (tf.range(tf.size(rows, tf.int64)) - tf.gather(batch.offsets[0], rows))[:, None]
         shapes = lengths[:, None]
     else:
-        within, shapes = batch.indices, _shapes(batch, feature)
+        within, shapes = batch.indices, _row_shapes(batch, feature)
     largest = tf.reduce_max(tf.pad(shapes, [[1, 0], [0, 0]]), 0)
     return tf.SparseTensor(
         tf.concat([rows[:, None], within], 1), values, tf.concat([[batch.rows], largest], 0)
@@ -168,7 +165,7 @@ def _from_ragged(value: Any, feature: Feature) -> Tensors:
     return Tensors(tf.reshape(flat, [-1]), (starts,), shapes=tf.stack(dims, 1))
 
 
-def _shapes(batch: Tensors, feature: Feature) -> Tensor:
+def _row_shapes(batch: Tensors, feature: Feature) -> Tensor:
     tf = tensorflow()
     if batch.shapes is not None:
         return batch.shapes
@@ -178,9 +175,10 @@ def _shapes(batch: Tensors, feature: Feature) -> Tensor:
 
 
 def _dense_offsets(batch: Tensors, feature: Feature) -> list[Tensor]:
+    """The row splits that make a batch of dense tensors into a ragged tensor."""
     tf = tensorflow()
     counts, levels = tf.ones([batch.rows], tf.int64), []
-    for dims in tf.unstack(_shapes(batch, feature), feature.rank, axis=1):
+    for dims in tf.unstack(_row_shapes(batch, feature), feature.rank, axis=1):
         levels.append(offsets_from(tf.repeat(dims, counts)))
         counts *= dims
     return levels

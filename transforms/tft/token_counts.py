@@ -1,4 +1,4 @@
-"""Makes the very file of `tft.vocabulary` from counts that Arrow has taken."""
+"""Writes the same file as `tft.vocabulary` would, from tokens that Arrow has counted."""
 
 import hashlib
 import os
@@ -13,7 +13,7 @@ from shardmill.transforms.accumulators import Counts
 
 @dataclass(frozen=True)
 class TokenCounts(Counts):
-    """Of equally frequent tokens, the later in the alphabet comes first.
+    """Counts tokens in `tft.vocabulary`'s order: ties go to the later token in the alphabet.
 
     A trimmed summary ends in a row without a value, which counts the tokens that were left out.
     """
@@ -34,7 +34,7 @@ class TokenCounts(Counts):
 
 @dataclass(frozen=True)
 class VocabularyRule:
-    """The arguments of a `tft.vocabulary`. `placeholder` is the one token of an empty one."""
+    """The arguments of a `tft.vocabulary`. An empty vocabulary holds just `placeholder`."""
 
     name: str
     top_k: int | None
@@ -46,7 +46,10 @@ class VocabularyRule:
     is_text: bool
 
     def write(self, summary: pa.Table, folder: str) -> tuple[str, int, int]:
-        """The file's path, and how many tokens were counted: after pruning, and before."""
+        """Writes the vocabulary's file into `folder`.
+
+        Returns its path, the number of tokens after pruning, and the number before.
+        """
         *pairs, (left_out, _) = zip(
             *(summary[n].to_pylist() for n in ("count", "value")), strict=True
         )

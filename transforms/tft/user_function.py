@@ -11,7 +11,7 @@ from shardmill.transforms.tft import tft_view
 
 
 def given_view(batch: Tensors, feature: Feature, wide: Collection[str]) -> Any:
-    """What the function gets of a feature. Those in `wide` stay float64."""
+    """A batch as the user's function gets it. The features in `wide` stay float64."""
     return tft_view.to_view(batch, feature, batch.values if feature.name in wide else None)
 
 

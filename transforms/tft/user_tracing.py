@@ -24,7 +24,9 @@ class _Inputs(dict[str, Any]):
 
 
 class Adapter:
-    """Checks what a function returns. `wide` names the inputs that it is to see as float64.
+    """Calls a user's function while it is traced, and checks and records what it returns.
+
+    `wide` names the inputs that the function sees as float64.
 
     Attributes:
       outputs: The features that the function returns, once it has been traced.
@@ -45,7 +47,10 @@ class Adapter:
         }
 
     def function(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Gives the outputs that are computed. The others go around the graph."""
+        """The function to trace. It returns only the outputs that the user's function computes.
+
+        Inputs that are returned untouched are recorded in `passed`, and bypass the graph.
+        """
         seen = {name: inputs.get(name, Untouchable()) for name in self._schema.names}
         results = self._user(_Inputs(seen))
         if not self.outputs:
@@ -75,6 +80,7 @@ class Adapter:
         return outputs
 
     def _feature(self, name: str, value: Any, seen: Mapping[str, Any]) -> Feature:
+        """The feature that describes one computed output. `seen` has the function's inputs."""
         tf = tensorflow()
         is_tensor = isinstance(value, tf.Tensor | tf.SparseTensor | tf.RaggedTensor)
         if not is_tensor or not value.shape.rank:

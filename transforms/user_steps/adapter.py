@@ -24,7 +24,10 @@ _WIDE = 8
 
 
 class UserStep(Step):
-    """What comes out of a step that is fitted is known only once its summary is."""
+    """A user's step, behind the interface of the built-in steps.
+
+    If the step is fitted, the type of its result is known only once it has its summary.
+    """
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
@@ -34,6 +37,7 @@ class UserStep(Step):
 
     @staticmethod
     def named(reference: Any, arguments: Any, where: str, finder: CodeFinder) -> "UserStep":
+        """Loads and checks the step that a spec names by `reference`."""
         instance = StepInstance(finder.shared(reference, where, "step"), Shared(arguments))
         name, is_fitted = type(instance.step).__name__, instance.defines("summarize")
         if not instance.defines("apply") or is_fitted != instance.defines("merge"):
@@ -85,6 +89,7 @@ class UserStep(Step):
         return Kernel(apply)
 
     def _traced(self, step_input: StepInput) -> Traced:
+        """The step's traced `apply`. A process traces it once for each feature and summary."""
         summary = summary_in(step_input.fitted) if self.is_fitted else None
         if self.is_fitted and summary is None:
             raise StepError("can't be fitted, since every value in `train` is missing.")

@@ -43,11 +43,11 @@ class Step(Code):
         return f"{type(self).__name__}({', '.join(given)})"
 
     def summarize(self, values: np.ndarray) -> dict[str, Any]:
-        """A dict of arrays or numbers that describes some training values, at least one."""
+        """Describes a non-empty array of training values, as a dict of arrays or numbers."""
         raise NotImplementedError
 
     def merge(self, a: Summary, b: Summary) -> dict[str, Any]:
-        """The summary of the values behind `a` and of those that follow them, behind `b`."""
+        """Joins two summaries into one. The values behind `a` come before those behind `b`."""
         raise NotImplementedError
 
     def apply(self, values: Any, summary: Summary | None) -> Any:
@@ -68,7 +68,7 @@ def fields_of(kind: type[Step]) -> dict[str, Any]:
 
 
 def _validated(value: Any, kind: Any, step: type[Step], name: str) -> Any:
-    # In a tuple, since pydantic takes no settings for a bare class that has its own.
+    # The type goes in a tuple, since pydantic refuses a config for a class that has its own.
     checker = TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))
     try:
         return checker.validate_python((value,))[0]

@@ -19,7 +19,7 @@ from shardmill.transforms.step import StepError, retyped
 
 @dataclass(frozen=True)
 class Entries:
-    """The entries of `feature`, which lie inside its first `depth` dimensions."""
+    """How `feature` is cut into entries: its first `depth` dimensions are flattened into one."""
 
     feature: Feature
     depth: int
@@ -58,14 +58,14 @@ class Entries:
         return np.array(values if there is None else values[there]).reshape(-1, *self.shape)
 
     def tensor(self, batch: Tensors) -> Tensor:
-        """The same, in a graph."""
+        """The entries that aren't missing, as a tensor of shape `[n, *shape]`."""
         tf, values = tensorflow(), batch.values
         if batch.present is not None:
             values = tf.gather(values, tf.where(batch.present)[:, 0])
         return tf.reshape(values, [-1, *self.shape])
 
     def replaced(self, batch: Tensors, results: Tensor, shape: tuple[int, ...]) -> Tensors:
-        """The batch with `results`, each of this shape, in place of the entries that it has."""
+        """The batch with its entries replaced by `results`, each of which has `shape`."""
         tf, feature, depth = tensorflow(), self.feature, self.depth
         values, size = tf.reshape(results, [-1]), math.prod(shape)
         if depth and feature.kind != "ragged":

@@ -16,7 +16,11 @@ from shardmill.user_code.code import UserCode
 
 @dataclass(frozen=True, eq=False)
 class StepInstance:
-    """`code` gives a class, or in a dict spec perhaps an instance. `arguments` are the spec's."""
+    """A user's step as it is sent to workers: its code, and its arguments from the spec.
+
+    `code` gives a class, or in a dict spec perhaps an instance. The instance is made on first use
+    in each process.
+    """
 
     code: Shared[UserCode]
     arguments: Shared[Any]
@@ -31,7 +35,7 @@ class StepInstance:
     @functools.cached_property
     def step(self) -> Step:
         with lean(BESIDE_TENSORFLOW):
-            tensorflow()  # The user's file will import it, more slowly and with its log.
+            tensorflow()  # Imported here, since the user's own import would be slower, and noisy.
         found, arguments = self.code.value.load(), self.arguments.value
         if isinstance(found, Step) and arguments is None:
             return found
@@ -54,7 +58,7 @@ class StepInstance:
 
     @functools.cached_property
     def traces(self) -> dict[Any, Any]:
-        """What this process has traced of it so far, by input."""
+        """This process's cache of the step's traced graphs, by input feature and summary."""
         return {}
 
     def defines(self, method: str) -> bool:
@@ -62,7 +66,7 @@ class StepInstance:
 
     @contextlib.contextmanager
     def blamed(self) -> Iterator[None]:
-        """A block that runs the user's code, and whose errors name its line."""
+        """A block that runs the user's code. An error in it is raised with the user's line."""
         try:
             with self.code.value.importable():
                 yield

@@ -19,7 +19,10 @@ from shardmill.transforms.user_steps.instance import StepInstance
 
 @dataclass(frozen=True)
 class UserAccumulator(Accumulator):
-    """Its table has a row for each pickled summary, and none where there was no value."""
+    """Fits a user's step by calling its `summarize` and `merge`.
+
+    Its table has one row for each pickled summary, and no row if there were no values.
+    """
 
     instance: StepInstance
     entries: Entries

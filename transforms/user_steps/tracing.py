@@ -21,7 +21,7 @@ _RANDOM = ("Random", "TruncatedNormal", "Multinomial")
 
 @dataclass(frozen=True)
 class Traced:
-    """`function` takes a tensor of entries, and gives a result of `dtype` and `shape` for each."""
+    """A traced `apply`: `function` maps each entry to a result of `dtype` and `shape`."""
 
     function: Callable[[Tensor], Tensor]
     dtype: DType
@@ -29,7 +29,7 @@ class Traced:
 
 
 class _Unrounded(np.ndarray):
-    """An array of a summary. TensorFlow would turn its floats into the integers that they meet."""
+    """A summary's array that raises where TensorFlow would silently round it to integers."""
 
     def __tf_tensor__(self, dtype: Any = None, name: str | None = None) -> Tensor:
         tf, plain = tensorflow(), np.asarray(self)
@@ -40,7 +40,10 @@ class _Unrounded(np.ndarray):
 
 
 def trace(instance: StepInstance, entries: Entries, summary: Summary | None) -> Traced:
-    """Raises StepError for a result that can't be stored, or a graph that can't be served."""
+    """Traces a user's `apply` for these entries and this summary.
+
+    Raises StepError for a result that can't be stored, or a graph that can't be served.
+    """
     tf, given = tensorflow(), entries.feature.dtype
     summary = summary and {name: array.view(_Unrounded) for name, array in summary.items()}
 
@@ -55,7 +58,7 @@ def trace(instance: StepInstance, entries: Entries, summary: Summary | None) -> 
         spec = tf.TensorSpec([None, *entries.shape], tf_dtype(dtype))
         return tf.function(apply, autograph=False).get_concrete_function(spec)
 
-    graph, is_wide = _suitable(graph_for, given)
+    graph, is_wide = _graph_in_best_dtype(graph_for, given)
     _check_graph(graph, instance)
     result = graph.structured_outputs
     if not result.shape.rank or result.shape[0] is not None or not all(result.shape[1:]):
@@ -84,11 +87,12 @@ def trace(instance: StepInstance, entries: Entries, summary: Summary | None) -> 
     return Traced(function, dtype, tuple(result.shape[1:]))
 
 
-def _suitable(graph_for: Callable[[DType], Any], dtype: DType) -> tuple[Any, bool]:
+def _graph_in_best_dtype(graph_for: Callable[[DType], Any], dtype: DType) -> tuple[Any, bool]:
     """The step's graph, and whether it takes float64 in place of the feature's dtype.
 
-    Decimals always come so. Whole numbers do if the step mixes them with fractions. TensorFlow
-    raises for that, unless they are plain NumPy's, which it silently rounds down.
+    Decimals always come as float64. Whole numbers do if the step mixes them with fractions.
+    TensorFlow raises for such a mix, except that it silently rounds down plain NumPy floats. So the
+    step is traced in both dtypes, and the two graphs' constants are compared.
     """
     if dtype.is_text or dtype.family in ("float", "complex"):
         return graph_for(dtype), False
