@@ -24,7 +24,7 @@ def decode_image(contents: Any, size: Any = None, **options: Any) -> Any:
     It takes the arguments of the `decode_image` step, and gives the same pixels. A vector with no
     `size` gives a ragged tensor. A file that can't be decoded raises a TensorFlow error.
     """
-    return _decoded(contents, _checked(size, options))
+    return _decoded(contents, _checked_options(size, options))
 
 
 @without_autograph
@@ -35,10 +35,13 @@ class DecodeImages:
     """
 
     def __init__(self, size: Any = None, *, feature: str = "image", **options: Any) -> None:
-        self._feature, self._options = feature, _checked(size, options)
+        self._feature, self._options = feature, _checked_options(size, options)
 
     def __call__(self, *members: Any) -> Any:
-        """Takes an element, or the members of a tuple one as tf.data passes them; never a seed."""
+        """Decodes an element, given whole or as the members of a tuple, as tf.data passes them.
+
+        It takes no seed.
+        """
         return self._element(members[0] if len(members) == 1 else members)
 
     @without_autograph
@@ -62,7 +65,10 @@ class DecodeImages:
         return {**element, self._feature: self._pixels(element[self._feature])}
 
     def _pixels(self, contents: Any) -> Any:
-        """NumPy's values never reach TensorFlow, which may be absent and doesn't survive a fork."""
+        """Decodes tensors with TensorFlow, and NumPy values with Pillow.
+
+        A reader of NumPy values may lack TensorFlow, or run in a fork, where TensorFlow can't.
+        """
         if not isinstance(contents, bytes | np.ndarray | np.generic):
             return _decoded(contents, self._options)
         values = np.asarray(contents, object if isinstance(contents, bytes) else None)
@@ -71,7 +77,7 @@ class DecodeImages:
         return decoded_by_pillow(values if values.ndim else values.item(), self._options)
 
 
-def _checked(size: Any, options: dict[str, Any]) -> ImageOptions:
+def _checked_options(size: Any, options: dict[str, Any]) -> ImageOptions:
     try:
         return ImageOptions.model_validate({"size": size, **options})
     except ValidationError as error:

@@ -55,13 +55,13 @@ class Mixup:
                 raise UsageError(f"Mixup: there is no feature {quoted(name)}. {hint}")
         chosen = {name: values[name] for name in self._features or values}
         for name, value in chosen.items():
-            _check(name, value, any_number=self._features is not None)
+            _check_blendable(name, value, any_number=self._features is not None)
         for name, value in targets.items():
-            _check(name, value, any_number=True)
+            _check_blendable(name, value, any_number=True)
         sizes = {value.shape[0] for value in (*chosen.values(), *targets.values())}
         if len(sizes - {None}) > 1:
             raise UsageError(_NO_BATCH)
-        engine = _NumPy if isinstance(seed, np.ndarray) else _TensorFlow
+        engine = _NumPyBlender if isinstance(seed, np.ndarray) else _TensorFlowBlender
         blender = engine(next(iter(targets.values())), self._alpha, seed)
         if self._classes is not None:
             targets = {name: blender.one_hot(ids, self._classes) for name, ids in targets.items()}
@@ -78,7 +78,7 @@ def _dtype(value: Any) -> str:
     return str(value.dtype.name)
 
 
-def _check(name: str, value: Any, *, any_number: bool) -> None:
+def _check_blendable(name: str, value: Any, *, any_number: bool) -> None:
     if not len(value.shape):
         raise UsageError(_NO_BATCH)
     dtype = _dtype(value)
@@ -91,7 +91,7 @@ def _check(name: str, value: Any, *, any_number: bool) -> None:
         )
 
 
-class _NumPy:
+class _NumPyBlender:
     def __init__(self, batch: np.ndarray, alpha: float, seed: np.ndarray) -> None:
         random = np.random.default_rng(seed)
         self._shares = random.beta(alpha, alpha, len(batch))
@@ -100,7 +100,7 @@ class _NumPy:
     def one_hot(self, ids: np.ndarray, classes: int) -> np.ndarray:
         hot = ids[..., None] == np.arange(classes)
         if not hot.any(axis=-1).all():
-            raise DataError(_no_class(classes))
+            raise DataError(_bad_class_message(classes))
         return hot
 
     def blend(self, value: np.ndarray) -> np.ndarray:
@@ -109,7 +109,7 @@ class _NumPy:
         return (shares * value + (1 - shares) * value[self._partners]).astype(value.dtype)
 
 
-class _TensorFlow:
+class _TensorFlowBlender:
     def __init__(self, batch: Any, alpha: float, seed: Any) -> None:
         tf = self._tf = tensorflow()
         rows = tf.shape(batch)[0]
@@ -122,7 +122,7 @@ class _TensorFlow:
         tf = self._tf
         hot = tf.cast(ids, tf.float64)[..., None] == np.arange(classes, dtype=np.float64)
         known = tf.reduce_all(tf.reduce_any(hot, axis=-1))
-        with tf.control_dependencies([tf.debugging.Assert(known, [_no_class(classes)])]):
+        with tf.control_dependencies([tf.debugging.Assert(known, [_bad_class_message(classes)])]):
             return tf.identity(hot)
 
     def blend(self, value: Any) -> Any:
@@ -133,5 +133,5 @@ class _TensorFlow:
         return tf.ensure_shape(blended, value.shape)
 
 
-def _no_class(classes: int) -> str:
+def _bad_class_message(classes: int) -> str:
     return f"Mixup: a label is not a class id from 0 to {classes - 1}. Raise `classes`, or omit it."

@@ -28,7 +28,10 @@ class Pixels(np.ndarray):
 
 
 def decoded_by_pillow(contents: Any, options: ImageOptions) -> np.ndarray:
-    """Of one file's bytes, or of a vector of them. With no `size`, a vector gives a vector."""
+    """Decodes one file's bytes, or a vector of files, to uint8 pixels.
+
+    With no `size`, a vector of files gives an object array of images.
+    """
     if isinstance(contents, bytes):
         return _pixels(contents, options).view(Pixels)
     each = (*options.size, options.channels) if options.size else ()
@@ -50,6 +53,7 @@ def _pixels(content: bytes, options: ImageOptions) -> np.ndarray:
 
 
 def _placed(image: Any, options: ImageOptions) -> np.ndarray:
+    """An opened image's pixels: resized, coloured, turned upright and padded."""
     orientation = image.getexif().get(_ORIENTATION_TAG)
     orientation = orientation if orientation in range(1, 9) else 1
     if options.size:
@@ -69,7 +73,7 @@ def _placed(image: Any, options: ImageOptions) -> np.ndarray:
 
 
 def _samples(image: Any, options: ImageOptions) -> np.ndarray:
-    """As RGB, or as RGBA where transparency matters."""
+    """An image's pixels as RGB, or as RGBA where transparency matters."""
     if image.mode.startswith("I"):  # Of 16 bits, the high byte stays.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     mode = "RGBA" if options.channels == 4 or options.background else "RGB"
@@ -115,7 +119,11 @@ def _resized(image: Any, size: tuple[int, ...], options: ImageOptions) -> np.nda
 def _taps(
     length: int, size: int, scale: float, shift: float, method: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The lines that each of `size` lines is a weighted sum of, as [taps, size]; and weights."""
+    """The resampling filter that turns `length` lines of pixels into `size` lines.
+
+    Returns the input lines that each output line is a weighted sum of, and their weights, both as
+    [taps, size].
+    """
     step = np.float32(1 / float(np.float32(scale)))
     width = max(step, np.float32(1))
     centres = (np.arange(size, dtype=np.float32) + 0.5) * step - step * np.float32(shift)

@@ -32,6 +32,7 @@ class Bucketing:
 
     @staticmethod
     def pool_steps(batch_bytes: int) -> int:
+        """How many consecutive batches of this size are sorted together."""
         return min(max(_POOL_BYTES // batch_bytes, 2), _POOL_BATCHES)
 
     def regroup(

@@ -16,7 +16,10 @@ PERIOD = 1_000_000
 
 
 def shares_of(weights: Sequence[float]) -> tuple[int, ...]:
-    """The least whole numbers in the weights' ratio, or else those weights in millionths."""
+    """Turns weights into the least whole numbers in the same ratio.
+
+    If those would add up to more than `PERIOD`, the weights are rounded to millionths of their sum.
+    """
     total = math.fsum(weights)
     exact = [Fraction(weight / total).limit_denominator(PERIOD) for weight in weights]
     period = math.lcm(*(share.denominator for share in exact))
@@ -27,11 +30,14 @@ def shares_of(weights: Sequence[float]) -> tuple[int, ...]:
 
 
 class MixedOrder:
-    """After any number of rows, each dataset has given less than one row off its share."""
+    """Which dataset gives each row of a mixture.
+
+    After any number of rows, each dataset has given its share to within less than one row.
+    """
 
     def __init__(self, shares: tuple[int, ...]) -> None:
         self._shares = np.array(shares)
-        self._owners, self._turns = _period(shares)
+        self._owners, self._turns = _one_period(shares)
 
     def turns(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which dataset gives the row at each position, and how many it has given before."""
@@ -41,8 +47,11 @@ class MixedOrder:
 
 
 @functools.lru_cache(4)
-def _period(shares: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Of the datasets that aren't ahead of their share, the one that is due soonest goes next."""
+def _one_period(shares: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The dataset at each position of one period, and how many rows it has given before.
+
+    Of the datasets that aren't ahead of their share, the one that is due soonest goes next.
+    """
     total, given, owners, turns = sum(shares), [0] * len(shares), [], []
     waiting = [(0, owner) for owner in range(len(shares))]
     ready: list[tuple[int, int]] = []

@@ -97,6 +97,7 @@ class Schedule:
 
     @property
     def fetches(self) -> range:
+        """The numbers of the fetches that an iterator makes."""
         if self.length == 0:
             return range(0)
         epoch, step = divmod(self.start_step, self.steps)

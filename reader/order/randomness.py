@@ -28,6 +28,6 @@ def permutation(key: int, count: int) -> np.ndarray:
 
 
 def seeds_of(key: int, positions: np.ndarray) -> np.ndarray:
-    """[len(positions), 2] int32, not negative: seeds that TensorFlow, JAX and NumPy all take."""
+    """A seed for each position: two non-negative int32s, as TensorFlow, JAX and NumPy all take."""
     words = random_words(key, positions)
     return (np.stack([words >> 32, words], axis=1) & 0x7FFF_FFFF).astype(np.int32)

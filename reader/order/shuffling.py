@@ -68,8 +68,8 @@ class ShuffledOrder:
         self._selection = selection
         self._index_of = index_of
         self._key = key
-        self._deal = functools.lru_cache(4)(self._dealt)
-        self._group = functools.lru_cache(4)(self._laid_out)
+        self._deal = functools.lru_cache(4)(self._deal_shards)
+        self._group = functools.lru_cache(4)(self._lay_out_group)
 
     def locate(self, epoch: int, position: int) -> tuple[int, int]:
         """The group that holds a position of the epoch, and the window in that group."""
@@ -84,7 +84,7 @@ class ShuffledOrder:
         order = permutation(key_of("rows", self._key, epoch, group, number), stop - start)
         return ShuffleWindow(start, block_slices, order)
 
-    def _dealt(self, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
+    def _deal_shards(self, epoch: int) -> tuple[list[np.ndarray], np.ndarray]:
         """Deals the shards into groups. Returns each group's spans and its first position."""
         count = len(self._selection.spans)
         by_rows = min(-(-self._selection.rows // GROUP_ROWS), count // _LEAST_GROUP_SHARDS)
@@ -93,7 +93,8 @@ class ShuffledOrder:
         rows = np.diff(self._selection.firsts)
         return groups, offsets_of(np.array([rows[group].sum() for group in groups]))
 
-    def _laid_out(self, epoch: int, number: int) -> _ShardGroup:
+    def _lay_out_group(self, epoch: int, number: int) -> _ShardGroup:
+        """Permutes one group's blocks, and cuts them into windows of about equal size."""
         groups, firsts = self._deal(epoch)
         spans = [self._selection.spans[at] for at in groups[number]]
         self._fetch_indexes([span.shard for span in spans])

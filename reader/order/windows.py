@@ -17,8 +17,9 @@ _HELD_WINDOWS = 4
 class ShuffledRecords:
     """Reads a selection's records in shuffled order.
 
-    It is thread-safe, and what `gather` returns depends on its arguments alone. Unless the reader
-    `takes_all` rows, it reads only the blocks that those which it asks for lie in.
+    It is thread-safe, and what `gather` returns depends on its arguments alone. With `takes_all`,
+    the caller will ask for every row, so whole windows are read, and the next one ahead. Otherwise
+    only the blocks that hold the requested rows are read.
     """
 
     def __init__(
@@ -44,10 +45,10 @@ class ShuffledRecords:
             found[done:stop] = held.records.take(rows)
             done = stop
             if self._takes_all and window.stop < self._rows:
-                # Each read takes its share of the next window, so that none stalls on all of it.
+                # Each call loads its share of the next window, so no call waits for all of it.
                 ahead = self._window(epoch, window.stop)
-                count, rows = len(ahead.window.block_slices), len(window.order)
-                ahead.load(range(places[0] * count // rows, (places[-1] + 1) * count // rows))
+                count, size = len(ahead.window.block_slices), len(window.order)
+                ahead.load(range(places[0] * count // size, (places[-1] + 1) * count // size))
         return found
 
     def release(self) -> None:
@@ -70,6 +71,7 @@ class _HeldWindow:
         self._unread = {number: threading.Lock() for number in range(len(window.block_slices))}
 
     def slices_of(self, rows: np.ndarray) -> list[int]:
+        """The numbers of the block slices that hold these rows of the window."""
         ends = np.cumsum([own.stop - own.start for own in self.window.block_slices])
         return list(np.unique(np.searchsorted(ends, rows, "right")).tolist())
 

@@ -49,6 +49,7 @@ def _value_keys(feature: Feature) -> list[str]:
 
 
 def _keys(feature: Feature) -> dict[str, str]:
+    """Every Example key that a feature may use, and the kind of list under each."""
     name = feature.name
     keys: dict[str, str] = dict.fromkeys(_value_keys(feature), wire_of(feature))
     if feature.dtype.name == "float64":
@@ -79,20 +80,22 @@ def _keys_in(serialized: Tensor) -> Tensor:
 
 
 def _read(feature: Feature, parsed: Lists, keys: Tensor | None) -> Tensors:
+    """One raw feature's batch, from the `parsed` lists. `keys` is the result of `_keys_in`."""
     tf, name = tensorflow(), quoted(feature.name)
     values, counts = _values(feature, parsed)
     there = counts > 0
-    for key in _value_keys(feature) if not feature.size else ():
-        there |= tf.reduce_any(tf.equal(keys, key.encode()), 1)
+    if not feature.size:  # An empty list is a value, so the key alone shows that it is there.
+        for key in _value_keys(feature):
+            there |= tf.reduce_any(tf.equal(keys, key.encode()), 1)
     if not feature.optional:
         counts = checked(counts, ~there, f"The required feature {name} is missing")
     batch = Tensors(values, (offsets_from(counts),), {0: there})
     if feature.size is not None:
         wrong = there & (counts != feature.size)
     elif feature.kind == "ragged":
-        batch, wrong = _nested(batch, feature, parsed)
+        batch, wrong = _with_ragged_levels(batch, feature, parsed)
     else:
-        batch, wrong = _shaped(batch, feature, parsed)
+        batch, wrong = _with_shapes(batch, feature, parsed)
     values = checked(values, wrong, f"The values of {name} don't make up {feature.describe()}")
     if not feature.is_scalar:
         return replace(batch, values=values)
@@ -129,7 +132,7 @@ def _values(feature: Feature, parsed: Lists) -> tuple[Tensor, Tensor]:
     return values, counts
 
 
-def _nested(batch: Tensors, feature: Feature, parsed: Lists) -> tuple[Tensors, Tensor]:
+def _with_ragged_levels(batch: Tensors, feature: Feature, parsed: Lists) -> tuple[Tensors, Tensor]:
     """Adds a ragged feature's levels of lists. Also returns the rows whose lengths disagree."""
     tf = tensorflow()
     starts, levels, wrong = batch.offsets[0], [], tf.zeros_like(batch.valid[0])
@@ -149,7 +152,7 @@ def _nested(batch: Tensors, feature: Feature, parsed: Lists) -> tuple[Tensors, T
     return replace(batch, offsets=(starts, *reversed(levels))), wrong
 
 
-def _shaped(batch: Tensors, feature: Feature, parsed: Lists) -> tuple[Tensors, Tensor]:
+def _with_shapes(batch: Tensors, feature: Feature, parsed: Lists) -> tuple[Tensors, Tensor]:
     """Adds shapes and sparse indices. Also returns the rows whose values don't fit them.
 
     A dense feature with only one unknown dimension needs no `$shape` key.

@@ -58,7 +58,11 @@ def export(
             ) from error
 
     projection = _inputs_only(manifest, options)
-    if model is not None and options.features is None and (used := _used(projection, predict)):
+    if (
+        model is not None
+        and options.features is None
+        and (used := _used_features(projection, predict))
+    ):
         projection = _inputs_only(manifest, replace(options, features=used))
     described, module = description_of(manifest), tf.Module()
     if described.needs.keys() & projection.forms.keys():
@@ -99,6 +103,7 @@ def _check_target(target: str) -> None:
 
 
 def _inputs_only(manifest: Manifest, options: CheckedOptions) -> Projection:
+    """The projection that `load` would make, without the label."""
     projection = project(manifest, {}, replace(options, label=options.label or False))
     nest = projection.nest
     if projection.labels and isinstance(nest, nests.Group):
@@ -107,7 +112,7 @@ def _inputs_only(manifest: Manifest, options: CheckedOptions) -> Projection:
     return Projection({n: form for n, form in projection.forms.items() if n in names}, nest)
 
 
-def _used(projection: Projection, predict: Predict) -> list[str] | None:
+def _used_features(projection: Projection, predict: Predict) -> list[str] | None:
     """The features that the model's outputs depend on, or None if all must be kept.
 
     All must be kept in a tuple, where leaving one out would shift the positions of the others.
@@ -130,6 +135,7 @@ def _used(projection: Projection, predict: Predict) -> list[str] | None:
 
 
 def _raw_inputs(described: GraphDescription, outputs: list[str]) -> list[ServingInput]:
+    """The serving inputs for the raw features that `outputs` are made from."""
     needed = {
         n for output in outputs for n in described.needs.get(output) or [described.passed[output]]
     }
@@ -143,6 +149,7 @@ def _raw_inputs(described: GraphDescription, outputs: list[str]) -> list[Serving
 
 
 def _prefixes(described: GraphDescription) -> dict[str, str]:
+    """The prefix of each raw feature's tensors among the stored graph's inputs."""
     return {feature.name: f"in{at}" for at, feature in enumerate(described.raw.features)}
 
 

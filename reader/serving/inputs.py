@@ -27,6 +27,7 @@ class ServingInput:
     lengths: str | None
 
     def specs(self, *, masked: bool) -> dict[str, Any]:
+        """The TensorSpec of each input by name; if `masked`, with the mask and the lengths."""
         tf, feature = tensorflow(), self.feature
         found = {self.key: ([None, *feature.shape], tf_dtype(feature.dtype))}
         found |= {self.mask: ([None], tf.bool)} if masked and self.mask else {}
@@ -34,6 +35,7 @@ class ServingInput:
         return {key: tf.TensorSpec(*spec, name=key) for key, spec in found.items()}
 
     def read(self, given: Mapping[str, Tensor]) -> Tensors:
+        """The feature's batch, from the tensors that a signature was `given`."""
         tf, feature, dense = tensorflow(), self.feature, given[self.key]
         there = given.get(self.mask or "")
         if feature.is_scalar:
@@ -114,7 +116,7 @@ def spelled(batch: Tensors, feature: Feature, rules: CellRules, *, nan_is_missin
     if not feature.is_scalar and feature.kind != "ragged":
         return batch
     absent = tf.zeros_like(values, tf.bool)
-    for spelling in _spellings(feature, rules):
+    for spelling in _missing_values(feature, rules):
         absent |= values == tf.constant(spelling, values.dtype)
     if depth not in valid:
         if not rules.missing:
@@ -128,7 +130,8 @@ def spelled(batch: Tensors, feature: Feature, rules: CellRules, *, nan_is_missin
     return replace(batch, values=values, valid=valid | {depth: there})
 
 
-def _spellings(feature: Feature, rules: CellRules) -> list[Any]:
+def _missing_values(feature: Feature, rules: CellRules) -> list[Any]:
+    """The values of the feature's dtype that the source's `missing` option names."""
     dtype, words = feature.dtype, rules.missing or ()
     if dtype.family in ("string", "bytes"):
         return list(map(spelling_of, words))

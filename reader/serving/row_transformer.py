@@ -1,8 +1,8 @@
 """`Dataset.transformer`: raw values in, NumPy out, with little cost for a single row.
 
 Typing one row as a build does takes Arrow a millisecond for each feature. So a plain value that
-already has its feature's type goes straight to the graph. Any other value, and any row that the
-graph refuses, takes the usual way.
+already has its feature's type takes a shortcut, straight to the graph. Any other value, and any row
+that the graph refuses, goes through Arrow.
 """
 
 import re
@@ -27,10 +27,10 @@ from shardmill.schemas.convert.casts import CellRules
 from shardmill.schemas.errors import UsageError
 from shardmill.schemas.features import Feature, RowSchema
 
-# What a `_Quick` gives for a value that must be typed in the usual way.
+# What a `_Converter` gives for a value that must be typed by Arrow.
 _UNFIT = object()
-_Quick = Callable[[Any], Any]
-_MOST_SHORTCUTS = 256
+_Converter = Callable[[Any], Any]
+_MAX_SHORTCUTS = 256
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -39,11 +39,11 @@ class _Shortcut:
     """How rows with certain keys are transformed.
 
     Attributes:
-      raw: Each raw feature, its quick conversion, and its prefix if the graph takes it.
+      raw: Each raw feature, its converter, and its prefix if the graph takes it.
       made: Each output, and its prefix if the graph makes it, or else None and its raw feature.
     """
 
-    raw: list[tuple[Feature, _Quick, str | None]]
+    raw: list[tuple[Feature, _Converter, str | None]]
     function: Any
     faults: list[str]
     made: list[tuple[Feature, str | None, str]]
@@ -51,6 +51,8 @@ class _Shortcut:
 
 
 class RowTransformer:
+    """Transforms one raw row, or a batch, to NumPy values. Any thread may call it."""
+
     def __init__(self, stored: Stored, features: Names | None) -> None:
         only = None if features is None else chosen(stored.manifest.schema, {}, features)
         self._transformer = Transformer(stored, only)
@@ -63,8 +65,8 @@ class RowTransformer:
             raw = raw.to_dict()
         if isinstance(raw, Mapping) and self._is_row(raw):
             shortcut = self._shortcuts.get(frozenset(raw))
-            found = shortcut and self._quickly(raw, shortcut)
-            return self._row(raw) if found is None else found
+            found = shortcut and self._by_shortcut(raw, shortcut)
+            return self._by_arrow(raw) if found is None else found
         schema, table = self._transformer.to_batch(
             _as_columns(raw) if isinstance(raw, list) else raw
         )
@@ -75,7 +77,11 @@ class RowTransformer:
         return nests.pack(schema.structure, arrays)
 
     def _is_row(self, raw: Mapping[str, Any]) -> bool:
-        """A batch has one more level of lists than its feature, wherever that can be seen."""
+        """Whether `raw` is one row, and not a batch of columns.
+
+        A batch has one more level of lists than its feature. The first feature whose values show
+        that decides.
+        """
         sources = self._transformer.sources
         for feature in (f for f in self._raw.features if sources is None or f.name in sources):
             depth = _depth(raw, feature.name)
@@ -83,14 +89,15 @@ class RowTransformer:
                 return depth[0] <= feature.rank
         return True
 
-    def _row(self, row: Mapping[str, Any]) -> Any:
+    def _by_arrow(self, row: Mapping[str, Any]) -> Any:
+        """Transforms a row by way of Arrow, and prepares a shortcut for rows with the same keys."""
         columns = _as_columns([row])
         schema, table = self._transformer.to_table(columns)
         typed = self._transformer.typed(columns).column_names
         if not any("/" in name and name not in row for name in typed):
-            if len(self._shortcuts) >= _MOST_SHORTCUTS:
+            if len(self._shortcuts) >= _MAX_SHORTCUTS:
                 self._shortcuts = {}
-            self._shortcuts[frozenset(row)] = self._shortcut(typed, schema)
+            self._shortcuts[frozenset(row)] = self._make_shortcut(typed, schema)
         values = {
             f.name: natural_rows(f, take_apart(f, table[f.name]))[0]
             for f in schema.features
@@ -98,12 +105,16 @@ class RowTransformer:
         }
         return nests.pack(schema.structure, values)
 
-    def _shortcut(self, typed: list[str], schema: RowSchema) -> _Shortcut:
+    def _make_shortcut(self, typed: list[str], schema: RowSchema) -> _Shortcut:
         described, graph = self._transformer.described, self._transformer.graph
         names, inputs, keys = graph.call_for(set(typed))
         return _Shortcut(
             raw=[
-                (f, _quick(f, described.rules.get(f.name)), f"in{at}" if f.name in inputs else None)
+                (
+                    f,
+                    _converter_for(f, described.rules.get(f.name)),
+                    f"in{at}" if f.name in inputs else None,
+                )
                 for at, f in enumerate(described.raw.features)
                 if f.name in typed
             ],
@@ -121,8 +132,11 @@ class RowTransformer:
             structure=schema.structure,
         )
 
-    def _quickly(self, row: Mapping[str, Any], shortcut: _Shortcut) -> Any:
-        """None if the row must take the usual way, which says what is wrong with it."""
+    def _by_shortcut(self, row: Mapping[str, Any], shortcut: _Shortcut) -> Any:
+        """Transforms a row by its shortcut. Returns None if the graph refuses it.
+
+        The caller then tries `_by_arrow`, which says what is wrong with the row.
+        """
         given = {feature.name: quick(row.get(feature.name)) for feature, quick, _ in shortcut.raw}
         unfit = [name for name, value in given.items() if value is _UNFIT]
         table = self._transformer.typed(_as_columns([row]), only=unfit) if unfit else None
@@ -145,14 +159,17 @@ class RowTransformer:
         if any(results[key].numpy()[0] for key in shortcut.faults):
             return None
         values = {
-            feature.name: _natural(feature, results, prefix) if prefix else given[source]
+            feature.name: _row_value(feature, results, prefix) if prefix else given[source]
             for feature, prefix, source in shortcut.made
         }
         return nests.pack(shortcut.structure, values)
 
 
-def _quick(feature: Feature, rules: CellRules | None) -> _Quick:
-    """Converts a value to what `rows` would give for it, if that takes no more than its type."""
+def _converter_for(feature: Feature, rules: CellRules | None) -> _Converter:
+    """A function that converts a plain value to what `rows` would give for it.
+
+    It returns `_UNFIT` for a value that needs more than a change of type.
+    """
     dtype, words = feature.dtype, {str(word) for word in (rules and rules.missing) or ()}
     family = dtype.family if feature.is_scalar and not (rules and rules.encoding) else None
     family = None if words and family != "string" else family
@@ -181,7 +198,8 @@ def _is_unicode(text: str) -> bool:
     return text.isascii() or not _SURROGATE.search(text)
 
 
-def _natural(feature: Feature, results: Mapping[str, Any], prefix: str) -> Any:
+def _row_value(feature: Feature, results: Mapping[str, Any], prefix: str) -> Any:
+    """One output of the graph's `results` for a single row, as `rows` would give it."""
     if feature.dtype.is_number and feature.size is not None and not feature.nullable:
         return results[f"{prefix}_values"].numpy().reshape(feature.shape)[()]
     return natural_rows(feature, to_parts(feature, Tensors.from_flat(results, prefix, feature)))[0]

@@ -67,16 +67,20 @@ class Transformer:
         return schema.updated(self._batchable(schema[n], table) for n in table.column_names), table
 
     def to_table(self, raw: Any, *, fills_in: bool = False) -> tuple[RowSchema, pa.Table]:
-        """The transformed features that `raw` is enough for, and a column for each.
+        """Transforms `raw`. Returns the schema and table of the features that it is enough for.
 
         With `fills_in`, any optional feature that `raw` lacks counts as missing, except a label.
         """
         table, faults = self.graph.apply(self.typed(raw, fills_in=fills_in))
-        _refuse(faults)
+        _raise_first_fault(faults)
         return self.described.output.select(table.column_names), table
 
     def typed(self, raw: Any, *, fills_in: bool = False, only: Collection[str] = ()) -> pa.Table:
-        """A column for each raw feature that is given or needed, or for `only` some."""
+        """Converts raw values to the types that the build gave its source.
+
+        The table has a column for each raw feature that is given or needed, or just for those in
+        `only`.
+        """
         columns = _columns(raw)
         if self.sources and not only:
             self._check_spelling(columns, self.sources)
@@ -86,16 +90,20 @@ class Transformer:
             }
             columns = used or {"": [None] * len(next(iter(columns.values())))}
         tables, faults = columns_table(columns)
-        _refuse(faults)
+        _raise_first_fault(faults)
         trees = [(Tree(table), rows) for table, rows in tables]
         routes: dict[str, Route] = {}
         for tree, _ in trees:
             for route in tree.nodes:
                 name = "/".join(path_of(route))
                 routes[name] = max(routes.get(name, ()), route, key=len)
-        implied = _implied(self.described.raw, routes) if fills_in or only else {}
+        implied = _implied_routes(self.described.raw, routes) if fills_in or only else {}
         routes, typed = routes | implied, {}
-        for feature in self._needed(routes, only) if only else self._wanted(routes, fills_in):
+        for feature in (
+            self._named_features(routes, only)
+            if only
+            else self._given_and_read_features(routes, fills_in)
+        ):
             rules = self.described.rules.get(feature.name, CellRules())
             route, arrays = routes.get(feature.name, (feature.name,)), []
             is_marker = feature.name in implied and route[-1] == nests.MARKER
@@ -103,18 +111,20 @@ class Transformer:
             for tree, rows in trees:
                 column, have, strays = tree.extract(route, feature.name, marker=is_marker)
                 column, misfits = conform(column, have, feature, rules)
-                _refuse([replace(fault, row=int(rows[fault.row])) for fault in strays + misfits])
+                _raise_first_fault(
+                    [replace(fault, row=int(rows[fault.row])) for fault in strays + misfits]
+                )
                 arrays.append(column)
             order = np.argsort(np.concatenate([rows for _, rows in trees]))
             typed[feature.name] = pa.concat_arrays(arrays).take(order)
         return pa.table(typed)
 
-    def _needed(self, given: Mapping[str, Route], names: Collection[str]) -> list[Feature]:
+    def _named_features(self, given: Mapping[str, Route], names: Collection[str]) -> list[Feature]:
         features = [feature for feature in self.described.raw.features if feature.name in names]
         _require(features, given)
         return features
 
-    def _wanted(self, given: Mapping[str, Route], fills_in: bool) -> list[Feature]:
+    def _given_and_read_features(self, given: Mapping[str, Route], fills_in: bool) -> list[Feature]:
         """The raw features to type: those given, and absent optional ones that steps read."""
         described = self.described
         needed = {
@@ -174,7 +184,7 @@ def _require(features: Sequence[Feature], given: Mapping[str, Route]) -> None:
         raise UsageError(f"The transforms need {listed(lacking)}, which `raw` lacks. Add it.")
 
 
-def _implied(raw: RowSchema, routes: Mapping[str, Route]) -> dict[str, Route]:
+def _implied_routes(raw: RowSchema, routes: Mapping[str, Route]) -> dict[str, Route]:
     """Routes to the features that no key names, but whose values follow from a parent's.
 
     Those are the members of a list's objects, even if it is empty, and the markers of objects.
@@ -212,7 +222,7 @@ def _columns(raw: Any) -> dict[str, Any]:
     return columns
 
 
-def _refuse(faults: Sequence[Fault]) -> None:
+def _raise_first_fault(faults: Sequence[Fault]) -> None:
     if faults:
         fault = min(faults, key=lambda fault: fault.row)
         named = f", feature {quoted(fault.column)}" if fault.column else ""

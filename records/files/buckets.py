@@ -12,12 +12,12 @@ T = TypeVar("T")
 FIRST_PAUSE_SECONDS = 0.25
 # A large upload goes in parts of this size, each of which can be sent again alone.
 PART_BYTES = 8 << 20
-_REPEATS = 5
+_MAX_ATTEMPTS = 5
 
 # A write's precondition: the version that the object must have, None if it must be absent, or ANY.
 Condition = str | Literal[False] | None
 ANY: Condition = False
-# Objects by key, and the keys that stand for folders.
+# A listing's objects by key, and the prefixes that stand for its folders.
 Listing = tuple[dict[str, Status], list[str]]
 
 
@@ -37,7 +37,7 @@ class Client(Protocol):
     def delete(self, bucket: str, keys: Sequence[str]) -> None: ...
 
     def is_worth_repeating(self, error: BaseException) -> bool:
-        """Whether an error may pass, though the library doesn't retry it."""
+        """Whether an error may be temporary, although the library doesn't retry it."""
 
     def http_status(self, error: Exception) -> int | None:
         """The HTTP status that an error stands for, or None if it isn't the store's.
@@ -53,11 +53,15 @@ class Refused(StoreError):
 
 
 def requested(client: Client, url: str, request: Callable[[], T]) -> T:
-    """Makes a request. An error is an OSError only if it is about the object itself."""
+    """Makes a request, with retries, and translates the client library's errors.
+
+    A missing or forbidden object raises an OSError, and any other failure of the store a
+    StoreError.
+    """
     repeating = tenacity.Retrying(
         retry=tenacity.retry_if_exception(client.is_worth_repeating),
         wait=tenacity.wait_exponential(FIRST_PAUSE_SECONDS),
-        stop=tenacity.stop_after_attempt(_REPEATS),
+        stop=tenacity.stop_after_attempt(_MAX_ATTEMPTS),
         reraise=True,
     )
     try:
@@ -68,13 +72,18 @@ def requested(client: Client, url: str, request: Callable[[], T]) -> T:
         raise _failure(status, url, _first_line(error)) from error
 
 
+def is_temporary(status: int) -> bool:
+    """Whether a request that got this HTTP status may succeed if it is made again."""
+    return status >= 500 or status in (408, 429)
+
+
 def _failure(status: int, url: str, cause: str) -> Exception:
     denied = f"Access is denied, so check the credentials ({cause})"
     if status == 404:
         return FileNotFoundError(errno.ENOENT, "No such object or bucket", url)
     if status == 403:
         return PermissionError(errno.EACCES, denied, url)
-    if status >= 500 or status in (408, 429):
+    if is_temporary(status):
         return StoreError(
             f"{url}: the store kept failing, last with: {cause}.\n"
             "This is an outage of the store or the network. Try again later."

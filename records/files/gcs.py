@@ -34,6 +34,8 @@ _BROKEN = (
 
 
 class GcsClient:
+    """A `buckets.Client` for Google Cloud Storage. It connects on first use."""
+
     keys_a_delete = 100
 
     def __init__(self) -> None:
@@ -47,7 +49,7 @@ class GcsClient:
 
     @property
     def _retry(self) -> Retry:
-        return Retry(self._may_pass, buckets.FIRST_PAUSE_SECONDS, 20, timeout=RETRY_SECONDS)
+        return Retry(self._is_retryable, buckets.FIRST_PAUSE_SECONDS, 20, timeout=RETRY_SECONDS)
 
     def head(self, bucket: str, key: str) -> Status:
         blob = self._bucket(bucket).blob(key)
@@ -83,7 +85,7 @@ class GcsClient:
 
     def delete(self, bucket: str, keys: Sequence[str]) -> None:
         own = self._bucket(bucket)
-        # A batch isn't retried, and tells of only one failure. After any, each key goes alone.
+        # A batch isn't retried, and reports only one failure. If it fails, keys are deleted singly.
         with contextlib.suppress(GoogleAPICallError, ValueError, *_BROKEN):
             with own.client.batch():
                 own.delete_blobs(keys)
@@ -93,11 +95,11 @@ class GcsClient:
     def is_worth_repeating(self, error: BaseException) -> bool:
         return isinstance(error, DataCorruption | RefreshError)
 
-    def _may_pass(self, error: Exception) -> bool:
+    def _is_retryable(self, error: Exception) -> bool:
         if isinstance(error, RefreshError):
             return bool(error.retryable) or isinstance(error.__cause__, TransportError)
         status = self.http_status(error) or 0
-        return (status >= 500 or status in (408, 429)) and not isinstance(error, DataCorruption)
+        return buckets.is_temporary(status) and not isinstance(error, DataCorruption)
 
     def http_status(self, error: Exception) -> int | None:
         if isinstance(error, GoogleAPICallError):

@@ -12,6 +12,8 @@ from shardmill.records.files.store import Status
 
 
 class LocalStore:
+    """The `Store` for local paths. Its locks are `flock`s on folders."""
+
     def status(self, path: str) -> Status:
         return _status(os.stat(path))
 

@@ -14,10 +14,11 @@ _IN_MEMORY_BYTES = 16 << 20
 
 
 def ranged_reader(name: str, size: int, read_range: Callable[[int, int], bytes]) -> IO[bytes]:
-    return io.BufferedReader(_Ranges(name, size, read_range))
+    """A seekable file of `size` bytes that reads through `read_range(offset, length)`."""
+    return io.BufferedReader(_RangeReader(name, size, read_range))
 
 
-class _Ranges(io.RawIOBase):
+class _RangeReader(io.RawIOBase):
     def __init__(self, name: str, size: int, read_range: Callable[[int, int], bytes]) -> None:
         self.name = name
         self._size, self._read_range, self._position = size, read_range, 0

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import errno
 import fnmatch
 import functools
 import io
@@ -21,17 +22,20 @@ T = TypeVar("T")
 # Object stores have no locks, so a build shows that it is running by rewriting HEARTBEAT.
 BEAT_SECONDS = 60.0
 _SILENT_BEATS = 15
-# Listing a folder pays if it is asked about more than a few files, and they are this part of it.
+# `sizes` lists a folder if it is asked for more than _FEW_FILES in it. It stops listing after
+# _LISTED_SHARE times as many objects as it was asked for.
 _FEW_FILES, _LISTED_SHARE = 16, 20
 
 
 class ObjectStore:
+    """The `Store` for `s3://` or `gs://` URLs, on top of that store's client."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
 
     def status(self, path: str) -> Status:
         if not _key(path):
-            raise FileNotFoundError(2, "This is a bucket, not an object", path)
+            raise FileNotFoundError(errno.ENOENT, "This is a bucket, not an object", path)
         return self._call(self._client.head, path)
 
     def sizes(self, paths: Collection[str]) -> dict[str, int]:
@@ -199,6 +203,7 @@ def _key(path: str) -> str:
 
 
 def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether a key's parts match those of a glob pattern, in which `**` is any number of parts."""
     if not pattern:
         return not parts
     if pattern[0] == "**":

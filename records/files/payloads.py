@@ -1,4 +1,4 @@
-"""Bytes that one task hands to another: in the element if they are few, and else by file."""
+"""Bytes that one task hands to another: inside the Beam element if small, and else in a file."""
 
 import collections
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ import pyarrow as pa
 from shardmill.records.files import storage
 from shardmill.records.files.store import REQUESTS_AT_ONCE
 
-# More than this is worth a request to a store, and would weigh on the runner's shuffle.
+# Larger payloads go in a file: they are worth a request, and would burden the runner's shuffle.
 INLINE_BYTES = 512 << 10
 # How far reading from a store runs ahead of the reader.
 _AHEAD_BYTES = 32 << 20
@@ -31,7 +31,10 @@ Payload: TypeAlias = pa.Buffer | Spilled
 def save_payloads(
     buffers: Sequence[pa.Buffer], scratch: str, *, by_file: bool = False
 ) -> list[Payload]:
-    """The buffers themselves if they are small in all, and else their ranges in one new file."""
+    """Makes payloads of buffers, writing them to one new file in `scratch` if they are large.
+
+    Buffers of up to `INLINE_BYTES` in all are returned as they are, unless `by_file` is set.
+    """
     if not by_file and sum(map(len, buffers)) <= INLINE_BYTES:
         return list(buffers)
     path, offset, ranges = storage.unique(scratch, "payloads"), 0, []
@@ -54,7 +57,7 @@ def read_payload(payload: Payload) -> bytes | pa.Buffer:
 
 
 def read_payloads(payloads: Iterable[Payload]) -> Iterator[bytes | pa.Buffer]:
-    """In order. Those in an object store are fetched ahead, many at once."""
+    """Yields the payloads' bytes in order. Remote ones are fetched ahead, many at once."""
     waiting: collections.deque[tuple[int, Future[bytes | pa.Buffer]]] = collections.deque()
     ahead = 0
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:

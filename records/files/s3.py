@@ -16,7 +16,7 @@ from botocore.config import Config
 from shardmill.records.files.buckets import ANY, PART_BYTES, Condition, Listing
 from shardmill.records.files.store import Status
 
-# About a minute's worth. The "standard" mode stops retrying once a few dozen requests have failed.
+# About a minute of retries. The "standard" mode would stop once a few dozen requests have failed.
 _RETRIES = {"mode": "legacy", "total_max_attempts": 8}
 _IN_PARTS = TransferConfig(
     multipart_threshold=PART_BYTES,
@@ -40,6 +40,8 @@ _NO_CREDENTIALS = (
 
 
 class S3Client:
+    """A `buckets.Client` for S3. It connects on first use."""
+
     keys_a_delete = 1000
 
     def __init__(self) -> None:
@@ -95,17 +97,17 @@ class S3Client:
     def delete(self, bucket: str, keys: Sequence[str]) -> None:
         listed = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
         for failed in self._s3.delete_objects(Bucket=bucket, Delete=listed).get("Errors", ()):
-            # Alone, it fails with a status of its own, or succeeds.
+            # Deleting the key alone either succeeds, or raises an error with an HTTP status.
             self._s3.delete_object(Bucket=bucket, Key=failed["Key"])
 
     def is_worth_repeating(self, error: BaseException) -> bool:
-        # An upload is unknown if it was completed, and the answer to that was lost.
-        is_lost = _code(error) == "NoSuchUpload"
+        # S3 no longer knows an upload that was completed, if its answer was lost and we ask again.
+        is_lost = _error_code(error) == "NoSuchUpload"
         return is_lost or isinstance(error, (*_BAD_BODY, exceptions.CredentialRetrievalError))
 
     def http_status(self, error: Exception) -> int | None:
         if isinstance(error, exceptions.ClientError):
-            is_slow = _code(error) == "RequestTimeout"
+            is_slow = _error_code(error) == "RequestTimeout"
             return 408 if is_slow else int(error.response["ResponseMetadata"]["HTTPStatusCode"])
         if isinstance(error, _BROKEN):
             return 503
@@ -114,6 +116,6 @@ class S3Client:
         return 400 if isinstance(error, exceptions.BotoCoreError) else None
 
 
-def _code(error: BaseException) -> str | None:
+def _error_code(error: BaseException) -> str | None:
     is_answer = isinstance(error, exceptions.ClientError)
     return error.response.get("Error", {}).get("Code") if is_answer else None  # type: ignore[attr-defined]

@@ -27,7 +27,7 @@ class Shared(Generic[T]):
     """A value that is pickled once, and is unpickled only where `value` is asked for."""
 
     def __init__(self, value: T, scratch: str | None = None) -> None:
-        """With `scratch`, the value waits in a file there, and only that file's path travels."""
+        """Pickles `value`. With `scratch`, writes it to a file there, and only the path travels."""
         self._loaded = {"value": value}
         self._name, self._pickled = secrets.token_hex(8), _pickled(value)
         if scratch:
@@ -37,7 +37,7 @@ class Shared(Generic[T]):
 
     @staticmethod
     def at(path: str) -> "Shared[Any]":
-        """The value that `save` has put at `path` by the time that it is asked for."""
+        """A value that is read from `path` on first use. `save` must have written it by then."""
         return _revive(path, b"")
 
     def save(self, path: str, scratch: str) -> None:
@@ -59,13 +59,14 @@ _alive: weakref.WeakValueDictionary[str, Shared[Any]] = weakref.WeakValueDiction
 
 
 def _revive(name: str, pickled: bytes) -> Shared[Any]:
+    """Unpickles a `Shared`, or gives the copy that this process already has under that name."""
     copy = Shared.__new__(Shared)
     copy._loaded, copy._name, copy._pickled = {}, name, pickled
     return _alive.setdefault(name, copy)
 
 
 class _Pickler(cloudpickle.Pickler):
-    """Also takes what Beam's pickler does, since a user's function may hold such things."""
+    """cloudpickle, extended to the objects that Beam's pickler takes: users' code may hold them."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):  # cloudpickle drops the file's name, which errors give.

@@ -5,6 +5,7 @@ A failure is an OSError, or a StoreError if an object store itself fails.
 """
 
 import contextlib
+import errno
 import functools
 import hashlib
 import os
@@ -72,7 +73,7 @@ def shown(path: str) -> str:
 
 def join(folder: str, *names: str) -> str:
     if is_remote(folder) and not any(map(os.path.isabs, names)):
-        return "/".join([folder, *filter(None, names)])  # Its own name may be empty.
+        return "/".join([folder, *filter(None, names)])  # A name may be empty.
     return os.path.join(folder, *names)
 
 
@@ -118,7 +119,7 @@ def read(path: str) -> bytes:
 
 
 def read_range(path: str, offset: int, length: int) -> bytes:
-    """At most `length` bytes. No handle is kept, so this is safe across threads and forks."""
+    """Reads up to `length` bytes. It keeps no handle, so it is safe across threads and forks."""
     return store_of(path).read_range(path, offset, length)
 
 
@@ -147,15 +148,16 @@ def write(path: str, data: Any) -> None:
 def create_whole(
     path: str, scratch: str, *, flushed: bool = True
 ) -> contextlib.AbstractContextManager[IO[bytes]]:
-    """A file that appears at `path` complete, or not at all.
+    """Opens a file for writing that appears at `path` complete, or not at all.
 
-    On a file system it lies until then in the folder `scratch`, which must be on the same one.
+    On a file system it is first written in the folder `scratch`, which must be on the same file
+    system.
     """
     return store_of(path).create_whole(path, unique(scratch, os.path.basename(path)), flushed)
 
 
 def temporary_file(scratch: str) -> IO[bytes]:
-    """A file with no name on this machine: in `scratch` if that is here, else under TMPDIR."""
+    """Opens an unnamed local file: in `scratch` if that is local, and else under TMPDIR."""
     return tempfile.TemporaryFile(dir=None if is_remote(scratch) else scratch)
 
 
@@ -186,24 +188,28 @@ def for_each(function: Callable[[str], T], paths: Iterable[str]) -> Sequence[T]:
 
 
 def local_copy(path: str) -> str:
-    """A file or folder on this machine, for libraries that read nothing else.
+    """The path of a local copy of a file or folder, for libraries that can't read URLs.
 
-    A remote one is fetched once for each version, and kept until the process ends.
+    A local path is returned as it is. A remote one is downloaded once for each version, and kept
+    until the process ends.
     """
     if not is_remote(path):
         return path
     store = store_of(path)
     files = {"": store.status(path)} if store.is_file(path) else store.statuses(path)
     if not files:
-        raise FileNotFoundError(2, "No such object or folder", path)
+        raise FileNotFoundError(errno.ENOENT, "No such object or folder", path)
     versions = sorted((name, found.version) for name, found in files.items())
     with _copying:
-        return _fetched(path, tuple(versions), os.getpid())
+        return _download_once(path, tuple(versions), os.getpid())
 
 
 @contextlib.contextmanager
 def local_folder(path: str) -> Iterator[str]:
-    """A folder on this machine to write into. What it holds at the end is then under `path`."""
+    """Gives a local folder to write into, whose files are under `path` when the block ends.
+
+    For a remote `path` it is a temporary folder, which is uploaded.
+    """
     if not is_remote(path):
         yield path
         return
@@ -227,13 +233,14 @@ def _object_store(scheme: str, process: int) -> Store:
 
 
 @functools.cache
-def _copies(process: int) -> tempfile.TemporaryDirectory[str]:
+def _download_folder(process: int) -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="shardmill-", ignore_cleanup_errors=True)
 
 
 @functools.cache
-def _fetched(path: str, versions: tuple[tuple[str, str], ...], process: int) -> str:
-    target = join(unique(_copies(process).name, "copy"), os.path.basename(path))
+def _download_once(path: str, versions: tuple[tuple[str, str], ...], process: int) -> str:
+    """Downloads a file or folder. `versions` and `process` make the cache's key."""
+    target = join(unique(_download_folder(process).name, "copy"), os.path.basename(path))
     names = [name for name, _ in versions if ".." not in name.split("/")]
     targets = {f"{path}/{name}".rstrip("/"): f"{target}/{name}".rstrip("/") for name in names}
     for_each(lambda source: copy(source, targets[source]), targets)

@@ -17,10 +17,10 @@ R = TypeVar("R")
 
 
 class StoreError(ShardmillError):
-    """An object store failed. It is no OSError, so that nothing takes it for a bad file or row."""
+    """An object store failed. It isn't an OSError, so nothing mistakes it for a bad file or row."""
 
 
-# For work that may fail without harm, such as cleaning up.
+# The errors to suppress around work that may fail without harm, such as cleaning up.
 FAILURES = (OSError, StoreError)
 
 
@@ -46,7 +46,7 @@ class Status(NamedTuple):
 
 
 def whole(data: bytes, length: int, path: str) -> bytes:
-    """`data`, which must be all of the `length` bytes that were asked for."""
+    """Returns `data`, or raises OSError if it isn't the `length` bytes that were asked for."""
     if len(data) != length:
         raise OSError(errno.EIO, f"Only {len(data):,} of {length:,} bytes could be read", path)
     return data

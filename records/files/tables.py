@@ -20,7 +20,7 @@ def write_table(
 
 
 def read_table(source: bytes | pa.Buffer | pa.NativeFile) -> pa.Table:
-    """From a file, reads one table and leaves the position after it."""
+    """Reads one table. An open file is left at the position after it."""
     file = source if isinstance(source, pa.NativeFile) else pa.BufferReader(source)
     return pa.ipc.open_stream(file).read_all()
 
@@ -31,7 +31,7 @@ def to_buffer(table: pa.Table, *, compressed: bool = False) -> pa.Buffer:
 
 
 def save_table(table: pa.Table, path: str, scratch: str) -> None:
-    """The file appears whole or not at all. Until then it lies in `scratch`."""
+    """Writes a table to a file that appears whole or not at all, by way of `scratch`."""
     with storage.create_whole(path, scratch, flushed=False) as file:
         write_table(table, file)
 
