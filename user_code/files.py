@@ -14,10 +14,15 @@ from importlib.machinery import PathFinder
 from shardmill.records.files import storage
 from shardmill.schemas.packages import MOUNTED
 
+_INSTALL_FOLDERS = {"site-packages", "dist-packages"}
+
 
 def is_users(path: str) -> bool:
     """Whether a file is the user's own, and not part of Python, a library or Shardmill."""
-    return os.path.isfile(path) and not os.path.abspath(path).startswith(_library_folders())
+    full = os.path.abspath(path)
+    # By name too, since PYTHONPATH or a .pth file may add another environment's libraries.
+    is_installed = not _INSTALL_FOLDERS.isdisjoint(full.split(os.sep))
+    return os.path.isfile(full) and not is_installed and not full.startswith(_library_folders())
 
 
 def loaded_users_files() -> dict[str, str]:
