@@ -79,6 +79,7 @@ ARGUMENTS = dict(  # noqa: C408
         "test": [
             "adbc-driver-postgresql>=1.13,<2",
             "adbc-driver-sqlite>=1.13,<2",
+            "array-record>=0.5",
             "boto3>=1.36",
             "datasets>=4",
             "deltalake>=1.7,<2",

@@ -13,7 +13,7 @@ import pytest
 
 import shardmill
 from shardmill.beam_pipelines import BuildDataset
-from shardmill.user_code import modules
+from shardmill.user_code import files, modules
 from tests import forked
 from tests.building import column, command, shard_bytes
 from tests.hooks import STEPS, project
@@ -198,3 +198,13 @@ def test_a_model_that_starts_threads_as_it_is_imported_hangs_no_worker(tmp_path,
     assert ended.returncode == 0, ended.stderr
     rows = shardmill.open(tmp_path / "out").to_numpy()
     assert (set(rows["score"]), rows["n"].max()) == ({600}, 1)
+
+
+@pytest.mark.parametrize(
+    ("folder", "is_own"),
+    [("project", True), ("other/lib/site-packages", False), ("usr/dist-packages", False)],
+)
+def test_another_environments_libraries_are_not_the_users_code(tmp_path, folder, is_own):
+    (tmp_path / folder).mkdir(parents=True)
+    (path := tmp_path / folder / "module.py").touch()
+    assert files.is_users(str(path)) == is_own
