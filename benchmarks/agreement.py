@@ -17,7 +17,7 @@ class Transformed(NamedTuple):
 
 
 def transformed(files: Sequence[str], folder: str) -> Transformed:
-    """`folder` holds the `transform_fn` that made the files."""
+    """Reads transformed shards, and the vocabularies of the `transform_fn` in `folder`."""
     tensorflow()
     import tensorflow_transform as tft
 
@@ -33,14 +33,16 @@ def transformed_columns(files: Sequence[str]) -> Columns:
 
 
 def raw(files: Sequence[str]) -> Columns:
-    """A token is its hash here."""
+    """Reads untransformed shards. Each token is replaced by its hash."""
     tf = tensorflow()
     features = {name: tf.io.FixedLenFeature([], tf.int64, -1) for name in [LABEL, *INTEGERS]}
     return _read(files, features | {n: tf.io.FixedLenFeature([], tf.string, "") for n in TOKENS})
 
 
 def check_transformed(ours: Transformed, theirs: Transformed, rows: int, held_out: int) -> None:
-    """The same rows, in any order, once ids are tokens again: those of equal counts may swap ids.
+    """Asserts that both sides wrote the same rows, in any order.
+
+    Ids are compared as tokens, since tokens of equal counts may swap ids.
 
     Shardmill doesn't fit on its last `held_out` rows. So a token of theirs may have no id, and
     numbers are compared after scaling them by all rows.
@@ -75,7 +77,7 @@ def check_transformed(ours: Transformed, theirs: Transformed, rows: int, held_ou
 
 
 def check_same_rows(ours: Columns, theirs: Columns, rows: int) -> None:
-    """The very same rows, in any order."""
+    """Asserts that both sides have exactly the same rows, in any order."""
     tables = [np.column_stack([columns[name] for name in ours]) for columns in (ours, theirs)]
     assert len(tables[0]) == rows
     first, second = (table[np.lexsort(table.T)] for table in tables)

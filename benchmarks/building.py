@@ -123,7 +123,7 @@ def wide(folder: Path, rows: int) -> None:
 
 
 def _medians(*contenders: Callable[[int], Cost]) -> list[Cost]:
-    """They take turns, and each is told the number of its turn."""
+    """Each contender's median of three runs. They take turns, and get the turn's number."""
     turns = [[contender(n) for contender in contenders] for n in range(3)]
     return [sorted(own, key=lambda cost: cost.seconds)[1] for own in zip(*turns, strict=True)]
 

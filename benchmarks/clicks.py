@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 100_000
 
 
 def generate(path: Path, rows: int, day: int = 0) -> Path:
-    """Each `day` has other rows, of the same tokens."""
+    """Writes the CSV file, and returns its path. Each `day` has other rows, of the same tokens."""
     random = np.random.default_rng(0)
     words, odds = [], []
     for size in map(round, np.geomspace(10, 100_000, len(TOKENS)).tolist()):
@@ -46,7 +46,7 @@ def generate(path: Path, rows: int, day: int = 0) -> Path:
 
 
 def spec(path: Path, rows: int) -> dict[str, Any]:
-    """Every row is hashed for its split, and shuffled, which the baseline's aren't.
+    """The spec that prepares clicks. Unlike the baseline, it splits and shuffles the rows.
 
     `test` gets about ten rows. The transforms are then fitted on nearly the baseline's rows, so
     that the values can be compared.

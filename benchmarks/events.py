@@ -36,6 +36,7 @@ copy (
 
 
 def generate(folder: Path, rows: int) -> None:
+    """Writes `events.parquet` and `plans.parquet` into the folder."""
     random, span = np.random.default_rng(0), _DAYS * 86_400 * 10**6
     shares = 1 / np.arange(1, _USERS + 1)
     times = np.sort(random.integers(0, span - rows, rows)) + np.arange(rows)
@@ -55,7 +56,7 @@ def generate(folder: Path, rows: int) -> None:
 
 
 def _last_rows(output: Path) -> dict[str, object]:
-    """Those with the latest times, which have the longest histories."""
+    """The features of the latest rows, which have the longest histories, for comparison."""
     dataset = shardmill.open(output)
     places = np.argsort(dataset.to_numpy(features=["ts"])["ts"])[-_CHECKED:]
     rows = dataset.rows()

@@ -41,7 +41,10 @@ _CASES: dict[str, dict[str, Any]] = {
 
 
 def _generate(path: Path, rows: int) -> tuple[Path, dict[str, int]]:
-    """Also gives the rows that the cases must leave. Users and words grow with the rows."""
+    """Writes the source. Returns its path, and the rows left by each case that drops some.
+
+    The numbers of users and words grow with the rows.
+    """
     random = np.random.default_rng(0)
     users, words = random.integers(0, rows // _ENTITY_ROWS, (2, rows))
     columns = {"user": users + 10**7, "time": np.arange(rows) + 10**7, "word": words + 10**6}
@@ -55,7 +58,7 @@ def _generate(path: Path, rows: int) -> tuple[Path, dict[str, int]]:
 
 
 def _costs(rows: int, names: list[str], folder: Path) -> Iterator[tuple[str, Cost]]:
-    """Of the plain build, and then of each case."""
+    """The cost of the plain build, and then of each named case."""
     (source, left), output = _generate(folder / "rows.csv", rows), folder / "out"
     for name in ["plain", *names]:
         spec = {"source": str(source), **_CASES.get(name, {})}

@@ -78,7 +78,11 @@ def run_shards(folder: Path, count: int = 5000, pairs: int = 3) -> dict[str, Any
 
 
 def generate(folder: Path, count: int) -> None:
-    """Windows on a texture with detail at every scale, which compresses about as photographs do."""
+    """Writes `count` JPEGs, in one folder for each class.
+
+    They are crops of a texture with detail at every scale, which compresses about as photographs
+    do.
+    """
     random, (width, height) = np.random.default_rng(0), _PHOTO
     texture = np.full((2048, 2048, 3), 128.0)
     for cells in (8, 32, 128, 512, 2048):

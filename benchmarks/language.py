@@ -24,7 +24,10 @@ _LEXICON = 2_000_000
 
 
 def generate(path: Path, megabytes: int, mean_words: int) -> None:
-    """Words follow Zipf's law, over two million of them. The rarer ones are several tokens long."""
+    """Writes a JSON Lines corpus, whose two million words follow Zipf's law.
+
+    The rarer words are several tokens long.
+    """
     random, tokenizer = np.random.default_rng(0), Tokenizer.from_pretrained(MODEL)
     tokens = [tokenizer.decode([number]) for number in range(END)]
     starts = [token for token in tokens if token[0] == " " and token[1:].isalpha()]
@@ -46,7 +49,7 @@ def generate(path: Path, megabytes: int, mean_words: int) -> None:
 
 
 def with_datasets(corpus: str, tokenizer_file: str, output: str) -> None:
-    """One `map` that tokenizes and packs, with the library's quickest call."""
+    """The contender: one Datasets `map` that tokenizes and packs, with the quickest call."""
     import datasets
 
     tokenizer = Tokenizer.from_file(tokenizer_file)

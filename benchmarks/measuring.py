@@ -27,7 +27,7 @@ class Cost:
     Attributes:
       peak_bytes: The largest sum of memory over its processes.
       driver_bytes: The most resident memory of its first process.
-      cpu_seconds: Of all its processes.
+      cpu_seconds: The CPU time of all its processes.
     """
 
     seconds: float
@@ -64,7 +64,10 @@ def measure_build(
     shared_once: bool = False,
     url: str | None = None,
 ) -> Cost:
-    """Of `shardmill build`. `prelude` is Python that runs first. A `url` stands for the output."""
+    """Writes the spec beside `output`, and measures `shardmill build` of it.
+
+    `prelude` is Python that runs first. With a `url`, the build goes there in place of `output`.
+    """
     (path := output.with_suffix(".yaml")).write_text(json.dumps(spec))
     program = f"{prelude}\nfrom shardmill.cli import main\nmain()"
     return measure(
@@ -74,9 +77,13 @@ def measure_build(
 
 
 def measure(command: Sequence[object], shared_once: bool = False) -> Cost:
-    """With `shared_once`, pages that processes share are divided among them. That takes time."""
+    """Runs a command, and returns its time and memory. Raises if it fails.
+
+    With `shared_once`, pages that processes share are divided among them, which is slower to
+    measure.
+    """
     peak = driver = 0
-    os.sync()  # Or this one pays for writing out the files of the one before.
+    os.sync()  # Otherwise this command would pay for flushing the previous one's files.
     with tempfile.TemporaryFile() as log:
         started, cpu = time.perf_counter(), _cpu_of_children()
         child = subprocess.Popen(

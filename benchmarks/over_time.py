@@ -42,7 +42,7 @@ def _write_day(root: Path, number: int) -> None:
 
 
 def _append(root: Path) -> int:
-    """Returns the bytes that it stored besides shards and their indexes."""
+    """Appends the new days. Returns the bytes stored besides shards and their indexes."""
     build = Path(shardmill.build(_spec(root), root / "out", append=True).directory)
     files = (path for path in build.rglob("*") if path.is_file())
     others = (p for p in files if p.suffix != ".index" and ".tfrecord" not in p.name)
@@ -57,7 +57,10 @@ def _seconds(work: Callable[[], object], times: int = 1) -> float:
 
 
 def year(folder: Path, rows: int) -> None:
-    """The source keeps all its days, so each append lists them all."""
+    """Compares opening and appending after 10 days and after 365.
+
+    The source keeps all its days, so each append lists them all.
+    """
     roots, stored = {_EARLY: folder / "early", _LATE: folder / "late"}, dict[int, list[int]]()
     for days, root in roots.items():
         for number in range(days):

@@ -17,7 +17,7 @@ _SMALL_BYTES = 10_000_000
 
 
 def repeated(source: Path, target: Path, size: float) -> Path:
-    """A file of at least `size` bytes, with the rows of `source` over and over."""
+    """Writes a file of at least `size` bytes, with the rows of `source` over and over."""
     header, _, rows = source.read_bytes().partition(b"\n")
     with target.open("wb") as file:
         file.write(header + b"\n")

@@ -109,7 +109,7 @@ def best_seconds(contenders: dict[str, Contender], repeats: int) -> dict[str, fl
 
 
 def _random_row_seconds(dataset: shardmill.Dataset, split: str) -> float:
-    """The mean, from a fresh `rows`, so reading the block indexes counts too."""
+    """The mean time to read a random row from a fresh `rows`, block indexes included."""
     numbers = np.random.default_rng(0).integers(0, dataset.splits[split], _RANDOM_ROWS)
     start = time.perf_counter()
     rows = dataset.rows(split)

@@ -22,7 +22,7 @@ _ROOT = Path(__file__).parent.parent
 
 
 def unpacked(commit: str, folder: Path) -> Path:
-    """The commit's package as it would be installed, in a folder to put on `sys.path`."""
+    """Writes a commit's package into a folder as it would be installed, to put on `sys.path`."""
     archive = subprocess.run(["git", "archive", commit], cwd=_ROOT, check=True, capture_output=True)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")

@@ -22,7 +22,10 @@ _STATISTICS = (
 
 
 def workers(folder: Path, rows: int) -> None:
-    """The best of three builds each, in turns. Start-up is what a build of 1,000 rows takes."""
+    """Compares one worker with two, by the best of three builds each, taken in turns.
+
+    Start-up, which is what a build of 1,000 rows takes, is subtracted.
+    """
     specs = {n: clicks.spec(clicks.generate(folder / f"{n}.csv", n), n) for n in (1000, rows)}
     best: dict[tuple[int, int], float] = {}
     for _, size, count in itertools.product(range(3), specs, (1, 2)):
@@ -37,7 +40,10 @@ def workers(folder: Path, rows: int) -> None:
 
 
 def statistics(folder: Path, rows: int) -> None:
-    """The median of many pairs, since the difference is less than the noise of a single build."""
+    """Compares builds with and without statistics.
+
+    It takes the median of many pairs, since the difference is less than a single build's noise.
+    """
     spec = clicks.spec(clicks.generate(folder / "clicks.csv", rows), rows)
     times: dict[bool, list[float]] = {True: [], False: []}
     for wanted in (True, False, False, True) * 7:

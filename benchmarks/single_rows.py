@@ -21,7 +21,7 @@ _ROUNDS = 7
 
 
 def serving(folder: Path) -> dict[str, float]:
-    """Ten features, from a dict of Python values to NumPy. The export has no model in it."""
+    """Times `transformer` against an export with no model, on single rows of ten features."""
     random = np.random.default_rng(0)
     columns: dict[str, Any] = {f"x{n}": random.normal(size=500).tolist() for n in range(5)}
     columns |= {f"w{n}": [f"w{w}" for w in random.integers(0, 99, 500)] for n in range(5)}
@@ -41,7 +41,7 @@ def serving(folder: Path) -> dict[str, float]:
 
 
 def random_rows(folder: Path, name: str, columns: dict[str, np.ndarray]) -> dict[str, float]:
-    """ArrayRecord holds the same Examples, one in each chunk, and protobuf parses them."""
+    """Times `rows` against ArrayRecord with the same Examples, one a chunk, parsed by protobuf."""
     dataset = shardmill.build({"output": {"block_size": "16KiB"}}, folder / name, data=columns)
     writer = ArrayRecordWriter(path := str(folder / f"{name}.array_record"), "group_size:1")
     for record in tf.data.TFRecordDataset(dataset.files(), "GZIP").as_numpy_iterator():

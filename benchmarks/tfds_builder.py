@@ -1,4 +1,4 @@
-"""A contender: clicks as they are, by a builder of TensorFlow Datasets.
+"""A contender: writes clicks, untransformed, with a builder of TensorFlow Datasets.
 
 It has no missing values, so blanks are -1 or empty. It shuffles, and doesn't compress.
 

@@ -1,4 +1,4 @@
-"""A contender: clicks as they are, by the loop that TensorFlow's TFRecord guide teaches.
+"""A contender: writes clicks, untransformed, with the loop that the TFRecord guide teaches.
 
 python -m benchmarks.writer_loop CSV OUTPUT
 """

@@ -38,7 +38,7 @@ class Growing:
       name: The first feature that uses it.
       fitted, room: How many tokens it began with, and how many more it may get.
       unused: How many of its first entries stand for no token, as the padding does.
-      outputs: The graph's outputs of the values that reach it, each with its raw features.
+      outputs: The graph outputs that give its incoming values, each with the raw features needed.
     """
 
     name: str
@@ -69,7 +69,7 @@ class GraphDescription:
       vocabularies: For each, its `file` in the graph's assets and the `dtype` of its tokens.
       images: The raw features that the graph decodes. One broken image fails the whole call.
       slice_rows: The most rows to run at once, if outputs can be far larger than inputs.
-      growing: By a key that their entries in `vocabularies` have as `grows`.
+      growing: The vocabularies with `grow`, by the `grows` key of their `vocabularies` entries.
       taught_by: The partitions whose targets the graph has learned. Their rows can't be replaced.
       boxes: For each output of boxes, the image that they lie on.
     """
@@ -88,7 +88,7 @@ class GraphDescription:
     boxes: dict[str, str] = field(default_factory=dict)
 
     def passing(self, features: Sequence[Feature]) -> "GraphDescription":
-        """With further features that bypass the graph. They go last, so no position changes."""
+        """A copy with more features that bypass the graph. They go last, so no position changes."""
         if not features:
             return self
         passed = self.passed | {feature.name: feature.name for feature in features}

@@ -20,7 +20,7 @@ _owns_process = False
 
 
 def claim_process() -> None:
-    """Declares that only Shardmill's command runs here, so process-wide state is its to change."""
+    """Declares that only Shardmill runs in this process, so it may change process-wide state."""
     global _owns_process
     if not _owns_process:
         os.register_at_fork(after_in_child=_freeze_inherited_objects)
@@ -60,7 +60,7 @@ def lean(unused: Collection[str] = ()) -> Iterator[None]:
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """An import makes a great many objects that stay, so looking for garbage only slows it."""
+    """Pauses the garbage collector, which only slows an import, since its objects all stay."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -45,7 +45,7 @@ def load_graph(directory: str) -> Any:
 
 
 def _safe_to_inherit(loaded: Any) -> Any:
-    """Has a loaded model's resources, such as lookup tables, destroyed in this process only.
+    """Makes a loaded model destroy its resources, such as lookup tables, in this process only.
 
     A restored resource runs a TensorFlow function when it is freed. In a forked process, such as a
     worker of PyTorch's DataLoader, that would wait for ever for threads that the fork left behind.

@@ -41,7 +41,7 @@ class StoredGraph:
         return joined(self.apply_in_parts(table))
 
     def apply_in_parts(self, table: pa.Table) -> Iterator[Applied]:
-        """The same for consecutive rows, however large the results are in all."""
+        """As `apply`, but yields the results a range of rows at a time, to bound memory."""
         described = self._description
         if not described.needs:
             yield self._apply(table)
@@ -53,7 +53,11 @@ class StoredGraph:
             )
 
     def call_for(self, given: set[str]) -> tuple[list[str], set[str], list[str]]:
-        """The outputs that these raw features give, and the inputs and keys of `function`."""
+        """Plans a call of the graph on the `given` raw features.
+
+        Returns the names of the outputs that can be made, and the `inputs` and `keys` to pass to
+        `function` for them.
+        """
         described, only = self._description, self._only
         names = [name for name in described.available(given) if only is None or name in only]
         computed = [name for name in names if name in described.needs]
@@ -126,7 +130,7 @@ class StoredGraph:
 
 @contextlib.contextmanager
 def failures_explained() -> Iterator[None]:
-    """For a block that runs a graph with a user's operations in it."""
+    """Turns a TensorFlow error into a DataError, around a graph with a user's operations."""
     try:
         yield
     except tensorflow().errors.OpError as error:

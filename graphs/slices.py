@@ -59,7 +59,7 @@ def applied_in_parts(
     images: Sequence[str],
     made: Sequence[Feature],
 ) -> Iterator[Applied]:
-    """Calls `apply` slice by slice. Yields the results for consecutive rows, a part at a time.
+    """Calls `apply` on slices of a table, and yields the results in parts of bounded size.
 
     `made` are the features that it computes. A fault's row counts from the start of its part.
     """
@@ -74,7 +74,9 @@ def applied_in_parts(
 
     results: Iterator[Applied] = (result for _, result in in_slices(apply, table, rows, images))
     first = collections.deque(next(sizes.in_parts(results, size_of, first_parts)))
-    if sum(len(result[0]) for result in first) < len(table) and rows:  # It is not whole after all.
+    if (
+        sum(len(result[0]) for result in first) < len(table) and rows
+    ):  # More than one part is needed.
         results = itertools.chain((first.popleft() for _ in range(len(first))), results)
     else:
         yield joined(first)
@@ -82,7 +84,7 @@ def applied_in_parts(
 
 
 def joined(parts: Iterable[Applied]) -> Applied:
-    """The results for consecutive rows, as if they had been made at once."""
+    """Concatenates the results for consecutive rows, and renumbers their faults' rows."""
     tables, faults, start = [], list[Fault](), 0
     for table, found in parts:
         tables.append(table)
@@ -97,7 +99,7 @@ def _row_bytes(
     images: Sequence[str],
     made: Sequence[Feature],
 ) -> int:
-    """About how much is computed for a row. A sample shows that where the shapes don't."""
+    """Estimates the bytes computed for a row: from the shapes if fixed, else from a sample."""
     known = {f.name: f.size * f.dtype.numpy.itemsize for f in made if f.kind == "dense" and f.size}
     size = sum(known.values())
     if len(known) < len(made) and len(table) > _SAMPLE_ROWS:
@@ -111,6 +113,7 @@ def _row_bytes(
 def _without_the_image(
     run: Callable[[pa.Table], Result], row: pa.Table, images: Sequence[str]
 ) -> Result:
+    """Reruns a failed row with its broken image emptied: each image in turn, and then all."""
     for name in images if len(images) > 1 else ():
         try:
             return run(_emptied(row, [name]))

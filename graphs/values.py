@@ -114,6 +114,7 @@ class Tensors:
 
 
 def list_levels(feature: Feature) -> int:
+    """How many levels of offsets a feature's `Tensors` have."""
     return feature.rank if feature.kind == "ragged" else int(not feature.is_scalar)
 
 

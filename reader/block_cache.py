@@ -24,6 +24,7 @@ class FileCache:
             raise self._unusable(error) from error
 
     def block(self, reader: ShardReader, number: int) -> Block:
+        """Reads a block from the cache. If it isn't there, reads the shard and saves the block."""
         index = reader.index
         start, stop = index.plain_offsets[number : number + 2].tolist()
         path = os.path.join(self._folder, f"{reader.shard.index_sha256}.blocks")

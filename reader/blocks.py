@@ -54,7 +54,7 @@ class BlockSource:
         return self._reader(shard).index
 
     def fetch_indexes(self, shards: Sequence[Shard]) -> None:
-        """Reads ahead those that `index` will be asked for, many at once from a store."""
+        """Prefetches these shards' block indexes, concurrently if they are in an object store."""
         self.for_each(self.index, shards)
 
     def for_each(self, read: Callable[[T], object], items: Sequence[T]) -> None:
@@ -97,7 +97,7 @@ class BlockSource:
         return found
 
     def record(self, selection: Selection, position: int) -> bytes:
-        """One record, at little more than the cost of inflating its block."""
+        """The record at one position of a selection, at little more than the cost of its block."""
         if self.stored.manifest.adopted is not None:
             return bytes(self.gather(selection, np.array([position]))[0])
         number = selection.firsts.searchsorted(position, "right") - 1
@@ -166,6 +166,7 @@ def _grouped(firsts: np.ndarray, positions: np.ndarray) -> Iterator[tuple[int, n
 
 
 def records_in(block: Block) -> np.ndarray:
+    """A block's records without their frames, as an array of `bytes`."""
     # Arrow makes the records, and the frames between them, in a third of the time of a Python loop.
     bounds = np.stack([block.starts, block.starts + block.lengths], axis=1).reshape(-1)
     return (

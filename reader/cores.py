@@ -10,6 +10,7 @@ _QUOTAS = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
 def usable_cores(groups: Path = Path("/sys/fs/cgroup")) -> int:
+    """The number of cores that this process may run on, capped by its cgroup's CPU quota."""
     is_linux = hasattr(os, "sched_getaffinity")
     cores = len(os.sched_getaffinity(0)) if is_linux else os.cpu_count() or 1
     for names in _QUOTAS:

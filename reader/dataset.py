@@ -45,7 +45,10 @@ class Dataset:
 
     @functools.cached_property
     def _stored(self) -> Stored:
-        """Opening doesn't read the list of partitions, so that it takes as long for any number."""
+        """The build with all its shards listed.
+
+        They are listed on first use, so that opening takes as long for any number of partitions.
+        """
         return with_shards(self._opened)
 
     def __repr__(self) -> str:

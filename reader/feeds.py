@@ -21,9 +21,10 @@ from shardmill.schemas.features import RowSchema
 
 
 class Feed:
-    """The rows of one dataset that a worker draws from. It is thread-safe.
+    """Supplies one worker with the records of one dataset. It is thread-safe.
 
-    Those are its own share of the selection, or all of it with a `global_batch_size`.
+    The worker draws from its own share of the selection, or from all of it if there is a
+    `global_batch_size`.
     """
 
     def __init__(self, stored: Stored, selection: Selection, options: CheckedOptions) -> None:
@@ -38,7 +39,7 @@ class Feed:
         self._decoders: dict[tuple[str, ...], Decoder] = {}
 
     def prefer_numbers(self, names: Collection[str]) -> None:
-        """Reads through a NumberSource, if these features are plain numbers.
+        """Switches to the faster NumberSource, if all these features are plain numbers.
 
         The first block's records must also be all of one length.
         """
@@ -82,9 +83,11 @@ class Feed:
         return self._shuffled.gather(epoch, positions)
 
     def any_record(self) -> np.ndarray:
+        """The selection's first record, in an array, to pad a batch that has no row of its own."""
         return self.source.gather(self._first_row, np.zeros(1, np.int64))
 
     def parts(self, records: np.ndarray, names: Collection[str]) -> dict[str, Parts]:
+        """Decodes the named features of records that `gather` returned."""
         if (key := tuple(names)) not in self._decoders:
             self._decoders[key] = Decoder.of(self.source.stored, names)
         if isinstance(self.source, NumberSource):
@@ -92,13 +95,15 @@ class Feed:
         return self._decoders[key].decode(records)
 
     def for_tensorflow(self, records: np.ndarray) -> np.ndarray:
+        """Gathered records as tf.data takes them: serialized, or as a matrix of numbers."""
         return self.source.matrix(records) if isinstance(self.source, NumberSource) else records
 
 
 class MixedFeed:
-    """As `Feed`, for rows that several take turns to give. Its records know their feed.
+    """Interleaves several feeds by their shares, behind the same interface as `Feed`.
 
-    An epoch of it is the next `epoch_rows` rows, and each of its feeds goes through its own epochs.
+    Each record that it returns is paired with the number of its feed. An epoch of the mixture is
+    the next `epoch_rows` rows, while each feed goes through its own epochs.
     """
 
     numbers = 0

@@ -55,7 +55,7 @@ class BatchForm:
         return max(self.boundaries, default=None) if dim is None else dim
 
     def too_long(self, level: int) -> str:
-        """The message for a row that doesn't fit its padding."""
+        """The message for a row that doesn't fit its padding. The caller appends the length."""
         fix = 'a greater length, or pad="longest"'
         fix = "greater bucket_boundaries" if self.shape[level] is None else fix
         where = f" in dimension {level}" if self.feature.rank > 1 else ""

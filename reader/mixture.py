@@ -97,7 +97,7 @@ class Mixture:
         return StepReader(Readable(manifest, splits, projection, feed, plan, identity), options)
 
     def _schema(self, options: CheckedOptions) -> RowSchema:
-        """The features that all the datasets have. One that any may lack is optional."""
+        """The features that all the datasets have. A feature optional in any is optional here."""
         first, *others = schemas = [own.manifest.schema for own in self._datasets]
         if len({own.manifest.label for own in self._datasets}) > 1 and options.label is True:
             raise UsageError("label=True needs the datasets to have one label. Name it instead.")
@@ -107,6 +107,8 @@ class Mixture:
         return common.updated(_merged([own[name] for own in schemas]) for name in names)
 
     def _check_alike(self, name: str) -> None:
+        """Raises UsageError unless all datasets store the feature alike, with the same ids."""
+
         def form(stored: Stored) -> tuple[Any, ...]:
             schema = stored.manifest.schema
             keys = [slot for slot in layout_of(schema)[name] if slot.role != "missing"]
@@ -134,6 +136,7 @@ def mix(weights: Mapping[Dataset | str | os.PathLike[str], float]) -> Mixture:
 
 
 def _merged(features: list[Feature]) -> Feature:
+    """One feature that describes the rows of all these same-named features."""
     first = features[0]
     is_even = len({feature.stored_shape for feature in features}) == 1
     levels = (level for feature in features for level in feature.nullable)

@@ -40,9 +40,11 @@ class NumberSource(BlockSource):
         return ObjectHolder(block_slices, self.read, self.item)
 
     def matrix(self, items: np.ndarray) -> np.ndarray:
+        """Views this source's items as an int64 matrix of [rows, features]."""
         return items.view(np.int64).reshape(len(items), len(self.wires))
 
     def lanes(self, items: np.ndarray) -> dict[str, Lane]:
+        """Converts this source's items to one lane for each feature, for `Decoder.parts`."""
         return {
             name: Lane(bits.astype(np.int32).view(np.float32) if wire == "float" else bits)
             for (name, wire), bits in zip(
@@ -54,7 +56,7 @@ class NumberSource(BlockSource):
         block = self._block(shard, number)
         if (matrix := self._uniform.decode(block)) is None:
             lanes = self._decoder.lanes(records_in(block))
-            self._decoder.parts(lanes)  # Refuses a record that lacks one.
+            self._decoder.parts(lanes)  # Raises if a record lacks one of the features.
             columns = (lanes[name].values for name in self.wires)
             matrix = np.stack([column.view(f"i{column.itemsize}") for column in columns], axis=1)
         return np.ascontiguousarray(matrix, np.int64).view(self.item).reshape(-1)

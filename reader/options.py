@@ -99,7 +99,7 @@ class CheckedOptions:
             raise wrong("remainder", '"keep", "drop" or "pad"', self.remainder)
         if self.map is not None:
             _check_map(self.map)
-            # A function that tf.data's own `map` takes too has a second form for this option.
+            # Our augmentations also work with tf.data's `map`, so their seeded form is separate.
             self.map = getattr(self.map, "_seeded", self.map)
         if not isinstance(self.bucket_by, str | None):
             raise wrong("bucket_by", "the name of a feature whose length varies", self.bucket_by)
@@ -120,6 +120,7 @@ class CheckedOptions:
             raise wrong("pad_value", "{feature: value}", self.pad_value)
 
     def _take_part(self) -> None:
+        """Sets `batch_size` to this worker's part of the `global_batch_size`."""
         if self.batch_size is not None:
             raise UsageError("Give batch_size or global_batch_size, not both.")
         index, count = self.shard

@@ -38,6 +38,7 @@ class Projection:
     weight: str | None = None
 
     def pack(self, values: Mapping[str, Any]) -> Any:
+        """Arranges values, by feature name or mask key, into one element."""
         if self.weight and WEIGHT in values:
             values = {**values, WEIGHT: values[WEIGHT] * _as_float32(values[self.weight])}
         return nests.pack(self.nest, values)
@@ -125,6 +126,7 @@ def check_missing(projection: Projection, splits: Mapping[str, Split]) -> None:
 
 
 def _check_padded_labels(manifest: Manifest, labels: Iterable[BatchForm]) -> None:
+    """Warns of a label that is padded with 0 where 0 is also one of its classes."""
     vocabularies = (manifest.transform or {}).get("vocabularies", {})
     for form in (form for form in labels if form.kind == "padded" and not form.masks):
         name = form.feature.name
@@ -176,6 +178,7 @@ def _label(manifest: Manifest, label: Any) -> nests.Node:
 
 
 def _weight(schema: RowSchema, splits: Mapping[str, Split], options: CheckedOptions) -> list[str]:
+    """Checks the `weight` option, and returns a list of the one feature that it names."""
     names = schema.resolve([str(options.weight)], "weight")
     require_present(names, splits, "weight")
     if names != [options.weight] or not (
@@ -188,13 +191,14 @@ def _weight(schema: RowSchema, splits: Mapping[str, Split], options: CheckedOpti
 
 
 def _as_float32(values: Any) -> Any:
-    """Of a tensor, or of NumPy's values."""
+    """Casts a tensor, or a NumPy array or scalar, to float32."""
     if isinstance(values, np.ndarray | np.generic):
         return values.astype(np.float32)
     return tensorflow().cast(values, "float32")
 
 
 def _forms(schema: RowSchema, names: list[str], options: CheckedOptions) -> dict[str, BatchForm]:
+    """Each named feature's form in a batch, after the options for padding and masks."""
     found = {name: forms.form_of(schema[name]) for name in names}
     if options.bucket_boundaries and all(form.kind != "ragged" for form in found.values()):
         schema = schema.updated(replace(schema[name], stored_shape=None) for name in names)

@@ -82,6 +82,7 @@ def _ragged_rows(
 
 
 def _with_gaps(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """The array, as one of objects with None at each place that isn't `valid`, if there is any."""
     if valid.all():
         return values
     # Not astype(object), which turns nanosecond times into bare integers.
@@ -95,6 +96,7 @@ def _cut(entries: Any, offsets: np.ndarray) -> list[Any]:
 
 
 def _blanked(entries: list[Any], valid: np.ndarray | None) -> list[Any]:
+    """Sets the entries that aren't `valid` to None, in place, and returns the list."""
     for at in () if valid is None else np.flatnonzero(~valid).tolist():
         entries[at] = None
     return entries

@@ -122,7 +122,10 @@ class Rows(GrainBatchedReads, Sequence[Any]):
 
     @functools.cached_property
     def _unnatural(self) -> list[Feature]:
-        """Not set in `__init__`, since an earlier release's pickled rows lack it."""
+        """The features whose decoded values `_natural` must convert: all but numeric scalars.
+
+        This isn't set in `__init__`, since an earlier release's pickled rows lack it.
+        """
         return [f for f in self._features if not (f.is_scalar and f.dtype.is_number)]
 
     def _one(self, record: bytes) -> dict[str, Any]:
@@ -133,6 +136,7 @@ class Rows(GrainBatchedReads, Sequence[Any]):
 
 
 def _natural(feature: Feature, value: Any) -> Any:
+    """Converts a value from `Decoder.decode_one` to the form that `Rows` returns."""
     dtype = feature.dtype
     if not feature.is_scalar:
         return value if isinstance(value, np.ndarray) else natural_rows(feature, value)[0]

@@ -38,12 +38,13 @@ class FetchedRows(NamedTuple):
 
 
 class Readable(NamedTuple):
-    """The rows that a read is of.
+    """The rows that a `StepReader` reads, from one dataset or from a mixture.
 
     Attributes:
-      manifest, splits: What describes them.
-      plan: How an epoch of `feed` is cut into steps. With a `global_batch_size`, into whole ones.
-      identity: The same for any copy of these rows, and for no others.
+      manifest, splits: The description of the rows.
+      plan: How an epoch of `feed` is cut into steps. With a `global_batch_size`, these are the
+        steps of all workers together.
+      identity: A hash that is the same for any copy of these rows, and for no other rows.
     """
 
     manifest: Manifest
@@ -55,6 +56,7 @@ class Readable(NamedTuple):
 
 
 def identity_of(selections: Sequence[Selection], *more: object) -> str:
+    """A hash of the selected rows, by their shards' contents, and of anything in `more`."""
     spans = [[(span.shard.sha256, *span[1:]) for span in own.spans] for own in selections]
     return hashlib.sha256(repr([spans, more]).encode()).hexdigest()[:16]
 
@@ -154,6 +156,7 @@ class StepReader:
         return self.feed.gather(epoch, np.repeat(firsts, sizes) + positions_in(bounds)), bounds
 
     def _bucketed(self, epoch: int, steps: np.ndarray) -> list[np.ndarray]:
+        """Each step's records, after the rows of the whole fetch are regrouped by length."""
         assert self._bucketing is not None
         size, name = self.schedule.fetch_steps, str(self.options.bucket_by)
         first = int(steps[0]) // size * size

@@ -22,6 +22,8 @@ _FETCH_TOKENS = 1 << 18
 
 
 class TokenOptions(TypedDict, total=False):
+    """The options of `Dataset.load_tokens`, whose docstring gives their meaning."""
+
     batch_size: Required[int]
     length: Required[int]
     separator: int | None

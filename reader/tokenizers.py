@@ -10,7 +10,7 @@ from shardmill.schemas.extras import needed
 
 
 def parsed_tokenizer(content: bytes, name: str) -> Any:
-    """Without the truncation and padding that its file may ask for."""
+    """Parses a tokenizer.json, and turns off any truncation and padding that it asks for."""
     library = needed("tokenizers", "tokenizers", "A tokenizer")
     try:
         tokenizer = library.Tokenizer.from_buffer(content)

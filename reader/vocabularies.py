@@ -35,18 +35,19 @@ def file_name(name: str) -> str:
 
 
 def growing_file(key: str) -> str:
-    """The asset from which the graph fills the table of a vocabulary with `grow`."""
+    """The name of the asset from which the graph fills the table of a vocabulary with `grow`."""
     return f"growing.{key}{SUFFIX}"
 
 
 def as_stored(tokens: pa.Array) -> pa.Array:
-    """Physical values as the bytes that a vocabulary's file has for them."""
+    """Converts tokens from their physical dtype to the bytes that a vocabulary's file holds."""
     tokens = tokens.cast(pa.uint8()) if tokens.type == pa.bool_() else tokens
     tokens = tokens.cast(pa.large_string()) if pa.types.is_integer(tokens.type) else tokens
     return tokens.cast(pa.large_binary())
 
 
 def file_content(tokens: pa.Array) -> bytes:
+    """A vocabulary file's bytes: one TFRecord record for each token, gzipped."""
     framed = frame(tokens.cast(pa.large_binary())) if len(tokens) else tokens
     return gzip.compress(text_buffers(framed)[1].data, 1, mtime=0)
 
@@ -121,7 +122,10 @@ def decode(stored: Stored, name: str, ids: Any) -> Any:
 
 
 def meaning_of(stored: Stored, name: str) -> object:
-    """What is equal for two datasets if a feature's ids mean the same. None if it has no tokens."""
+    """A value that is equal for two datasets if a feature's ids mean the same tokens in both.
+
+    It is None for a feature that has no tokens.
+    """
     known = (stored.manifest.transform or {}).get("vocabularies", {})
     if entry := tokenized(stored).get(name):
         return [entry["tokens"]]
@@ -134,7 +138,7 @@ def meaning_of(stored: Stored, name: str) -> object:
 
 
 def _as_text(ids: Any, tokenizer: Any, count: int, name: str) -> Any:
-    """A list of ids gives its text, without special tokens. A single id gives its own."""
+    """Decodes ids with a tokenizer. Special tokens are left out of a list, but not if alone."""
     if (ids := _plain(ids)) is None:
         return None
     items = [_plain(item) for item in ids] if isinstance(ids, list | tuple) else [ids]
@@ -146,7 +150,7 @@ def _as_text(ids: Any, tokenizer: Any, count: int, name: str) -> Any:
 
 
 def _class_names(stored: Stored) -> dict[str, list[str]]:
-    """What the source's writer called the numbers of some features."""
+    """By feature, the class names that the source gave to its integer labels."""
     return dict(stored.manifest.origin.get("class_names", {}))
 
 
@@ -170,6 +174,7 @@ def _decoded(ids: Any, tokens: list[Any], entry: Mapping[str, Any], name: str) -
 
 
 def _plain(ids: Any) -> Any:
+    """Converts a tensor or an array of ids to Python ints and lists."""
     if isinstance(ids, int | list | tuple):
         return ids
     if hasattr(ids, "to_list"):

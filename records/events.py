@@ -19,8 +19,8 @@ class EventFile:
       order: Sorts an entry's files into the order of the source.
       bytes: How large it is in memory.
       first, last: Its least and greatest time. A summary serves the rows from its `last` on.
-      partitions: Those whose rows in it still count; None if the dataset has none.
-      is_summarized: The entry's summary stands for it.
+      partitions: The partitions whose rows in it still count; None if the dataset has none.
+      is_summarized: Whether the entry's summary covers this file's events.
     """
 
     entry: int
@@ -44,11 +44,13 @@ class EventFile:
 
 
 def read_events(stored: Stored, known: dict[str, pages.Page] | None = None) -> list[EventFile]:
+    """The entries of a build's list of event files, in the order of the spec and the source."""
     listed = pages.values_in(pages.read_pages(stored, stored.manifest.events, known))
     return sorted(map(EventFile.from_json, listed), key=lambda own: (own.entry, own.order))
 
 
 def event_files(stored: Stored, known: dict[str, pages.Page] | None = None) -> Iterator[ListedFile]:
+    """All files that hold a build's events, and the pages that list those files."""
     yield from pages.files_of(pages.read_pages(stored, stored.manifest.events, known))
     yield from (own.file for own in read_events(stored, known))
 
@@ -56,7 +58,11 @@ def event_files(stored: Stored, known: dict[str, pages.Page] | None = None) -> I
 def without_partitions(
     files: Sequence[EventFile], is_gone: Callable[[Value], bool]
 ) -> list[EventFile]:
-    """A summary goes too if it has any of their rows."""
+    """The list of event files, once the partitions for which `is_gone` is true are removed.
+
+    A file goes when none of its partitions is left. An entry's summary goes if it covers any row of
+    a removed partition.
+    """
     spoilt = {f.entry for f in files if f.is_summarized and any(map(is_gone, f.partitions or ()))}
     kept = []
     for own in files:
@@ -70,7 +76,7 @@ def without_partitions(
 def write_events(
     manifest: Manifest, files: Iterable[EventFile], earlier: Stored | None, draft: Draft
 ) -> Manifest:
-    """Stores the list, and returns the manifest that has it."""
+    """Writes the list of event files into the draft, and returns a manifest that links to it."""
     links = pages.write_pages(
         map(EventFile.to_json, files),
         pages.read_pages(earlier, earlier.manifest.events) if earlier else [],

@@ -42,6 +42,7 @@ class Collected:
 
 
 def parse_age(text: str) -> float:
+    """The seconds in an age such as `30m` or `7d`."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?)([smhdw])|0", text.strip().lower())
     if match is None:
         raise UsageError(f"--older-than: {quoted(text)} is not an age, such as 0, 30m, 24h or 7d.")
@@ -67,10 +68,10 @@ def collect(folder: str, age: float) -> Collected:
 
 
 def _collect(root: str, cutoff: float) -> Collected:
-    """First retires builds, by removing their manifests. Then removes what no other one lists.
+    """Retires unused builds by removing their manifests, then removes files that no build lists.
 
-    An object store has no locks. In this order, a tag or a rollback that comes in between either
-    finds its build retired, or is seen.
+    An object store has no locks. In this order, a concurrent tag or rollback either finds its build
+    retired, or is seen here and keeps its files.
     """
     store, result = storage.store_of(root), Collected()
     folders = {name: path for name, path in _folders(root).items() if not os.path.islink(path)}

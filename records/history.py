@@ -56,7 +56,7 @@ def published_build(folder: str, version: str | None) -> Stored:
 def roll_back(folder: str, version: str | None) -> tuple[Stored, bool]:
     """Publishes the state of an earlier build again; by default that of the previous one.
 
-    It also tells whether rows have been deleted since that state.
+    Returns the new build, and whether `delete` has removed any rows since that state.
     """
     current = open_current(folder)
     root, before = current.root, current.manifest

@@ -1,4 +1,4 @@
-"""Pickles of a dataset's `Rows` that the first release made name this module."""
+"""An alias of `Slot`, at the path that the first release's pickles of `Rows` name."""
 
 from shardmill.records.example.layout import Slot
 

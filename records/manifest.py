@@ -14,7 +14,7 @@ from shardmill.schemas.errors import DamagedError, ShardmillError, quoted
 from shardmill.schemas.features import Feature, RowSchema
 
 FORMAT = "shardmill"
-# The newest that is read. A build has the oldest version that can describe it.
+# The newest version that this release reads. A build gets the oldest one that can describe it.
 FORMAT_VERSION = 2
 
 Compression = Literal["gzip", "none"]
@@ -87,7 +87,7 @@ class Segment:
     Attributes:
       partition: Its `value` as text.
       number: Orders the segments of a partition.
-      features: How many features the dataset had then. These rows miss any later ones.
+      features: How many features the dataset had when it was added. Its rows lack later ones.
       deleted: How many of its rows `delete` has removed since.
     """
 
@@ -124,7 +124,7 @@ class Partitioning:
 
     Attributes:
       feature: The source's column, which needn't be stored.
-      rows: Of each split, in all.
+      rows: Each split's number of rows, over all partitions.
       expired: The greatest value that has expired. No row up to it is taken in again.
       segments, inputs: The links to the pages that list the segments, and the input files.
     """
@@ -150,10 +150,10 @@ def absent_from(splits: Iterable[Split]) -> set[str]:
 
 @dataclass(frozen=True)
 class Ledger:
-    """Where every row went: read + added = written + rejected + filtered.
+    """The account of where every row went: read + added = written + rejected + filtered.
 
-    Only `explode` and `pack` add.
-    `filtered_by` has the filtered rows by the stage that left them out, or merged them into others.
+    Only `explode` and `pack` add rows. `filtered_by` counts the filtered rows by the stage that
+    left them out, or merged them into others.
     """
 
     read: int
@@ -217,7 +217,7 @@ class Manifest:
 
     @property
     def number(self) -> int:
-        """One more than that of the build before. Builds of the first release have 0."""
+        """The build's serial number in its dataset. Builds of the first release have 0."""
         return int(self.origin.get("number", 0))
 
     @property
@@ -227,7 +227,7 @@ class Manifest:
 
     @property
     def action(self) -> str:
-        """What made the build."""
+        """The command that made the build, such as `build`, `append` or `rollback`."""
         implied = (
             "adopt" if self.adopted else "append" if self.origin.get("appended_to") else "build"
         )
@@ -338,6 +338,7 @@ class Stored:
         return None if entry is None else self.read_listed(ListedFile.of(entry | {"path": listed}))
 
     def read_listed(self, file: ListedFile) -> bytes:
+        """Reads a listed file. Raises DamagedError unless it matches its hash."""
         path = self.path(file.path)
         try:
             content = storage.read(path)
@@ -353,7 +354,7 @@ class Stored:
         )
 
     def check_kept(self) -> None:
-        """Raises if `gc` has retired the build, which it does before it removes any other file."""
+        """Raises if `gc` has removed the build's manifest, which goes before its other files."""
         if not storage.is_file(storage.join(self.directory, BUILD_MANIFEST)):
             raise ShardmillError(
                 f"The build {storage.shown(self.directory)} has been replaced, and `gc` has "

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def check_types(manifest: "Manifest") -> None:
-    """Raises ValueError, TypeError, KeyError or AttributeError."""
+    """Checks each value's type. Raises ValueError, TypeError, KeyError or AttributeError."""
     _require(dict, manifest.origin, manifest.files)
     _require(dict | None, manifest.transform, manifest.adopted)
     _require(str, manifest.created, *manifest.label)

@@ -56,7 +56,7 @@ WRITTEN = re.compile(
 
 
 def shard_path(build: str, split: str, stem: str, *, compressed: bool) -> str:
-    """From the dataset's folder. `stem` is as in `train-00000-of-00004`."""
+    """A shard's path from the dataset's folder. `stem` is as in `train-00000-of-00004`."""
     return f"{build}/{SPLIT_PREFIX}{split}/{stem}.tfrecord{'.gz' if compressed else ''}"
 
 
@@ -65,5 +65,5 @@ def index_path(build: str, stem: str) -> str:
 
 
 def tokenizer_path(number: int) -> str:
-    """From the build's folder, for the map at this position in the spec."""
+    """The path, from the build's folder, of the tokenizer of the spec's map with this number."""
     return f"{TOKENIZERS_FOLDER}/{number}.json"

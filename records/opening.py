@@ -17,7 +17,7 @@ def open_stored(path: Any, version: str | None = None) -> Stored:
 
 
 def open_manifest(path: Any, version: str | None = None) -> Stored:
-    """The same, but a partitioned build's shards aren't listed until `with_shards` is called."""
+    """As `open_stored`, but a partitioned build's shards aren't listed until `with_shards`."""
     folder = storage.locate(path)
     if manifest := read_build(folder):
         stored = Stored(manifest, os.path.dirname(folder), folder)
@@ -33,7 +33,10 @@ def open_manifest(path: Any, version: str | None = None) -> Stored:
 
 
 def open_current(path: Any) -> Stored:
-    """As `open_manifest`, for a command that is about the whole dataset and not one build."""
+    """Opens a dataset's current build, and refuses the folder of a single build.
+
+    It is for commands that work on the whole dataset. Shards are listed as by `open_manifest`.
+    """
     stored = open_manifest(path)
     if stored.root != storage.locate(path):
         raise UsageError(

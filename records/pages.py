@@ -21,7 +21,7 @@ _LINES, _BYTES = 8, 64 << 10
 
 @dataclass(frozen=True)
 class Page:
-    """Its `lines` are values at level 0, and else list its `children`."""
+    """One file of JSON lines. At level 0 they are values, and above it links to `children`."""
 
     file: ListedFile
     level: int
@@ -30,7 +30,7 @@ class Page:
 
     @property
     def link(self) -> dict[str, Any]:
-        """What stands for it in a manifest, or in the page above."""
+        """The entry that refers to this page, in a manifest or in the page above."""
         return {**vars(self.file), "level": self.level}
 
     @functools.cached_property
@@ -43,7 +43,7 @@ class Page:
 def read_pages(
     stored: Stored, links: Sequence[dict[str, Any]], known: dict[str, Page] | None = None
 ) -> list[Page]:
-    """The pages with all below them. `known` keeps them by path, for the next call."""
+    """Reads the linked pages and all pages below them. `known` caches pages by their path."""
     known = {} if known is None else known
     new = {stored.path(link["path"]): link for link in links if link["path"] not in known}
 
@@ -61,7 +61,7 @@ def read_pages(
 
 
 def values_in(pages: Iterable[Page]) -> list[Any]:
-    """They come in no particular order."""
+    """The parsed values in these pages and all pages below them, in no particular order."""
     return list(json.loads(f"[{','.join(line for page in pages for line in page.values)}]"))
 
 
@@ -74,9 +74,10 @@ def files_of(pages: Iterable[Page]) -> Iterator[ListedFile]:
 def write_pages(
     values: Iterable[Any], old: Sequence[Page], write: Callable[[int, bytes], ListedFile]
 ) -> tuple[dict[str, Any], ...]:
-    """Stores exactly `values`, and returns the links to them. It keeps what it can of `old`.
+    """Stores exactly `values`, and returns the links to the top pages.
 
-    `write` gets a number that differs for each new page, and that page's content.
+    Pages of `old` are reused where possible. `write` is called for each new page, with a unique
+    number and the page's content.
     """
     numbers = itertools.count()
 
@@ -105,6 +106,7 @@ def write_pages(
 
 
 def _intact(pages: Iterable[Page], wanted: dict[str, None]) -> Iterator[Page]:
+    """The highest pages, among these and those below them, whose values are all still wanted."""
     for page in pages:
         is_intact = all(line in wanted for line in page.values)
         yield from [page] if is_intact else _intact(page.children, wanted)

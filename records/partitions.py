@@ -47,7 +47,7 @@ def in_order(segments: Iterable[Segment]) -> tuple[Segment, ...]:
 
 
 def holding(manifest: Manifest, segments: Sequence[Segment]) -> Manifest:
-    """The manifest with the rows of these segments. A split that has none stays, empty."""
+    """The manifest with just these segments' shards in its splits. An empty split is kept."""
     assert manifest.partitioning is not None
     names, splits = list(manifest.schema.by_name), {}
     for name, split in manifest.splits.items():
@@ -107,7 +107,7 @@ def write_segments(
 
 
 def other_files(stored: Stored, known: dict[str, pages.Page] | None = None) -> Iterator[ListedFile]:
-    """All that a build lists, but for its shards and their indexes."""
+    """Every file that a build lists, except its shards and their indexes."""
     manifest = stored.manifest
     yield from (ListedFile.of(entry | {"path": path}) for path, entry in manifest.files.items())
     yield from event_files(stored, known)

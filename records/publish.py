@@ -107,7 +107,7 @@ def drafting(root: str, *, on_one_machine: bool = True) -> Iterator[Draft]:
 
 
 def failed_on(error: OSError, folder: str) -> ShardmillError:
-    """`folder` is named if the error names no file."""
+    """Turns an OSError into an error for the user, naming `folder` if it names no file."""
     return ShardmillError(
         f"{storage.shown(str(error.filename or folder))}: {error.strerror or error}. "
         "Nothing was published.\nCheck the path, its permissions and the free space."
@@ -129,14 +129,21 @@ def publish(
 
 
 def check_not_overtaken(root: str, before: Manifest | None, now: Manifest | None) -> None:
-    """For a build that was made from `before`: raises if replacing `now` would undo another's."""
+    """Raises if another build has been published since this one started.
+
+    `before` is the manifest that this build was made from, and `now` is the current one.
+    """
     if (now and now.build) != (before and before.build):
         raise _overtaken(root)
 
 
 @contextlib.contextmanager
 def overtaking_explained(root: str) -> Iterator[None]:
-    """For work that continues the current build, whose files `gc` may take once it is replaced."""
+    """Reports a failure inside the block as a concurrent write, if that is its cause.
+
+    It is for work that reads the current build. Once another build replaces that one, `gc` may
+    remove its files.
+    """
     before = read_current(root)
     try:
         yield
@@ -158,7 +165,7 @@ def _overtaken(root: str) -> ShardmillError:
 
 
 def published(draft: Draft) -> Stored | None:
-    """The build, if it has been published. Later builds may have replaced it since."""
+    """The draft as a stored build if it has been published, even if since replaced; else None."""
     if (own := read_build(draft.directory)) is None:
         return None
     later, passed = read_current(draft.root), {own.previous}
@@ -173,6 +180,7 @@ def published(draft: Draft) -> Stored | None:
 def _swap_manifest(
     draft: Draft, manifest: Manifest, check: Callable[[Manifest | None], None] | None
 ) -> Stored:
+    """Saves the manifest in the draft, flushes the draft, and replaces `manifest.json`."""
     store = storage.store_of(draft.root)
     stored = Stored(manifest, draft.root, draft.directory)
     manifest = replace(manifest, files=manifest.files | _other_files(stored))
@@ -182,7 +190,7 @@ def _swap_manifest(
             # In this order, a manifest that changes in between only makes the swap fail.
             version = store.status(path).version if store.is_file(path) else None
             current = read_current(draft.root)
-            if done := published(draft):  # By another attempt, or a swap's answer was lost.
+            if done := published(draft):  # Another attempt did it, or a swap's reply was lost.
                 return done
             if check is not None:
                 check(current)
@@ -205,7 +213,11 @@ def _swap_manifest(
 
 @contextlib.contextmanager
 def _outage_explained(draft: Draft) -> Iterator[None]:
-    """A store that failed during a swap may have carried it out. If it didn't, the error stands."""
+    """Adds to a store's failure that the build may have been published all the same.
+
+    A store may carry out a swap and still fail. If the build is known to be unpublished, the error
+    is raised unchanged.
+    """
     try:
         yield
     except StoreError as outage:
@@ -230,9 +242,10 @@ def _flush_commit(root: str) -> None:
 
 
 def _other_files(stored: Stored) -> dict[str, dict[str, Any]]:
-    """Checks that the shards are there whole, and flushes and describes the build's other files.
+    """Checks the shards' sizes, flushes the build's other files, and returns their entries.
 
-    An append to a partitioned dataset checks only its own, so that it doesn't get slower.
+    The entries are for `Manifest.files`. An append to a partitioned dataset checks only its own
+    shards, so that it doesn't get slower as the dataset grows.
     """
     manifest, store = stored.manifest, storage.store_of(stored.root)
     own = _sizes_in(stored.directory)
@@ -257,7 +270,10 @@ def _other_files(stored: Stored) -> dict[str, dict[str, Any]]:
 
 
 def _sizes_in(directory: str) -> dict[str, int]:
-    """Of a build's files, sorted. The scratch folder, which may hold millions, isn't listed."""
+    """The size of each of a build's files, sorted by path.
+
+    The scratch folder, which may hold millions of files, isn't listed.
+    """
     store = storage.store_of(directory)
     names = store.names_in(directory) if store.is_folder(directory) else []
 
@@ -270,6 +286,10 @@ def _sizes_in(directory: str) -> dict[str, int]:
 
 
 def _clean_up(draft: Draft, is_new: bool) -> None:
+    """Removes an unpublished draft, or a published one's scratch folder.
+
+    If the dataset's folder `is_new` and nothing was published, it is removed too.
+    """
     with contextlib.suppress(ShardmillError, OSError):  # If in doubt, it is left to `gc`.
         if published(draft):
             storage.remove_tree(draft.scratch)

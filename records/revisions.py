@@ -9,7 +9,7 @@ from shardmill.records.manifest import Ledger, Manifest, Stored
 from shardmill.records.publish import Draft
 from shardmill.schemas.version import VERSION
 
-# These are about the rows that one build read, or name its shards.
+# These files describe the rows that one build read, or name its shards.
 _NOT_COPIED = (
     names.REJECTS_FILE, names.TFDS_INFO_FILE, names.TFDS_FEATURES_FILE,
     f"{names.STATISTICS_FOLDER}/added.arrow", f"{names.STATISTICS_FOLDER}/before.arrow",
@@ -22,7 +22,7 @@ _ORIGIN = (
 
 
 def revised(earlier: Stored, draft: Draft, action: str, ledger: Ledger) -> Manifest:
-    """The manifest of a build with the same rows. Its own files are yet to be written."""
+    """The manifest of a new build with the rows of `earlier`. Its files are yet to be written."""
     manifest = earlier.manifest
     origin = {key: manifest.origin[key] for key in _ORIGIN if key in manifest.origin}
     origin |= {"shardmill": VERSION, "action": action, "appended_to": None, "notes": []}
@@ -34,7 +34,10 @@ def revised(earlier: Stored, draft: Draft, action: str, ledger: Ledger) -> Manif
 def copy_files(
     earlier: Stored, manifest: Manifest, draft: Draft, left_out: tuple[str, ...] = ()
 ) -> None:
-    """Copies a build's spec, schema, transforms and so on, less those that begin as `left_out`."""
+    """Copies an earlier build's spec, schema, transforms and so on into the draft.
+
+    Files whose names begin with one of `left_out` are skipped.
+    """
     own = (path.partition("/")[2] for path in earlier.manifest.files)
     wanted = [name for name in own if not name.startswith((*_NOT_COPIED, *left_out))]
     sources = {storage.join(earlier.directory, name): name for name in wanted}
@@ -44,7 +47,7 @@ def copy_files(
 
 
 def write_schema(manifest: Manifest, folder: str) -> None:
-    """Writes it wherever other tools look for it."""
+    """Writes a build's Schema proto and TFDS metadata where other tools look for them."""
     layout = layout_of(manifest.schema)
     absent = {name: split.absent for name, split in manifest.splits.items()}
     text = schema_proto.to_text(schema_proto.to_proto(manifest.schema, layout, absent))

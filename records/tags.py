@@ -22,7 +22,7 @@ def read_all(root: str) -> dict[str, Manifest]:
 
 
 def write(stored: Stored, name: str) -> Manifest | None:
-    """Gives a build this name, and returns the build that had it before."""
+    """Writes a tag for a build. Returns the manifest that the tag named before, if any."""
     if not _NAME.fullmatch(name) or BUILD_ID.fullmatch(name):
         raise UsageError(
             f"{quoted(name)} can't be a tag. Use letters, digits, `_`, `-` and `.` only, "
@@ -41,7 +41,7 @@ def write(stored: Stored, name: str) -> Manifest | None:
 
 
 def remove(root: str, name: str) -> Manifest:
-    """Returns the build that had the name."""
+    """Removes a tag, and returns the manifest of the build that it named."""
     if (manifest := read(root, name)) is None:
         advice = suggestion(name, read_all(root))
         raise ShardmillError(f"{storage.shown(root)} has no tag {quoted(name)}. {advice}")

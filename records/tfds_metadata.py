@@ -48,6 +48,7 @@ def files_for(manifest: Manifest, layout: Layout) -> dict[str, bytes]:
 
 
 def _tensor(feature: Feature, slot: Slot) -> dict[str, Any] | None:
+    """A feature as TensorFlow Datasets describes it, or None if that has no kind for it."""
     is_raw = slot.role == "raw"
     if (
         feature.kind != "dense"

@@ -12,7 +12,7 @@ from shardmill.schemas.errors import DamagedError, ShardmillError
 
 
 def verify(stored: Stored) -> tuple[int, list[str]]:
-    """How many files the manifest lists, and a line for each that is not as it says."""
+    """Checks every file of a build. Returns their number, and a line for each damaged one."""
     manifest = stored.manifest
     expected: dict[str, tuple[int | None, str]] = {
         file.path: (file.bytes, file.sha256) for file in other_files(stored)
@@ -24,7 +24,7 @@ def verify(stored: Stored) -> tuple[int, list[str]]:
 
     def shard_problem(shard: Shard) -> str | None:
         path = stored.path(shard.path)
-        if found[shard.index]:  # Its blocks can't be told apart.
+        if found[shard.index]:  # Without a sound index, only the whole file can be checked.
             return _problem(path, shard.bytes, shard.sha256)
         try:
             ShardReader(shard, path, stored.path(shard.index)).check()

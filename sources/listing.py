@@ -32,9 +32,11 @@ def list_files(
 def single_files(
     spec_file: SpecFile, resolved: Mapping[str, Resolved], output: str
 ) -> tuple[list[SourceFile], list[Note]]:
-    """Like `list_files`, but before files are `combined`, so that an append can choose some.
+    """Lists the source's files one by one, with notes on what was passed over.
 
-    `resolved` has an entry for each of the splits under the source's `path`.
+    Unlike `list_files`, it doesn't merge the files that a format reads together, so an append can
+    choose among them before it calls `combined`. `resolved` has an entry for each of the splits
+    under the source's `path`.
     """
     source = spec_file.spec.source
     assert source is not None

@@ -43,7 +43,7 @@ def sides(old: Stored | None, new: Stored, *, appended: bool) -> tuple[Statistic
 
 
 def names_for(stored: Stored, column: str) -> list[str]:
-    """The column's name, if the statistics have it: as it is stored, or as a step reads it."""
+    """`[column]` if the statistics cover it, as a stored feature or a step's input; else `[]`."""
     origins = (files.find_outline(stored) or Statistics({})).origins
     is_read = any(column in sources for sources in origins.values())
     return [column] if is_read or column in stored.manifest.schema else []
@@ -76,7 +76,10 @@ def compare(
     ignore: Collection[str] = (),
     max_row_change: float | None = None,
 ) -> dict[str, Any]:
-    """What `diff --json` prints. It compares raw values, since scaling would hide a shift."""
+    """Compares two sets of statistics, and returns what `diff --json` prints.
+
+    It compares raw values, since scaling would hide a shift.
+    """
     origins = new.origins
     old, new = comparable(_narrowed(old, split), _narrowed(new, split))
     ignore = ignore if new.origins == origins else made_from(ignore, origins)
@@ -131,6 +134,7 @@ _Pair = tuple[dict[str, Summary], dict[str, Summary]]
 
 
 def _feature(name: str, raw: _Pair, written: _Pair, limits: DriftLimits) -> dict[str, Any]:
+    """One feature's entry in the result of `compare`: its change of type, and its drift."""
     views = [(view[0].get(name), view[1].get(name)) for view in (written, raw)]
     views = [(old, new) for old, new in views if old or new]
     change, problems, (old, new) = None, [], views[0]

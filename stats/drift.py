@@ -90,7 +90,7 @@ def _are_comparable(old: Summary, new: Summary) -> bool:
 
 
 def _distances(old: Summary, new: Summary) -> list[tuple[float, float, str]]:
-    """Each distance that applies, with the most that chance would give and its measure."""
+    """Each distance that applies, as (distance, the most that chance would give, measure)."""
     found = []
     if values.is_categorical(old) and values.is_categorical(new) and old.values and new.values:
         found.append((*_total_variation(old, new), "total_variation"))
@@ -110,7 +110,10 @@ def _noise(old: Summary, new: Summary) -> float:
 def _kolmogorov(
     first: Numbers | None, second: Numbers | None, measure: str, old: Summary, new: Summary
 ) -> list[tuple[float, float, str]]:
-    """The widest gap between the shares of values that lie below any one number."""
+    """The Kolmogorov-Smirnov distance as a list for `_distances`, empty if a side has no values.
+
+    It is the widest gap between the two sides' shares of values up to any one number.
+    """
     if not first or not second or not first.count or not second.count:
         return []
     ranks = [first.ranks, second.ranks]
@@ -139,10 +142,13 @@ def _coarse(numbers: np.ndarray) -> np.ndarray:
 
 
 def _total_variation(old: Summary, new: Summary) -> tuple[float, float]:
-    """The share of the values that would have to change category."""
+    """The total variation distance, and the most that chance would give.
+
+    The distance is the share of the values that would have to change category.
+    """
     before, after = values.counts_of(old), values.counts_of(new)
     pooled = {key: before.get(key, 0) + after.get(key, 0) for key in before | after}
-    # A value seen once is in one side by necessity.
+    # A value that was seen only once has to be on one side alone, so it shows no drift.
     top = [k for k in sorted(pooled, key=pooled.__getitem__, reverse=True) if pooled[k] > 1]
     listed_counts = np.array(
         [[side.get(k, 0) for k in top[:_CATEGORIES]] for side in (before, after)]
@@ -157,7 +163,11 @@ def _total_variation(old: Summary, new: Summary) -> tuple[float, float]:
 
 
 def _new_categories(old: Summary, new: Summary) -> tuple[float | None, float, list[str]]:
-    """The share of new values, the most that chance would give, and the commonest of them."""
+    """Finds the values that the old rows never had.
+
+    Returns their share of the new values (None if it can't be told), the most that chance would
+    give, and their labels, commonest first.
+    """
     if not (old.is_exact and old.values and new.values and values.has_few_values(old)):
         return None, 0.0, []
     before, after = values.counts_of(old), values.counts_of(new)

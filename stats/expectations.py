@@ -88,6 +88,7 @@ def judge(spec_file: SpecFile, new: Statistics, earlier: Statistics | None) -> N
 def _failures(
     spec_file: SpecFile, new: Statistics, earlier: Statistics | None
 ) -> Iterator[tuple[Location, str]]:
+    """Each failed expectation, as its place under `expect` and what is wrong."""
     expect = spec_file.spec.expect
     rows = {name: split.rows for name, split in new.splits.items()}
     yield from _rows(("rows",), expect.rows, sum(rows.values()))
@@ -171,8 +172,8 @@ def _range(feature: Feature, numbers: Numbers, expected: Expected) -> Iterator[t
 def _strays(summary: Summary, allowed: list[Any]) -> str | None:
     """Describes the values that are not `allowed`, or returns None if there are none.
 
-    A summary is inexact only with more distinct values than a spec may list, so then there are
-    some.
+    An inexact summary always has such values, since it takes more distinct values to make a summary
+    inexact than a spec may list.
     """
     keys = {_held(value, summary.feature) for value in allowed}
     strays = {key: count for key, count in values.counts_of(summary).items() if key not in keys}

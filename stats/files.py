@@ -26,6 +26,7 @@ _OUTLINE = f"{STATISTICS_FOLDER}/outline.arrow"
 
 
 def write(directory: str, statistics: Statistics, part: Part = "all") -> None:
+    """Writes a build's summaries and, for the part `all`, each split's protos for other tools."""
     from shardmill.stats.proto import to_proto
 
     folder = storage.join(directory, STATISTICS_FOLDER)
@@ -39,6 +40,7 @@ def write(directory: str, statistics: Statistics, part: Part = "all") -> None:
 
 
 def write_outline(directory: str, outline: Statistics) -> None:
+    """Writes what a partitioned build's segments share: its `origins` and `unknown_ids`."""
     storage.write(storage.join(directory, _OUTLINE), pack(outline, compressed=True))
 
 
@@ -48,7 +50,7 @@ def write_segment(statistics: Statistics, number: int, draft: Draft) -> ListedFi
 
 
 def find_outline(stored: Stored) -> Statistics | None:
-    """The origins and ids of a build's statistics, with no splits."""
+    """A build's `Statistics` with only `origins` and `unknown_ids`; None if it has none."""
     name = _OUTLINE if stored.manifest.partitioning else f"{STATISTICS_FOLDER}/all.arrow"
     return (
         None
@@ -73,6 +75,7 @@ def find(stored: Stored, part: Part = "all") -> Statistics | None:
 
 
 def of_segments(stored: Stored, segments: Sequence[Segment]) -> Statistics:
+    """Reads the summaries of these segments, and merges them."""
     manifest, listed = (
         stored.manifest,
         {s.statistics.path: s.statistics for s in segments if s.statistics},
@@ -92,7 +95,7 @@ def of_segments(stored: Stored, segments: Sequence[Segment]) -> Statistics:
 
 
 def padded(statistics: Statistics, manifest: Manifest) -> Statistics:
-    """Counts the features that an append has added as missing in the rows before it."""
+    """Counts the features that an append has added as missing in the earlier rows."""
     schema = manifest.schema
     splits = {
         name: split.padded(schema[n] for n in schema.names if n not in manifest.splits[name].absent)
@@ -127,7 +130,10 @@ def read(stored: Stored) -> Statistics:
 
 
 def read_proto(stored: Stored, split: str, raw: bool) -> tuple[Any, int]:
-    """Also gives how many of the split's rows it leaves out, which only raw statistics may."""
+    """A split's statistics as a proto, and the number of the split's rows that it leaves out.
+
+    Only `raw` statistics can leave rows out, after a `delete`.
+    """
     from tensorflow_metadata.proto.v0 import statistics_pb2
 
     from shardmill.stats.proto import to_proto

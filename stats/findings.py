@@ -24,7 +24,7 @@ PROSE_BYTES = 64
 
 @dataclass(frozen=True)
 class Finding:
-    """One likely problem. `subject` is a feature's name, or two splits' for `identical`."""
+    """One likely problem. `subject` names a feature, or two splits if `kind` is `identical`."""
 
     kind: str
     subject: str
@@ -48,6 +48,7 @@ KINDS = {
 
 
 def findings_of(statistics: Statistics, total: SplitSummary, label: list[str]) -> list[Finding]:
+    """All likely problems, the gravest first. `total` is the summary of all splits together."""
     found = [*_identical(statistics), *_skew(statistics), *_unknown(statistics)]
     for name, summary in statistics.raw(total).items():
         if flaw := flaw_of(summary):

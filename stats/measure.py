@@ -44,7 +44,7 @@ class Measurer:
         return [name for name in names if name in self.origins or name not in self.written]
 
     def measure(self, raw: pa.Table, written: pa.Table, chosen: np.ndarray) -> SplitSummary:
-        """Summarizes the `chosen` rows of `raw`, and `written`, which is those rows transformed."""
+        """Summarizes the `chosen` rows of `raw`. `written` has those same rows, transformed."""
         read = {name for sources in self.origins.values() for name in sources}
         raw = raw.select([name for name in raw.column_names if name in read])
         raw = raw if chosen.all() or not raw.num_columns else raw.filter(chosen)
@@ -75,7 +75,7 @@ class Measurer:
         return replace(found, row_hashes=smallest(mix(hashes), ROW_HASHES)) if hashed else found
 
     def measure_stored(self, written: pa.Table) -> SplitSummary:
-        """The same for rows that were read back, whose raw values are no longer known."""
+        """Summarizes rows that were read back from shards, whose raw values are unknown."""
         found = self.measure(pa.table({}), written, np.ones(len(written), bool))
         for name, own in found.written.items():
             source = self.raw.by_name.get(self.origins.get(name, [name])[0])
@@ -84,6 +84,7 @@ class Measurer:
         return replace(found, row_hashes=found.row_hashes[:0]) if self.sources else found
 
     def _unknown(self, name: str, parts: Parts, raw: pa.Table) -> int:
+        """How many of a feature's values have an id for unseen tokens."""
         first, stop = self.unknown_ids[name]
         unknown = (parts.values >= first) & (parts.values < stop)
         if (there := parts.valid.get(len(parts.offsets))) is not None:
@@ -148,6 +149,7 @@ def _as_numbers(values: Values, dtype: DType) -> np.ndarray:
 
 
 def _tokens(values: pa.Array, there: np.ndarray | None) -> tuple[Tokens, Numbers, np.ndarray]:
+    """Summarizes text: its frequent values, their lengths, and a hash of every value."""
     words = codes_of(values) or codes_of(pc.dictionary_encode(values))
     assert words is not None
     distinct, indices = words
@@ -167,6 +169,7 @@ def _tokens(values: pa.Array, there: np.ndarray | None) -> tuple[Tokens, Numbers
 
 
 def _shapes(feature: Feature, parts: Parts) -> tuple[tuple[int, int] | None, ...]:
+    """The least and the greatest length of each dimension; None for one that no row has."""
     if feature.kind == "ragged":
         dims = [np.diff(ends)[parts.is_valid(level)] for level, ends in enumerate(parts.offsets)]
     else:

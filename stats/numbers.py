@@ -1,4 +1,4 @@
-"""What is known of a feature's numbers: exact moments and extremes, and their ranks."""
+"""A mergeable summary of numbers: exact moments and extremes, and a quantile sketch."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from shardmill.schemas.hashing import mix
 from shardmill.stats.moments import mean_and_squares
 from shardmill.stats.sketches import Ranks, run_lengths, run_starts
 
-# Sorting needs a few copies of this many values.
+# Values are sorted this many at a time, since sorting needs a few copies of them.
 _SLICE = 1 << 20
 # Of a batch of float tensors with many more values, only this many are ranked.
 _SAMPLE = 1 << 16

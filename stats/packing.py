@@ -1,4 +1,4 @@
-"""Summaries as bytes: an Arrow column that holds a JSON tree, and then the arrays that it names."""
+"""Serializes summaries, as an Arrow column of a JSON tree and then the arrays that it names."""
 
 import json
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def pack(value: Statistics | SplitSummary, *, compressed: bool = False) -> bytes
 
 
 def unpack(content: bytes) -> Any:
-    """Raises ValueError for what another version packed."""
+    """The inverse of `pack`. Raises ValueError for content of another version."""
     head, *arrays = read_table(content)["part"].to_pylist()
     version, tree = json.loads(head)
     if version != _VERSION:
@@ -42,7 +42,10 @@ def unpack(content: bytes) -> Any:
 
 
 def _plain(value: Any, arrays: list[bytes]) -> Any:
-    """Anything but a number, a string or None becomes a pair: what it is, and what it holds."""
+    """Converts a value to a JSON tree, and appends the bytes of its arrays to `arrays`.
+
+    Anything but a number, a string or None becomes a pair of its kind and its content.
+    """
     if isinstance(value, _SIMPLE):
         return value
     if isinstance(value, np.ndarray):

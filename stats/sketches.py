@@ -45,12 +45,16 @@ def hash_bytes(array: pa.Array) -> np.ndarray:
 
 
 def smallest(hashes: np.ndarray, count: int = EXACT_VALUES) -> np.ndarray:
-    """The `count` least distinct hashes, in order. Such samples can be merged and counted."""
+    """The `count` least distinct hashes, in order.
+
+    This is a k-minimum-values sketch: it merges, and estimates the number of distinct values.
+    """
     ordered = np.sort(hashes)
     return ordered[run_starts(ordered)[:count]]
 
 
 def run_starts(ordered: np.ndarray) -> np.ndarray:
+    """Where each run of equal values starts in a sorted array."""
     changes = np.ones(len(ordered), bool)
     np.not_equal(ordered[1:], ordered[:-1], out=changes[1:])
     return np.flatnonzero(changes)
@@ -64,6 +68,7 @@ def run_lengths(starts: np.ndarray, total: int) -> np.ndarray:
 
 
 def _distinct(hashes: np.ndarray) -> int:
+    """Estimates the number of distinct values from their `smallest` hashes."""
     if len(hashes) < EXACT_VALUES:
         return len(hashes)
     return max(EXACT_VALUES + 1, round((EXACT_VALUES - 1) * 2.0**64 / float(hashes[-1])))
@@ -102,7 +107,10 @@ class Ranks:
         return None if self.hashes is None else _distinct(self.hashes)
 
     def thinned(self) -> Self:
-        """Shrinks a table that is too long: each run of equal count becomes its middle value."""
+        """Shrinks a table of over `EXACT_VALUES` values, and adds to its `error`.
+
+        The values are cut into ranges of equal count, and each range is replaced by its median.
+        """
         if len(self.values) <= EXACT_VALUES:
             return self
         ends = np.cumsum(self.counts)
@@ -193,7 +201,7 @@ class Tokens:
 
 
 def _most_frequent(counts: np.ndarray) -> tuple[np.ndarray | slice, int]:
-    """The places that a table keeps, and the greatest count that it leaves out."""
+    """The indexes of the counts that a sketch keeps, and the greatest count that it drops."""
     if len(counts) <= EXACT_VALUES:
         return slice(None), 0
     cutoff = np.sort(counts)[-_KEPT - 1]

@@ -9,8 +9,9 @@ from shardmill.schemas.features import Feature
 from shardmill.stats.numbers import Numbers
 from shardmill.stats.sketches import Tokens, smallest
 
-# How many of a split's rows are known by their hash.
+# How many row hashes a split's summary keeps.
 ROW_HASHES = 1 << 16
+# How many summaries `merged_statistics` merges at a time.
 _AT_ONCE = 16
 
 
@@ -24,7 +25,7 @@ class Summary:
       missing: The rows that have no value.
       values: How many single values there are.
       gaps: How many entries are missing inside lists.
-      lengths: Of the tokens, in bytes.
+      lengths: The tokens' lengths, in bytes.
       sizes: How many values each row has, unless the feature is a scalar.
       shapes: The least and the greatest length of each dimension.
       unknown: How many values got an id for unseen tokens, if the feature has such ids.
@@ -125,10 +126,10 @@ class SplitSummary:
         )
 
     def padded(self, features: Iterable[Feature] = ()) -> "SplitSummary":
-        """Counts a stored feature as missing in the rows that came before it.
+        """Counts each stored feature as missing in the rows from before it was added.
 
-        `features` are those that the rows should have. Raw ones stay as they are, since they
-        cover fewer rows only where `delete` has taken their summaries away.
+        `features` are those that the rows should have. The summaries of raw features stay as they
+        are, since they cover fewer rows only where `delete` has dropped some.
         """
         lacking = {f.name: Summary(f, 0) for f in features if f.name not in self.written}
         written = {
@@ -160,12 +161,12 @@ class Statistics:
         return SplitSummary.merged([SplitSummary(0), *self.splits.values()])
 
     def joined(self, later: "Statistics") -> "Statistics":
-        """With the origins and ids that either has."""
+        """A copy that also has the `origins` and `unknown_ids` of `later`."""
         origins, unknown_ids = self.origins | later.origins, self.unknown_ids | later.unknown_ids
         return replace(self, origins=origins, unknown_ids=unknown_ids)
 
     def unknown_shares(self) -> dict[str, float]:
-        """For each feature with a vocabulary, the share of its values that this lacks."""
+        """For each feature with a vocabulary, the share of its values that are unseen tokens."""
         shares = {}
         for name in self.unknown_ids:
             parts = [s.written[name] for s in self.splits.values() if name in s.written]
@@ -174,13 +175,13 @@ class Statistics:
         return shares
 
     def rows_without_raw(self, split: SplitSummary) -> int:
-        """For how many of the split's rows `delete` has taken the raw features' summaries away."""
+        """How many of a split's rows the raw features' summaries lack, after a `delete`."""
         raw = self.raw(split)
         made = ((own.rows, s) for n, own in split.written.items() for s in self.origins.get(n, ()))
         return max((rows - (raw[s].rows if s in raw else 0) for rows, s in made), default=0)
 
     def raw(self, split: SplitSummary) -> dict[str, Summary]:
-        """The features before any transform, in the order of those made from them."""
+        """A split's summaries before any transform, ordered like the features made from them."""
         known = {n: own for n, own in split.written.items() if n not in self.origins}
         known |= split.sources
         order = [source for name in split.written for source in self.origins.get(name, [name])]
@@ -190,7 +191,7 @@ class Statistics:
 def merged_statistics(
     parts: Iterable[Statistics], outline: Statistics, splits: Iterable[str]
 ) -> Statistics:
-    """`outline` with the rows of all parts, of which few are in memory at a time."""
+    """Merges the parts' summaries into a copy of `outline`, holding few in memory at a time."""
     held: dict[str, list[list[SplitSummary]]] = {name: [] for name in splits}
     for part in parts:
         for name, summary in part.splits.items():
@@ -208,7 +209,11 @@ def merged_statistics(
 
 
 def comparable(old: Statistics, new: Statistics) -> tuple[Statistics, Statistics]:
-    """Where either has no raw summaries left, both with their stored features counting as raw."""
+    """Prepares two sets of statistics for a comparison of their `raw` features.
+
+    If `delete` has left either without raw summaries, both are changed so that their stored
+    features count as raw. Otherwise they are returned as they are.
+    """
 
     def has_none(side: Statistics) -> bool:
         return all(side.rows_without_raw(split) == split.rows for split in side.splits.values())
@@ -222,7 +227,7 @@ def comparable(old: Statistics, new: Statistics) -> tuple[Statistics, Statistics
 
 
 def made_from(raw: Collection[str], origins: dict[str, list[str]]) -> list[str]:
-    """The names, with the features that are made from them in place of raw ones."""
+    """Replaces each name that transforms read by the names of the features made from it."""
     used = {source for sources in origins.values() for source in sources}
     made = (name for name, sources in origins.items() if any(s in raw for s in sources))
     return [*(name for name in raw if name not in used), *made]

@@ -14,7 +14,11 @@ from shardmill.stats.summary import Statistics, comparable
 
 @dataclass(frozen=True)
 class Shift:
-    """The feature that has moved furthest, and each that is past the default limits."""
+    """The drift between two partitions.
+
+    `feature` has moved furthest, by `distance`. `problems` has each feature that is past the
+    default limits.
+    """
 
     feature: str | None
     distance: float
@@ -41,7 +45,10 @@ class Point:
 
 
 def timeline(stored: Stored) -> Iterator[Point]:
-    """Holds the statistics of three partitions at a time."""
+    """Yields a point for each partition, in order.
+
+    It holds the statistics of three partitions at a time.
+    """
     if (partitioning := stored.manifest.partitioning) is None:
         return
     counts, key = counts_of(stored), partitioning.feature.name
@@ -56,7 +63,11 @@ def timeline(stored: Stored) -> Iterator[Point]:
 
 
 def _shift(old: Statistics | None, new: Statistics, key: str) -> Shift | None:
-    """`key` is the partition's column, which differs by nature, as does what is made of it."""
+    """The drift from `old` to `new`, or None if either has no rows.
+
+    The partition's column `key` is left out, with the features made from it, since they always
+    differ.
+    """
     if old is None or not old.splits or not new.splits:
         return None
     left_out = {key, *(name for name, sources in new.origins.items() if key in sources)}

@@ -1,4 +1,4 @@
-"""A summary's values as people read them."""
+"""Lists a summary's values, and formats them for people to read."""
 
 import itertools
 import math

@@ -69,6 +69,7 @@ class Accumulator:
         return summary
 
     def merge(self, summaries: Iterable[pa.Table]) -> pa.Table:
+        """Combines and trims any number of summaries, in order, and in bounded memory."""
         held: list[pa.Table] = []
         rows = merged = 0
         for summary in summaries:
@@ -126,6 +127,7 @@ class Quantiles(Accumulator):
 
 
 def _thinned(values: np.ndarray, counts: np.ndarray, points: int) -> pa.Table:
+    """A `Quantiles` summary of at most `points` rows, made by merging neighbouring values."""
     if len(values) > points:
         ranks = np.cumsum(counts)
         steps = np.searchsorted(ranks, np.linspace(0, ranks[-1], points // 2 + 1)[1:])
@@ -145,7 +147,8 @@ def at_ranks(summary: pa.Table, ranks: Iterable[int]) -> np.ndarray:
 class Counts(Accumulator):
     """Counts each distinct `value` exactly. The result is sorted by falling `count`, then text.
 
-    Only summaries that have all of each of their values may be merged, since `merge` trims.
+    `merge` applies `top_k` and `min_count`. So the summaries must be grouped by value first: a
+    value's count must not be divided between two of the summaries that are merged.
     """
 
     top_k: int | None = None
@@ -197,11 +200,11 @@ class TargetSums(Accumulator):
     folds: int
 
     def folds_of(self, train_rows: np.ndarray) -> np.ndarray:
-        """They go by a row's place alone, so that no target decides what its row sees."""
+        """Each training row's fold. It depends on the row's number alone, never on a target."""
         return (mix(train_rows.astype(np.uint64)) % np.uint64(self.folds)).astype(np.int64)
 
     def of_targets(self, values: Parts, targets: Parts, train_rows: np.ndarray) -> pa.Table:
-        """Leaves out the rows whose number is -1, and those that have no finite target."""
+        """Summarizes one unit's rows, less those numbered -1 and those with no finite target."""
         good = (train_rows >= 0) & targets.is_valid(0) & np.isfinite(targets.values.astype(float))
         rows = {
             "value": self.dtype.to_array(values.values, values.valid.get(0)).filter(good),

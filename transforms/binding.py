@@ -154,6 +154,7 @@ def fitting_levels(chains: Sequence[Chain]) -> int:
 
 
 def no_column(name: str, chain: Chain, chains: Collection[str], known: Iterable[str]) -> UsageError:
+    """The error for a chain that reads a column which the source lacks."""
     known = list(known)
     advice = suggestion(name, known)
     if members := [member for member in known if member.startswith(f"{name}/")]:
@@ -179,6 +180,7 @@ def _with_fill(feature: Feature, source: Feature) -> Feature:
 
 
 def _check_shared(chains: Sequence[Chain], step_inputs: StepInputs) -> None:
+    """Raises UsageError unless the steps that share a vocabulary agree on how to make it."""
     seen: dict[str, tuple[str, list[object]]] = {}
     for chain in chains:
         for step, step_input in zip(chain.steps, step_inputs[chain.name], strict=False):

@@ -45,7 +45,7 @@ class Chain:
     """One entry of the spec's `transforms`: the steps that make the feature `name` from `inputs`.
 
     Attributes:
-      upstream: Those of the inputs that are other chains' results, and not raw features.
+      upstream: The inputs that are other chains' results, and not raw features.
       sources: Every raw feature that the chain reads, itself or through other chains.
       teachers: The entries whose results its steps are `taught_by`.
       fitted_on: The raw features that fitting it needs besides its `sources`.
@@ -117,7 +117,11 @@ def _following(
     transform: _Transform,
     finder: CodeFinder,
 ) -> tuple[tuple[Step, ...], tuple[str, ...]]:
-    """The steps and inputs of a chain whose first step follows what another entry does."""
+    """The steps and inputs of a chain whose first step `follows` another entry.
+
+    Such a step, as for an image's boxes or mask, gets the other entry's raw feature as a second
+    input, and is told that entry's first step.
+    """
     spec_file, (first, *rest) = finder.spec_file, steps
     where = spec_file.where("transforms", name)
     if late := [step for step in rest if step.follows]:
@@ -139,6 +143,7 @@ def _following(
 
 
 def _check_unleaked(step: str, spec: Spec, where: str) -> None:
+    """Raises UsageError if the spec would let a row see its own target through `step`."""
     if spec.preprocessing_fn:
         raise UsageError(
             f"{where}: a `preprocessing_fn` would let rows see their own target through `{step}`. "
@@ -155,6 +160,11 @@ def _check_unleaked(step: str, spec: Spec, where: str) -> None:
 def _sources(
     chain: Chain, chains: Mapping[str, Chain], path: tuple[str, ...], *, is_fitting: bool
 ) -> tuple[str, ...]:
+    """The raw features that a chain reads, itself or through other chains.
+
+    With `is_fitting`, they include the targets that its steps are fitted on. `path` has the chains
+    that led here, to detect a cycle.
+    """
     if chain.name in path:
         raise UsageError(
             f"{chain.where}: `{'target' if is_fitting else 'from_transformed'}` goes in a circle: "

@@ -32,7 +32,10 @@ from shardmill.transforms.program import Program, counted_rows
 def traced_tokens(
     program: Program, raw: Mapping[str, Tensors], stepped: dict[str, Tensors]
 ) -> tuple[dict[str, Tensor], dict[str, Growing]]:
-    """The graph's outputs of the values that reach growing vocabularies, and what those are."""
+    """Adds graph outputs for the values that reach each growing vocabulary.
+
+    Returns those outputs by name, and each vocabulary's description by its key.
+    """
     tf, keys = tensorflow(), summary_keys(program.chains)
     outputs, found = dict[str, Tensor](), dict[str, Growing]()
     for chain in (program.by_name[name] for name in list(stepped)):
@@ -65,7 +68,7 @@ class _Request(FitRequest):
 
 @dataclass(frozen=True)
 class Grown:
-    """What became of one vocabulary. `is_short` if there were more new tokens than room."""
+    """One vocabulary after an append. `is_short` is true if some new tokens found no room."""
 
     name: str
     size: int
@@ -76,7 +79,11 @@ class Grown:
 
 @dataclass(frozen=True)
 class Growth:
-    """Stands for a `Program` in an append's pass over `train`. `directory` is a build's folder."""
+    """Counts an append's tokens, and works out the grown vocabularies.
+
+    It takes the place of a `Program` in the pass over `train`. `directory` is the folder of the
+    build that has the graph.
+    """
 
     directory: str
     description: GraphDescription
@@ -85,7 +92,11 @@ class Growth:
         return Growth, (self.directory, self.description)
 
     def requests(self) -> list[FitRequest]:
-        """Among so many of the most frequent tokens, more are new than there is room for."""
+        """A request to count the most frequent tokens of each growing vocabulary.
+
+        It asks for one token more than the vocabulary can hold. That is enough to fill all the room
+        with new tokens, and to tell whether some were left out.
+        """
         return [
             _Request(key, (), Counts(parse_dtype(g.dtype), g.most + 1, g.min_count), g.outputs)
             for key, g in self.description.growing.items()
@@ -105,7 +116,7 @@ class Growth:
         return total
 
     def grow(self, counts: Mapping[str, pa.Table]) -> Iterator[tuple[str, Grown, bytes]]:
-        """For each vocabulary's key: what it becomes, and the new content of its files."""
+        """Yields each vocabulary's key, its new sizes, and the new content of its files."""
         for key, growing in self.description.growing.items():
             path = storage.join(
                 self.directory, TRANSFORM_FN, "assets", vocabularies.growing_file(key)

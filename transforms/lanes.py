@@ -23,6 +23,7 @@ Per = Literal["all", "element", "channel"]
 
 
 def lanes_of(feature: Feature, per: Per) -> int:
+    """How many lanes `per` gives a feature. Raises StepError if its shape doesn't fix that."""
     if per == "all" or feature.is_scalar:
         return 1
     lanes = feature.size if per == "element" else feature.kind != "sparse" and feature.shape[-1]
@@ -36,7 +37,7 @@ def lanes_of(feature: Feature, per: Per) -> int:
 
 
 def by_lane(function: Callable[[Tensor], Tensor], values: Tensor, lanes: int) -> Tensor:
-    """`function` of the flat values, which it sees as [n, lanes] if there are several lanes."""
+    """Applies `function` to flat values, reshaped to [n, lanes] if there are several lanes."""
     if lanes == 1:
         return function(values)
     tf = tensorflow()

@@ -91,7 +91,10 @@ class Program:
         return any(step.taught_by for chain in self.chains for step in chain.steps)
 
     def numbered(self, table: pa.Table, train_rows: np.ndarray) -> pa.Table:
-        """Adds what a kernel's `held_out` needs: each row's number if it is in `train`, else -1."""
+        """Adds a column of `train_rows`, if a step is fitted on a target.
+
+        It has each row's number in `train`, or -1 for another split's row, for `Kernel.held_out`.
+        """
         return table.append_column(_TRAIN_ROW, pa.array(train_rows)) if self.sees_targets else table
 
     def doubts(self, table: pa.Table) -> Iterator[str]:
@@ -137,7 +140,7 @@ class Program:
         return joined(self.apply_in_parts(table))
 
     def apply_in_parts(self, table: pa.Table) -> Iterator[Applied]:
-        """The same for consecutive rows, however large the results are in all."""
+        """As `apply`, but yields the results a range of rows at a time, to bound memory."""
         made = [self.schema[chain.name] for chain in self.chains if chain.steps]
         return applied_in_parts(self._apply, table, self.slice_rows, self.images, made)
 
@@ -240,6 +243,7 @@ class Program:
         return put_together(result, to_parts(result, batch)).take(words.codes)
 
     def _reaching(self, site: Site, table: pa.Table) -> Parts:
+        """The values that reach the step at `site`, less the rows that have had a fault."""
         feature, parts, faulty = self._values_at(site, table)
         if faulty is None:
             return parts
@@ -259,7 +263,7 @@ class Program:
         return values, targets, rows
 
     def _values_at(self, site: Site, table: pa.Table) -> tuple[Feature, Parts, np.ndarray | None]:
-        """What reaches a step, and which rows have had a fault by then, if any have."""
+        """The feature and values that reach a step, and a mask of rows with a fault, or None."""
         chain, position = site
         feature = self.step_inputs[chain.name][position].feature
         if not position and not chain.upstream:

@@ -14,7 +14,10 @@ _CALLS = {
 
 
 def refuse_python_calls(graph: Any, path: str | None, role: str) -> None:
-    """Looks in branches, loops and called functions too. `path` is the user's source file."""
+    """Raises UsageError if a graph calls Python, even in a branch, a loop or a function.
+
+    `path` is the user's source file, and `role` says in the message what was traced.
+    """
     definition = graph.as_graph_def()
     bodies = {f.signature.name: f.node_def for f in definition.library.function}
     seen: set[str] = set()
@@ -41,7 +44,7 @@ def refuse_python_calls(graph: Any, path: str | None, role: str) -> None:
 
 
 def _functions_named(node: Any) -> Iterator[str]:
-    """A node calls a function by having its name as the operation, or in an attribute."""
+    """The names of the functions that a node may call: its op, and those in its attributes."""
     yield node.op
     for value in node.attr.values():
         yield value.func.name

@@ -43,7 +43,7 @@ class SavedVocabulary:
 
     Attributes:
       unknown: The reserved name that stands for all other tokens, if one does.
-      unused: How many of the first names no token is looked up as.
+      unused: How many of the first reserved names are left out of the lookup table.
       room: How many ids follow for the tokens that appends bring at least `min_count` times.
     """
 
@@ -57,7 +57,7 @@ class SavedVocabulary:
 
     @property
     def stored(self) -> pa.Array:
-        """What its file holds."""
+        """The entries of the vocabulary's file, as bytes: the reserved names, then the tokens."""
         tokens = vocabularies.as_stored(self.tokens)
         return pa.concat_arrays([pa.array(self.reserved, tokens.type), tokens])
 
@@ -140,12 +140,12 @@ class Step(Section):
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        """The raw features that it names as its chain's inputs, in place of `from`."""
+        """The raw features that the step's arguments name as its inputs, in place of `from`."""
         return ()
 
     @property
     def taught_by(self) -> str | None:
-        """A further feature that it is fitted on, and that serving doesn't need."""
+        """The name of a target feature that the step is fitted on. Serving doesn't need it."""
         return None
 
     @property
@@ -173,7 +173,10 @@ class Step(Section):
         return self
 
     def after(self, followed: "Step | None") -> Self:
-        """A copy that knows the first step of the entry that it `follows`. May raise StepError."""
+        """A copy adapted to `followed`, the first step of the entry that this one `follows`.
+
+        It may raise StepError.
+        """
         return self
 
     def resolved(self, step_input: StepInput) -> Self:
@@ -181,11 +184,11 @@ class Step(Section):
         return self
 
     def doubts(self, step_input: StepInput, raw: pa.Table) -> Iterator[str]:
-        """Warnings that it may not do to these rows what the user means it to."""
+        """Warnings for the user, if these raw rows suggest that the step won't do what is meant."""
         return iter(())
 
     def knows_output(self, step_input: StepInput) -> bool:
-        """False if not even the type of what comes out can be told until the step is fitted."""
+        """Whether `output` can be called yet. False if the result's type depends on fitting."""
         return True
 
     def output(self, step_input: StepInput) -> Feature:
@@ -280,7 +283,10 @@ def lookup_table(keys: pa.Array, dtype: DType) -> Kernel:
 
 
 def lookup_file(path: str, unused: int, count: int, dtype: DType) -> Kernel:
-    """As `lookup_table`, with up to `count` keys in a vocabulary's file, after `unused` others."""
+    """As `lookup_table`, with keys that the graph reads from a vocabulary's file.
+
+    The file's first `unused` entries are skipped, and up to `count` keys follow them.
+    """
     tf = tensorflow()
 
     class Lines(tf.lookup.KeyValueTensorInitializer):  # type: ignore[name-defined]
@@ -306,7 +312,7 @@ def lookup_file(path: str, unused: int, count: int, dtype: DType) -> Kernel:
 
 
 def read_tokens(path: str) -> list[str]:
-    """From a user's file, one a line."""
+    """Reads a user's UTF-8 file that has one token a line."""
     try:
         text = storage.read(path).decode("utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:

@@ -61,6 +61,7 @@ def _hands_on_ids(chain: Chain) -> bool:
 def _saved(
     listing: SavedVocabulary, step_input: StepInput, facts: TokenFacts, path: str
 ) -> dict[str, Any]:
+    """Writes one vocabulary's file, and returns its entry for the manifest."""
     tokens = listing.stored
     storage.write(path, vocabularies.file_content(tokens))
     return {

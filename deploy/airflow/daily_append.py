@@ -30,7 +30,10 @@ _FAILED_GATE = re.compile(r"Error: .* expectations? failed")
 
 
 def shardmill(*args: str) -> str:
-    """Returns what the command prints. It raises what Airflow retries only where that may help."""
+    """Runs the `shardmill` command, and returns what it prints.
+
+    A failure that no retry can mend raises AirflowFailException, which Airflow doesn't retry.
+    """
     command = [*shlex.split(Variable.get("shardmill_command", "shardmill")), *args]
     is_refused = False
     with tempfile.TemporaryFile("w+") as output:

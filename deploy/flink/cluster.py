@@ -58,7 +58,7 @@ class Cluster:
         ]
 
     def ask(self, path: str) -> Any:
-        """An answer of Flink's REST interface."""
+        """Gets a path of Flink's REST interface, and returns the parsed JSON."""
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with direct.open(f"http://127.0.0.1:{self.port}/{path}", timeout=60) as answer:
             return json.load(answer)
@@ -104,7 +104,7 @@ def write_settings(folder: Path, values: dict[str, object]) -> None:
 
 
 def write_worker(path: Path) -> None:
-    """The program that a TaskManager runs for each Python worker."""
+    """Writes the script that a TaskManager runs to start each Python worker."""
     command = shlex.join([sys.executable, "-P", str(HERE / "worker.py")])
     path.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
     path.chmod(0o755)

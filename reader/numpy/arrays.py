@@ -73,6 +73,7 @@ class ArrayColumn:
         return int(self._offsets[level - 1][-1]) if level else self._parts.rows
 
     def _mask(self, level: int, cuts: list[tuple[int, int]]) -> list[Any]:
+        """For each batch, which entries of a level are neither missing nor padding."""
         form = self._form
         depth = min(level, form.depth)
         shape = (self._entries(depth), *form.inner[: level - depth])

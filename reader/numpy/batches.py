@@ -90,6 +90,7 @@ def prefetched(read: Callable[[int, np.ndarray], Iterable[Any]], fetches: Fetche
 def _decoded(
     step_reader: StepReader, epoch: int, numbers: np.ndarray
 ) -> Iterator[tuple[Any, np.ndarray]]:
+    """Reads and decodes one fetch. Returns each step's element, with its seed for `map`."""
     fetched = step_reader.read(epoch, numbers)
     parts = step_reader.parts(fetched.records)
     batched = step_reader.options.batch_size is not None

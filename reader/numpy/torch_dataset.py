@@ -26,7 +26,11 @@ _MOST_READERS = 4096
 
 @dataclasses.dataclass
 class _Place:
-    """One of a rank's `readers` began at a `step` of an `epoch`, and has `taken` so many."""
+    """How far one loader worker has read, as `state_dict` saves it.
+
+    Worker number `reader`, of a rank's `readers`, began at `step` of `epoch`, and has yielded
+    `taken` elements since.
+    """
 
     epoch: int
     step: int
@@ -67,7 +71,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
         # How far this process's iterator has come, and where its next one is to begin.
         self._reached: _Place | None = None
         self._loaded: _Place | None = None
-        # Which readers have begun from that state. Each epoch's workers get a new copy of it.
+        # Which workers have resumed from `_loaded`, of which each epoch's workers get a new copy.
         self._has_resumed = torch.zeros(_MOST_READERS, dtype=torch.bool).share_memory_()
 
     def set_epoch(self, epoch: int) -> None:
@@ -114,7 +118,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
         return {"options": self._decisive(place), "place": dataclasses.asdict(place)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Has the next iterator go on from a state, which must be of the same rows and order."""
+        """Makes the next iterator resume from a state, which must be of the same rows and order."""
         try:
             before, place = state["options"], _Place(**state["place"])
         except (KeyError, TypeError):
@@ -136,20 +140,22 @@ class StreamingDataset(torch.utils.data.IterableDataset):
 
     @property
     def _resumed(self) -> _Place | None:
+        """The place that `load_state_dict` gave, until this worker has begun to read from it."""
         return None if self._has_resumed[self._start().reader] else self._loaded
 
     def _decisive(self, place: _Place) -> dict[str, Any]:
-        """What decides which rows a step has."""
+        """The options that decide which rows a step has, and so must not change on resuming."""
         options = self._step_reader.options
         names = ("global_batch_size", "remainder", "shuffle", "seed", "bucket_by")
         found = {name: getattr(options, name) for name in names}
         if not options.global_batch_size:
             found |= {"shard": "{}/{}".format(*options.shard), "batch_size": options.batch_size}
-        if place.epoch or options.bucket_by:  # Otherwise a longer mixture begins as a shorter one.
+        if place.epoch or options.bucket_by:  # Otherwise `steps` doesn't affect a mixture's order.
             found["steps"] = options.steps
         return found | {"rows": self._step_reader.identity}
 
     def _start(self) -> _Place:
+        """Where this worker begins the current epoch, if no state has been loaded."""
         worker, epoch = torch.utils.data.get_worker_info(), int(self._shared[0])
         options = self._step_reader.options
         step = options.start_step if epoch == options.start_epoch else 0
@@ -173,6 +179,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
 
 
 def _after(fetches: Fetches, taken: int) -> Fetches:
+    """The fetches without their first `taken` steps."""
     for epoch, steps in fetches:
         if taken < len(steps):
             yield epoch, steps[taken:]

@@ -6,11 +6,15 @@ from typing import Any
 
 import numpy as np
 
+# The dtypes whose values need `for_torch`.
 AWKWARD = frozenset({"bfloat16", "uint64"})
 
 
 def for_torch(value: Any) -> Any:
-    """A row or a batch. Its other values stay as they are, and all do if PyTorch isn't in use."""
+    """Converts the values in a row or a batch that PyTorch's DataLoader would fail on.
+
+    Other values stay as they are. Nothing is converted unless PyTorch has been imported.
+    """
     if isinstance(value, Mapping):
         return {key: for_torch(member) for key, member in value.items()}
     if isinstance(value, tuple):

@@ -37,6 +37,7 @@ _FETCHERS = min(usable_cores(), 4)
 _PARSERS = min(usable_cores(), 8) + 1
 _PREFETCH = 2
 
+# The `release` functions of collected datasets, which `_release_with` calls once more.
 _released: list[Callable[[], None]] = []
 
 
@@ -124,7 +125,7 @@ def _fetched(
 
 
 def _finished(dataset: Any, schedule: Schedule, options: CheckedOptions) -> Any:
-    """Declares the cardinality, and keeps tf.distribute from sharding what `shard` already has."""
+    """Declares the cardinality, and turns auto-sharding off if `shard` has divided the rows."""
     length = tf.data.INFINITE_CARDINALITY if schedule.length is None else schedule.length
     policy = tf.data.experimental.AutoShardPolicy
     settings = tf.data.Options()
@@ -170,6 +171,7 @@ def _columns(step_reader: StepReader, records: Any) -> list[tensors.TensorColumn
 
 
 def _batches(fetches: Any, step_reader: StepReader) -> Any:
+    """A dataset of batches: each fetch is cut into its steps, which are parsed in parallel."""
     options, projection = step_reader.options, step_reader.projection
     size = None if options.remainder == "keep" else options.batch_size
 
@@ -190,7 +192,7 @@ def _batches(fetches: Any, step_reader: StepReader) -> Any:
 
 
 def _rows(fetches: Any, step_reader: StepReader) -> Any:
-    """Single rows. Whole fetches are parsed and then sliced, which beats parsing each row."""
+    """A dataset of single rows. It parses whole fetches and slices them, which is faster."""
     projection, seeded = step_reader.projection, step_reader.options.map is not None
     finishing = any(tensors.needs_finishing(f) or 0 in f.shape for f in projection.forms.values())
     specs: dict[str, Any] = {}

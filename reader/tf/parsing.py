@@ -42,6 +42,7 @@ def parse_features(
 def parse_columns(
     forms: Mapping[str, BatchForm], layout: Layout, serialized: Any
 ) -> list[TensorColumn]:
+    """Parses a vector of records in our layout, with one ParseExample op for all features."""
     serialized = tf.convert_to_tensor(serialized, tf.string)
     rows = serialized.shape[0] if serialized.shape.rank else None
     rows = tf.size(serialized, out_type=tf.int64) if rows is None else rows
@@ -169,6 +170,7 @@ def _typed(form: BatchForm, values: Any) -> Any:
 
 
 def _assembled(form: BatchForm, lists: Mapping[tuple[str, int], _List], rows: Any) -> TensorColumn:
+    """Builds a feature's column from its keys' parsed lists, given by (role, level)."""
     feature = form.feature
     main = lists.get(("raw", 0)) or lists["values", 0]
     if ("raw", 0) in lists:
@@ -209,6 +211,7 @@ def _shapes(column: TensorColumn, stored: _List | None) -> Any:
 
 
 def _nest_ragged(column: TensorColumn, lists: Mapping[tuple[str, int], _List]) -> None:
+    """Sets a ragged column's `splits` and inner `valid` masks, and fills its missing values."""
     form = column.form
     feature = form.feature
     # Where each row starts among the entries of each level.

@@ -45,12 +45,15 @@ def dtype_of(feature: Feature) -> Any:
 
 
 def repeated(values: Any, offsets: Any) -> Any:
-    """`values[i]` for each entry of list i. tf.repeat would take memory for the longest list."""
+    """Repeats `values[i]` once for each entry of list i.
+
+    `tf.repeat` would take as much memory for every list as for the longest.
+    """
     return tf.gather(values, owners(offsets))
 
 
 def per_row(column: TensorColumn, values: Any, shape: tuple[int, ...], fill: Any) -> Any:
-    """[rows, *shape] from the flat values of the rows that have any, and `fill` for the others."""
+    """Reshapes flat values to [rows, *shape], with `fill` in the rows that are missing."""
     if 0 not in column.valid or 0 in shape:
         return tf.reshape(values, [column.rows, *shape])
     present = tf.cast(column.valid[0], tf.int64)
@@ -132,6 +135,7 @@ def sliceable_tensors(columns: Iterable[TensorColumn]) -> dict[str, Any]:
 
 
 def finish_row(form: BatchForm, sliced: Any) -> Any:
+    """Gives one slice of `sliceable_tensors` the shape and kind of its `row_spec`."""
     feature = form.feature
     if not needs_finishing(form):
         return sliced

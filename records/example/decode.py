@@ -33,7 +33,7 @@ from shardmill.schemas.errors import DamagedError, quoted
 from shardmill.schemas.features import Feature, RowSchema
 
 _BAD_RECORD = (ValueError, IndexError, pa.ArrowException)
-# How the Feature message of one whole number begins, by that number's bytes.
+# The start of a Feature message that holds one integer, for each size of its varint in bytes.
 _SMALL_INTEGERS = [
     bytes([FIELD_2, size + 4, LIST_TAGS["int64"], size + 2, FIELD_1, size]) for size in range(4)
 ]
@@ -79,6 +79,7 @@ class Decoder:
         return self.parts(self.lanes(records))
 
     def parts(self, lanes: dict[str, Lane]) -> dict[str, Parts]:
+        """Assembles each feature's parts from the result of `lanes`, and checks them."""
         with self._refusing():
             return {feature.name: self._parts(feature, lanes) for feature in self._features}
 
@@ -140,6 +141,7 @@ class Decoder:
         return lists
 
     def _one(self, feature: Feature, lists: dict[str, bytes]) -> Any:
+        """Decodes one feature of one record, given its `_lists`. See `decode_one` for the form."""
         slots = self._layout[feature.name]
         if feature.name in self._arrays and slots[0].key in lists:
             return _array(feature, slots[0], lists[slots[0].key])
@@ -201,6 +203,7 @@ class Decoder:
 
     @contextlib.contextmanager
     def _refusing(self) -> Iterator[None]:
+        """Turns the errors that a malformed record causes into DamagedError."""
         try:
             yield
         except _BAD_RECORD as error:
@@ -220,6 +223,7 @@ def _is_array(feature: Feature) -> bool:
 
 
 def _array(feature: Feature, slot: Slot, data: bytes) -> np.ndarray:
+    """Decodes one Feature message to an array, for a feature of which `_is_array` is true."""
     at = 0
     for tag in (FIELD_2, LIST_TAGS[slot.wire], FIELD_1):
         if at < len(data):  # An empty list has no field for its values.

@@ -65,7 +65,10 @@ def decode_foreign(
 
 
 def _check_names(names: Collection[str], records: Sequence[bytes]) -> None:
-    """Another message that parses as an Example shows in its names, or in having none."""
+    """Raises ValueError if the records seem to be other messages that parsed as Examples.
+
+    The signs are control characters in feature names, or records with content but no features.
+    """
     if any(map(_CONTROL.search, names)) or (not names and max(map(len, records)) > _EMPTY_BYTES):
         raise ValueError("not an Example")
 

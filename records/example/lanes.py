@@ -31,6 +31,7 @@ class Lane:
 
 
 def to_lane(feature: Feature, parts: Parts, slot: Slot) -> Lane:
+    """The lists that a batch of one feature stores under the key of `slot`."""
     present = parts.valid.get(0)
     if slot.role == "missing":
         entries = np.flatnonzero(~parts.is_valid(slot.level))

@@ -20,7 +20,7 @@ Role = Literal[
     "lengths",  # The length of each list at `level` of a ragged feature.
     "indices",  # Dimension `level` of a sparse feature's indices.
     "missing",  # The positions, among the row's entries at `level`, of those that are missing.
-    "there",  # A 1 in each row that has the feature, since rows from before it lack all its keys.
+    "there",  # A 1 in each row that has a feature added by an append. Older rows lack its keys.
 ]
 
 

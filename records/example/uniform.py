@@ -33,6 +33,7 @@ class _Pattern:
     masks: np.ndarray
 
     def fits(self, records: np.ndarray) -> bool:
+        """Whether every row of a byte matrix has this layout."""
         return records.shape[1] == len(self.constant) and all(
             np.array_equal(bits.reduce(records) & self.constant, self.expected)
             for bits in (np.bitwise_and, np.bitwise_or)
@@ -72,6 +73,7 @@ class UniformDecoder:
 
 
 def _pattern_of(record: bytes, wanted: Mapping[str, Wire]) -> _Pattern:
+    """The layout of one record. Raises ValueError unless each wanted key holds one number."""
     constant, places = np.full(len(record), 0xFF, np.uint8), {}
     at, end = read_field(record, 0, FIELD_1)
     while at < end:

@@ -24,7 +24,7 @@ def require(condition: Any, problem: str) -> None:
 
 
 def spread(values: np.ndarray, present: np.ndarray | None) -> np.ndarray:
-    """One value for each record, with zero for those that are not present."""
+    """Spreads the values of the `present` records over all records, with zero for the others."""
     if present is None:
         return values
     found = np.zeros(len(present), values.dtype)
@@ -65,7 +65,10 @@ def read_varints(data: np.ndarray) -> np.ndarray:
 
 
 def _read_short_varints(data: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """As `read_varints`, into `out`, but quicker if none has over four bytes. Gives their ends."""
+    """Decodes packed varints into `out`, and returns the position of each one's last byte.
+
+    It is quicker than `read_varints` if no varint has over four bytes.
+    """
     ends = (data < 0x80).nonzero()[0]
     # Item i is the four bytes up to byte i. So a number's bytes are the top ones of its end's.
     padded = np.concatenate([np.zeros(3, np.uint8), data])
@@ -127,9 +130,10 @@ class WireBuffer:
     def singles(
         self, wire: Wire, starts: np.ndarray, stops: np.ndarray, present: np.ndarray | None = None
     ) -> Any:
-        """The values of Feature messages that each hold exactly one.
+        """The values of Feature messages that each hold exactly one value.
 
-        With `present`, those are spread over its true places, and the others get zero or nothing.
+        With the mask `present`, the result has an entry for every record: zero or empty where the
+        mask is false.
         """
         # Where all three nested lengths take one byte, one comparison checks them and their tags.
         sizes = stops - starts - 6

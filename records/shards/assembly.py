@@ -65,6 +65,8 @@ def plan_shards(split: str, runs: Sequence[Run], count: int | None) -> list[Shar
 
 
 class ShardName(NamedTuple):
+    """The parts of a shard's name: `train-00001-of-00004` is ("train", 1, 4)."""
+
     split: str
     number: int
     of: int
@@ -86,7 +88,7 @@ def write_shard(plan: ShardPlan, draft: Draft, compression: Compression) -> Shar
 def write_blocks(
     name: ShardName, draft: Draft, compression: Compression, fill: Callable[[ShardWriter], None]
 ) -> Shard:
-    """The same, with whatever `fill` gives to the shard's writer."""
+    """Writes a shard and its index into a build. `fill` adds the blocks to the shard's writer."""
     root, scratch, stem = (
         draft.root,
         draft.scratch,
@@ -122,6 +124,7 @@ class _Stretch(NamedTuple):
 
 
 def _stretches(plan: ShardPlan) -> Iterator[_Stretch]:
+    """Cuts the blocks that a shard needs into ranges that are each read in one request."""
     contents = read_payloads(run.index for run, _, _ in plan.takes)
     for (run, start, stop), content in zip(plan.takes, contents, strict=True):
         index = BlockIndex.from_bytes(content)
@@ -137,6 +140,7 @@ def _stretches(plan: ShardPlan) -> Iterator[_Stretch]:
 def _copy_rows(
     stretch: _Stretch, data: memoryview, writer: ShardWriter, compression: Compression
 ) -> None:
+    """Adds a stretch's wanted rows to a shard. Whole blocks are copied without recompression."""
     place, index, blocks, rows = stretch
     for number in blocks:
         first, end = index.first_rows[number : number + 2].tolist()

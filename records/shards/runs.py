@@ -17,13 +17,16 @@ from shardmill.records.shards.shard_writer import BytesLike, ShardWriter
 from shardmill.schemas.columns import sizes
 from shardmill.schemas.columns.parts import offsets_of, text_buffers
 
-# An ordinary bucket of the shuffle fits in this many parts.
+# How many parts' size is held in memory. An ordinary bucket of the shuffle fits in that.
 _HELD_PARTS = 5
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """`rank` orders the runs of a split. `bytes` is the size of the blocks."""
+    """Consecutive records of a split, as finished blocks in the scratch file `path`.
+
+    `rank` orders the runs of a split. `bytes` is the size of the blocks, which the index follows.
+    """
 
     rank: int
     path: str
@@ -37,9 +40,10 @@ class Run:
 
 
 class HeldRecords:
-    """Framed records that come in parts, and are cut into blocks as if they had come at once.
+    """Collects framed records in parts, so that they are cut into blocks as one batch.
 
-    Past a few parts' size, they wait in a temporary file.
+    The blocks then don't depend on the parts. Past a few parts' size, the records are written to a
+    temporary file.
     """
 
     def __init__(self, scratch: str, parts: Iterable[pa.Array] = ()) -> None:
@@ -83,7 +87,7 @@ def write_run(
     compression: Compression,
     block_bytes: int | None = None,
 ) -> Run:
-    """No block holds records of two batches."""
+    """Writes batches of records to a new scratch file. No block holds records of two batches."""
     with storage.create(path := storage.unique(scratch, "run")) as file:
         writer = ShardWriter(file, compression, block_bytes)
         for batch in batches:

@@ -81,10 +81,11 @@ class ShardReader:
         return storage.read_range(self.path, start, stop - start)
 
     def block(self, block: int, stored: bytes | None = None) -> Block:
-        """`stored` are its bytes as they lie in the file, if those have been read already."""
+        """Reads and checks one block. Pass its `stored` bytes if they have been read already."""
         return Block.of(self.inflated(block, stored), self.index, block)
 
     def inflated(self, block: int, stored: bytes | None = None) -> bytes | bytearray:
+        """A block's decompressed bytes. Raises DamagedError unless they match the checksum."""
         index = self.index
         start, stop = index.plain_offsets[block : block + 2].tolist()
         data: bytes | bytearray
@@ -106,7 +107,10 @@ class ShardReader:
         return data
 
     def blocks(self) -> Iterator[tuple[bytes, Block]]:
-        """Each block of one of our own shards, as it is stored and as it reads, in few requests."""
+        """Yields each block's stored bytes and its records, reading the file in few requests.
+
+        It is only for shards that Shardmill wrote.
+        """
         sizes = np.diff(self.index.offsets).tolist()
         with storage.open_read(self.path) as file:
             for number, size in enumerate(sizes):

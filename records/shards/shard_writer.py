@@ -23,7 +23,7 @@ _GZIP_LEVEL = 3
 _LONG_RECORD_BYTES = 16 << 10
 # A block that would keep more than this share of its size is not deflated, nor ever inflated.
 _WORTHWHILE = 0.97
-# Among long records, such a block is told by this many samples of this size.
+# With long records, that is judged beforehand from this many samples of this size.
 _SAMPLES, _SAMPLE_BYTES = 12, 1 << 10
 
 BytesLike: TypeAlias = bytes | bytearray | memoryview
@@ -47,7 +47,10 @@ class ShardWriter:
         self.add_framed(offsets, lambda start, stop: data[start:stop].data)
 
     def add_framed(self, offsets: np.ndarray, read: Callable[[int, int], BytesLike]) -> None:
-        """Cuts framed records into blocks of about equal size. `read` gives a range of them."""
+        """Writes framed records, as blocks of about equal size.
+
+        `offsets` are the records' bounds, and `read(start, stop)` returns a range of their bytes.
+        """
         blocks = max(1, round(offsets[-1] / self._block_bytes))
         cuts = np.unique(np.searchsorted(offsets, np.arange(blocks + 1) * offsets[-1] // blocks))
         lengths = np.diff(offsets) - FRAME_BYTES
@@ -75,6 +78,8 @@ class ShardWriter:
 
 
 def _gzipped(plain: BytesLike, is_long: bool) -> BytesLike:
+    """A block as one gzip member, which is left uncompressed if deflating saves too little."""
+
     def shrinks(data: BytesLike, packed: BytesLike) -> bool:
         return len(packed) < _WORTHWHILE * len(data)
 

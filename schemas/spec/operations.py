@@ -104,7 +104,11 @@ class Map(Section):
 
 
 class Pack(Section):
-    """A `separator` that is one value is the first feature's. The others then get 0 there."""
+    """Packs the lists in `features`, such as token ids, into rows of a fixed `length`.
+
+    `separator` is put after each source row. A single value is for the first feature, and the other
+    features get 0 in that place.
+    """
 
     features: SomeNames
     length: Annotated[int, Field(ge=1, le=1 << 24)]

@@ -22,7 +22,10 @@ _DECIMAL_DIGITS = 18
 
 
 class Compute(Step):
-    """Its chain's inputs are the features that `expression` names."""
+    """Computes a feature from an `expression` over raw features, such as `price / quantity`.
+
+    The features that the expression names are its inputs, so it takes no `from`.
+    """
 
     name = "compute"
     main = "expression"

@@ -52,9 +52,11 @@ class CountEncode(Step):
 
 
 class TargetEncode(Step):
-    """Replaces a category by the mean of its rows' `target`, drawn towards the mean of all rows.
+    """Replaces a category by the mean `target` of the training rows that have that category.
 
-    That weighs as much as `smoothing` rows. A training row gets both from the other folds' rows.
+    The mean is drawn towards the mean of all rows, which counts as `smoothing` more rows. So that
+    no training row sees its own target, the rows are divided into `folds`, and each gets both means
+    from the other folds.
     """
 
     name = "target_encode"
