@@ -30,7 +30,7 @@ from shardmill.records.publish import new_draft
 from shardmill.rows.operations.tracked_rows import ORDER
 from shardmill.rows.operations.tracking import Tracker
 from shardmill.rows.rejects import Reject
-from shardmill.schemas.columns.coded import plain
+from shardmill.schemas.columns.coded import decode_dictionaries
 from shardmill.schemas.errors import DataError
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.file import SpecFile
@@ -132,5 +132,7 @@ def _transformed_units(
         for part in transformed(unit, batch, splits, plan):
             if len(part.rows):
                 same = before.table.filter(np.isin(before.rows, part.rows))
-                yield SampleRows([names[at] for at in part.splits], same, plain(part.table))
+                yield SampleRows(
+                    [names[at] for at in part.splits], same, decode_dictionaries(part.table)
+                )
         prepared.tally.absorb(save_rejects(batch.describe(batch.faults, None), plan.scratch))

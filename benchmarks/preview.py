@@ -16,7 +16,7 @@ from benchmarks import clicks
 _SMALL_BYTES = 10_000_000
 
 
-def repeated(source: Path, target: Path, size: float) -> Path:
+def write_repeated(source: Path, target: Path, size: float) -> Path:
     """Writes a file of at least `size` bytes, with the rows of `source` over and over."""
     header, _, rows = source.read_bytes().partition(b"\n")
     with target.open("wb") as file:
@@ -31,7 +31,7 @@ def compare(gigabytes: float, rounds: int, folder: Path) -> None:
     sizes = {"10 MB": _SMALL_BYTES, f"{gigabytes:g} GB": gigabytes * 1e9}
     commands = {"import apache_beam": ["-c", "import apache_beam"]}
     for name, size in sizes.items():
-        commands[name] = [*preview, str(repeated(rows, folder / f"{name}.csv", size))]
+        commands[name] = [*preview, str(write_repeated(rows, folder / f"{name}.csv", size))]
     subprocess.run(["sync"], check=True)
     seconds: dict[str, list[float]] = {name: [] for name in commands}
     for _ in range(rounds):

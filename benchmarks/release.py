@@ -21,7 +21,7 @@ from shardmill.schemas.packages import MOUNTED
 _ROOT = Path(__file__).parent.parent
 
 
-def unpacked(commit: str, folder: Path) -> Path:
+def unpack_commit(commit: str, folder: Path) -> Path:
     """Writes a commit's package into a folder as it would be installed, to put on `sys.path`."""
     archive = subprocess.run(["git", "archive", commit], cwd=_ROOT, check=True, capture_output=True)
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
@@ -39,7 +39,9 @@ def shards(output: Path) -> list[bytes]:
 def compare(commit: str, rows: int, pairs: int, folder: Path) -> None:
     spec = clicks.spec(clicks.generate(folder / "clicks.csv", rows), rows)
     # Both are unpacked alike, so that neither pays for compiling its modules.
-    homes = {name: unpacked(name, folder / f"code-{n}") for n, name in enumerate([commit, "HEAD"])}
+    homes = {
+        name: unpack_commit(name, folder / f"code-{n}") for n, name in enumerate([commit, "HEAD"])
+    }
     seconds: dict[str, list[float]] = {name: [] for name in homes}
     for pair in range(pairs):
         written = []

@@ -23,7 +23,7 @@ class FileCache:
         except OSError as error:
             raise self._unusable(error) from error
 
-    def block(self, reader: ShardReader, number: int) -> Block:
+    def read_or_save(self, reader: ShardReader, number: int) -> Block:
         """Reads a block from the cache. If it isn't there, reads the shard and saves the block."""
         index = reader.index
         start, stop = index.plain_offsets[number : number + 2].tolist()

@@ -138,7 +138,11 @@ class BlockSource:
 
     def _block(self, shard: Shard, number: int) -> Block:
         reader = self._reader(shard)
-        return reader.block(number) if self._files is None else self._files.block(reader, number)
+        return (
+            reader.block(number)
+            if self._files is None
+            else self._files.read_or_save(reader, number)
+        )
 
     def _read(self, shard: Shard, number: int) -> np.ndarray:
         """A block's records. Those of adopted files are first re-encoded in our layout."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from shardmill.reader.dataset import Dataset, open
 from shardmill.reader.feeds import Feed, MixedFeed
 from shardmill.reader.numpy.batches import Batches, read_elements
-from shardmill.reader.options import CheckedOptions, ReadOptions, wrong
+from shardmill.reader.options import CheckedOptions, ReadOptions, option_error
 from shardmill.reader.order.mixing import PERIOD, shares_of
 from shardmill.reader.order.plan import EpochPlan
 from shardmill.reader.projection import project
@@ -36,10 +36,10 @@ class Mixture:
 
     def __init__(self, weights: Mapping[Dataset | str | os.PathLike[str], float]) -> None:
         if not isinstance(weights, Mapping) or not weights:
-            raise wrong("mix's argument", "a dict such as {path: 0.7, other: 0.3}", weights)
+            raise option_error("mix's argument", "a dict such as {path: 0.7, other: 0.3}", weights)
         for weight in weights.values():
             if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
-                raise wrong("a weight", "a number from 0 up", weight)
+                raise option_error("a weight", "a number from 0 up", weight)
         chosen = {key: float(weight) for key, weight in weights.items() if weight}
         self._shares = shares_of(list(chosen.values())) if chosen else (0,)
         if not all(self._shares):

@@ -81,30 +81,34 @@ class CheckedOptions:
 
     def __post_init__(self) -> None:
         if self.batch_size is not None:
-            self.batch_size = whole("batch_size", self.batch_size, 1, ", or None for single rows")
+            self.batch_size = whole_number(
+                "batch_size", self.batch_size, 1, ", or None for single rows"
+            )
         if self.epochs is not None:
-            self.epochs = whole("epochs", self.epochs, 1, ", or None to repeat for ever")
-        self.seed = whole("seed", self.seed, None)
-        self.start_step = whole("start_step", self.start_step, 0)
-        self.start_epoch = whole("start_epoch", self.start_epoch, 0)
+            self.epochs = whole_number("epochs", self.epochs, 1, ", or None to repeat for ever")
+        self.seed = whole_number("seed", self.seed, None)
+        self.start_step = whole_number("start_step", self.start_step, 0)
+        self.start_epoch = whole_number("start_epoch", self.start_epoch, 0)
         self.shuffle = _flag("shuffle", self.shuffle)
         self.masks = _flag("masks", self.masks)
         self.shard = _shard(self.shard)
         self.cache = _cache(self.cache)
-        self.steps = None if self.steps is None else whole("steps", self.steps, 0)
+        self.steps = None if self.steps is None else whole_number("steps", self.steps, 0)
         self._check_padding()
         if self.global_batch_size is not None:
-            self._take_part()
+            self._divide_global_batch()
         if self.remainder not in ("keep", "drop", "pad"):
-            raise wrong("remainder", '"keep", "drop" or "pad"', self.remainder)
+            raise option_error("remainder", '"keep", "drop" or "pad"', self.remainder)
         if self.map is not None:
             _check_map(self.map)
             # Our augmentations also work with tf.data's `map`, so their seeded form is separate.
             self.map = getattr(self.map, "_seeded", self.map)
         if not isinstance(self.bucket_by, str | None):
-            raise wrong("bucket_by", "the name of a feature whose length varies", self.bucket_by)
+            raise option_error(
+                "bucket_by", "the name of a feature whose length varies", self.bucket_by
+            )
         if not isinstance(self.weight, str | None):
-            raise wrong("weight", "the name of a feature", self.weight)
+            raise option_error("weight", "the name of a feature", self.weight)
         if self.batch_size is None and (self.bucket_by or self.pad == "longest"):
             option = "bucket_boundaries" if self.bucket_boundaries else 'pad="longest"'
             option = "bucket_by" if self.bucket_by else option
@@ -113,18 +117,22 @@ class CheckedOptions:
     def _check_padding(self) -> None:
         if (given := self.bucket_boundaries) is not None:
             if isinstance(given, str) or not hasattr(given, "__len__") or not len(given):
-                raise wrong("bucket_boundaries", "a list of lengths", given)
-            self.bucket_boundaries = sorted({whole("bucket_boundaries", n, 1) for n in given})
+                raise option_error("bucket_boundaries", "a list of lengths", given)
+            self.bucket_boundaries = sorted(
+                {whole_number("bucket_boundaries", n, 1) for n in given}
+            )
             self.pad = self.pad or "longest"
         if not isinstance(self.pad_value, Mapping | None):
-            raise wrong("pad_value", "{feature: value}", self.pad_value)
+            raise option_error("pad_value", "{feature: value}", self.pad_value)
 
-    def _take_part(self) -> None:
+    def _divide_global_batch(self) -> None:
         """Sets `batch_size` to this worker's part of the `global_batch_size`."""
         if self.batch_size is not None:
             raise UsageError("Give batch_size or global_batch_size, not both.")
         index, count = self.shard
-        rows = whole("global_batch_size", self.global_batch_size, count, f", for {count} worker(s)")
+        rows = whole_number(
+            "global_batch_size", self.global_batch_size, count, f", for {count} worker(s)"
+        )
         self.global_batch_size = rows
         self.batch_size = (index + 1) * rows // count - index * rows // count
 
@@ -140,11 +148,11 @@ _ELSEWHERE = {
 }
 
 
-def wrong(option: str, expected: str, value: object) -> UsageError:
+def option_error(option: str, expected: str, value: object) -> UsageError:
     return UsageError(f"{option} must be {expected}, but got {quoted(value)}.")
 
 
-def whole(option: str, value: Any, least: int | None, otherwise: str = "") -> int:
+def whole_number(option: str, value: Any, least: int | None, otherwise: str = "") -> int:
     """Checks that an option is a whole number of at least `least`, and returns it as an int.
 
     Scalar tensors and variables are accepted, since step counters often are one.
@@ -156,18 +164,18 @@ def whole(option: str, value: Any, least: int | None, otherwise: str = "") -> in
     if is_whole and (least is None or least <= int(number) < 1 << 62):
         return int(number)
     expected = "a whole number" if least is None else f"a whole number from {least} up"
-    raise wrong(option, expected + otherwise, value)
+    raise option_error(option, expected + otherwise, value)
 
 
 def _flag(option: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
-        raise wrong(option, "True or False", value)
+        raise option_error(option, "True or False", value)
     return bool(value)
 
 
 def _check_map(function: Any) -> None:
     if not callable(function):
-        raise wrong("map", "a function of (element, seed)", function)
+        raise option_error("map", "a function of (element, seed)", function)
     try:
         signature = inspect.signature(function, follow_wrapped=False)
     except (TypeError, ValueError):
@@ -188,10 +196,13 @@ def _shard(shard: Any) -> tuple[int, int]:
     if hasattr(shard, "input_pipeline_id"):
         shard = shard.input_pipeline_id, shard.num_input_pipelines
     if not isinstance(shard, tuple | list) or len(shard) != 2:
-        raise wrong("shard", "(index, count) or a tf.distribute.InputContext", shard)
-    index, count = whole("shard's index", shard[0], 0), whole("shard's count", shard[1], 1)
+        raise option_error("shard", "(index, count) or a tf.distribute.InputContext", shard)
+    index, count = (
+        whole_number("shard's index", shard[0], 0),
+        whole_number("shard's count", shard[1], 1),
+    )
     if index >= count:
-        raise wrong("shard", "(index, count) with an index from 0 to count - 1", shard)
+        raise option_error("shard", "(index, count) with an index from 0 to count - 1", shard)
     return index, count
 
 
@@ -199,6 +210,6 @@ def _cache(cache: Any) -> bool | str:
     if cache is None or isinstance(cache, bool):
         return bool(cache)
     if not isinstance(cache, str | os.PathLike):
-        raise wrong("cache", "True for memory, or the path of a folder", cache)
+        raise option_error("cache", "True for memory, or the path of a folder", cache)
     # tf.data spells a cache in memory as the empty path.
     return storage.locate(cache) if cache else True

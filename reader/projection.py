@@ -12,7 +12,7 @@ import numpy as np
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.reader import forms
 from shardmill.reader.forms import BatchForm
-from shardmill.reader.options import CheckedOptions, whole, wrong
+from shardmill.reader.options import CheckedOptions, option_error, whole_number
 from shardmill.records.manifest import Manifest, Split, absent_from
 from shardmill.schemas import nests
 from shardmill.schemas.convert.fills import physical_fill
@@ -50,7 +50,7 @@ def project(manifest: Manifest, splits: Mapping[str, Split], options: CheckedOpt
     label = _label(manifest, options.label)
     labels = nests.leaves(label)
     require_present(labels, splits, "label")
-    names = chosen(schema, splits, options.features)
+    names = chosen_features(schema, splits, options.features)
     left_out = schema.resolve(manifest.label, "label") if options.label is False else labels
     asked = [] if options.features is None else _names("features", options.features)
     weight = _weight(schema, splits, options) if options.weight is not None else []
@@ -77,7 +77,7 @@ def project(manifest: Manifest, splits: Mapping[str, Split], options: CheckedOpt
     return Projection(found, nest, tuple(labels), options.weight)
 
 
-def chosen(schema: RowSchema, splits: Mapping[str, Split], features: Any) -> list[str]:
+def chosen_features(schema: RowSchema, splits: Mapping[str, Split], features: Any) -> list[str]:
     """The features that a `features` option means; by default, all that every split has."""
     if features is None:
         absent = absent_from(splits.values())
@@ -155,7 +155,7 @@ def _names(option: str, given: Any) -> list[str]:
     if isinstance(given, str):
         return [given]
     if not hasattr(given, "__len__") or not all(isinstance(name, str) for name in given):
-        raise wrong(option, "a feature's name or a list of names", given)
+        raise option_error(option, "a feature's name or a list of names", given)
     return list(given)
 
 
@@ -172,7 +172,7 @@ def _label(manifest: Manifest, label: Any) -> nests.Node:
         label = manifest.label[0] if len(manifest.label) == 1 else manifest.label
     names = tuple(dict.fromkeys(_names("label", label)))
     if not manifest.schema.resolve(names, "label"):
-        raise wrong("label", "at least one feature's name", label)
+        raise option_error("label", "at least one feature's name", label)
     nodes = tuple(nests.find(manifest.schema.structure, name) or name for name in names)
     return nodes[0] if isinstance(label, str) else nests.Group("dict", names, nodes)
 
@@ -184,7 +184,7 @@ def _weight(schema: RowSchema, splits: Mapping[str, Split], options: CheckedOpti
     if names != [options.weight] or not (
         schema[names[0]].is_scalar and schema[names[0]].dtype.is_number
     ):
-        raise wrong("weight", "the name of a feature with one number a row", options.weight)
+        raise option_error("weight", "the name of a feature with one number a row", options.weight)
     if options.label is None or options.label is False:
         raise UsageError("weight gives (features, label, weight). Give a label too.")
     return names
@@ -204,12 +204,12 @@ def _forms(schema: RowSchema, names: list[str], options: CheckedOptions) -> dict
         schema = schema.updated(replace(schema[name], stored_shape=None) for name in names)
     pad = options.pad
     if not (pad is None or isinstance(pad, Mapping) or pad == "longest"):
-        raise wrong("pad", '"longest" or {feature: length}', pad)
+        raise option_error("pad", '"longest" or {feature: length}', pad)
     if pad is not None and options.batch_size is not None:
         found |= {name: forms.padded(schema[name]) for name in names if forms.can_pad(schema[name])}
     for key, given in pad.items() if isinstance(pad, Mapping) else ():
         items = given if isinstance(given, tuple | list) else [given]
-        lengths = [n if n is None else whole(f"pad[{quoted(key)}]", n, 0) for n in items]
+        lengths = [n if n is None else whole_number(f"pad[{quoted(key)}]", n, 0) for n in items]
         for name in schema.resolve(_names("pad", [key]), "pad"):
             form = forms.padded(schema[name], lengths)
             if options.batch_size is None and None in form.shape:

@@ -12,7 +12,7 @@ import numpy as np
 
 from shardmill.reader.blocks import BlockSource
 from shardmill.reader.grain_internals import GrainBatchedReads
-from shardmill.reader.numpy.torch_values import AWKWARD, for_torch
+from shardmill.reader.numpy.torch_values import DTYPES_TO_CONVERT, for_torch
 from shardmill.reader.options import CheckedOptions, Names
 from shardmill.reader.projection import project
 from shardmill.reader.row_values import natural_rows
@@ -82,8 +82,8 @@ class Rows(GrainBatchedReads, Sequence[Any]):
     def __getitems__(self, indices: Iterable[Any]) -> list[Any]:
         """The rows with these numbers, reading no block twice. PyTorch's DataLoader calls this."""
         rows = self._rows_at(indices)
-        is_awkward = any(feature.dtype.name in AWKWARD for feature in self._features)
-        return list(map(for_torch, rows)) if is_awkward else rows
+        converts = any(feature.dtype.name in DTYPES_TO_CONVERT for feature in self._features)
+        return list(map(for_torch, rows)) if converts else rows
 
     def _rows_at(self, indices: Iterable[Any]) -> list[Any]:
         positions = np.array([self._position(index) for index in indices], np.int64)

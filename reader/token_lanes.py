@@ -7,7 +7,7 @@ from typing import Any, Literal, Required, TypedDict
 import numpy as np
 
 from shardmill.reader.blocks import BlockSource
-from shardmill.reader.options import CheckedOptions, whole, wrong
+from shardmill.reader.options import CheckedOptions, option_error, whole_number
 from shardmill.reader.order.plan import EpochPlan, Schedule
 from shardmill.reader.projection import require_present
 from shardmill.reader.selection import Selection, select
@@ -46,19 +46,21 @@ class TokenLanes:
             hint = suggestion(unknown[0], TokenOptions.__annotations__)
             raise UsageError(f"Token batches have no option {quoted(unknown[0])}. {hint}")
         shared = {"remainder": "pad", **given}
-        self.batch_size = whole("batch_size", shared.pop("batch_size", None), 1)
-        self.length = whole("length", shared.pop("length", None), 1)
+        self.batch_size = whole_number("batch_size", shared.pop("batch_size", None), 1)
+        self.length = whole_number("length", shared.pop("length", None), 1)
         separator = shared.pop("separator", None)
         if shared["remainder"] not in ("pad", "drop"):
-            raise wrong("remainder", '"pad" or "drop" for token batches', shared["remainder"])
+            raise option_error(
+                "remainder", '"pad" or "drop" for token batches', shared["remainder"]
+            )
         self.options = options = CheckedOptions.of(shared)
         selection = select(stored.manifest, split)
         self.feature = _token_feature(stored, selection, name)
         if separator is not None:
             limits = np.iinfo(self.feature.dtype.numpy)
-            separator = whole("separator", separator, None)
+            separator = whole_number("separator", separator, None)
             if not limits.min <= separator <= limits.max:
-                raise wrong("separator", f"an id that fits {self.feature.dtype}", separator)
+                raise option_error("separator", f"an id that fits {self.feature.dtype}", separator)
         self._stream = _Stream(stored, selection, self.feature, separator, 2 * self.batch_size)
         worker, workers = options.shard
         labels, lanes = max(self._stream.tokens - 1, 0), self.batch_size * workers

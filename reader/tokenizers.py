@@ -6,12 +6,12 @@ from typing import Any
 from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
 from shardmill.schemas.errors import UsageError
-from shardmill.schemas.extras import needed
+from shardmill.schemas.extras import import_optional
 
 
 def parsed_tokenizer(content: bytes, name: str) -> Any:
     """Parses a tokenizer.json, and turns off any truncation and padding that it asks for."""
-    library = needed("tokenizers", "tokenizers", "A tokenizer")
+    library = import_optional("tokenizers", "tokenizers", "A tokenizer")
     try:
         tokenizer = library.Tokenizer.from_buffer(content)
     except ValueError as error:

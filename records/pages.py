@@ -81,7 +81,7 @@ def write_pages(
     """
     numbers = itertools.count()
 
-    def page_of(level: int, lines: Sequence[str], children: Sequence[Page] = ()) -> Page:
+    def write_page(level: int, lines: Sequence[str], children: Sequence[Page] = ()) -> Page:
         file = write(next(numbers), "".join(f"{line}\n" for line in lines).encode())
         return Page(file, level, tuple(lines), tuple(children))
 
@@ -92,15 +92,15 @@ def write_pages(
     for line in (line for line in wanted if line not in held):
         last.append(line)
         if _is_full(last):
-            kept.append(page_of(0, last))
+            kept.append(write_page(0, last))
             last = []
-    top, level = [page_of(0, last)] if last else [], 0
+    top, level = [write_page(0, last)] if last else [], 0
     while kept:
         alike = [page for page in kept if page.level == level]
         kept = [page for page in kept if page.level > level]
         level, grouped = level + 1, len(alike) // _LINES * _LINES
         for some in (alike[at : at + _LINES] for at in range(0, grouped, _LINES)):
-            kept.append(page_of(level, [_line(page.link) for page in some], some))
+            kept.append(write_page(level, [_line(page.link) for page in some], some))
         top = alike[grouped:] + top
     return tuple(page.link for page in top)
 

@@ -39,14 +39,14 @@ def with_shards(stored: Stored, known: dict[str, pages.Page] | None = None) -> S
 def narrowed(stored: Stored, segments: Iterable[Segment]) -> Stored:
     """The build as if it had just these segments."""
     ordered = in_order(segments)
-    return replace(stored, manifest=holding(stored.manifest, ordered), segments=ordered)
+    return replace(stored, manifest=_with_segments(stored.manifest, ordered), segments=ordered)
 
 
 def in_order(segments: Iterable[Segment]) -> tuple[Segment, ...]:
     return tuple(sorted(segments, key=lambda segment: (segment.value, segment.number)))
 
 
-def holding(manifest: Manifest, segments: Sequence[Segment]) -> Manifest:
+def _with_segments(manifest: Manifest, segments: Sequence[Segment]) -> Manifest:
     """The manifest with just these segments' shards in its splits. An empty split is kept."""
     assert manifest.partitioning is not None
     names, splits = list(manifest.schema.by_name), {}
@@ -103,7 +103,7 @@ def write_segments(
     old = pages.read_pages(earlier, before.segments) if earlier and before else []
     links = write_list("segments", map(Segment.to_json, ordered), old, draft)
     listed = replace(manifest.partitioning, segments=links)
-    return holding(replace(manifest, partitioning=listed), ordered)
+    return _with_segments(replace(manifest, partitioning=listed), ordered)
 
 
 def other_files(stored: Stored, known: dict[str, pages.Page] | None = None) -> Iterator[ListedFile]:

@@ -103,10 +103,10 @@ def drafting(root: str, *, on_one_machine: bool = True) -> Iterator[Draft]:
         error = raised if isinstance(raised, OSError) else raised.__context__
         if not isinstance(error, OSError):
             raise
-        raise failed_on(error, root) from error
+        raise explain_os_error(error, root) from error
 
 
-def failed_on(error: OSError, folder: str) -> ShardmillError:
+def explain_os_error(error: OSError, folder: str) -> ShardmillError:
     """Turns an OSError into an error for the user, naming `folder` if it names no file."""
     return ShardmillError(
         f"{storage.shown(str(error.filename or folder))}: {error.strerror or error}. "
@@ -183,7 +183,7 @@ def _swap_manifest(
     """Saves the manifest in the draft, flushes the draft, and replaces `manifest.json`."""
     store = storage.store_of(draft.root)
     stored = Stored(manifest, draft.root, draft.directory)
-    manifest = replace(manifest, files=manifest.files | _other_files(stored))
+    manifest = replace(manifest, files=manifest.files | _flush_and_list_files(stored))
     path = storage.join(draft.root, MANIFEST)
     with store.locked(draft.root), _outage_explained(draft):
         while True:
@@ -241,7 +241,7 @@ def _flush_commit(root: str) -> None:
         ) from error
 
 
-def _other_files(stored: Stored) -> dict[str, dict[str, Any]]:
+def _flush_and_list_files(stored: Stored) -> dict[str, dict[str, Any]]:
     """Checks the shards' sizes, flushes the build's other files, and returns their entries.
 
     The entries are for `Manifest.files`. An append to a partitioned dataset checks only its own

@@ -14,7 +14,7 @@ from shardmill.rows.operations.tracked_rows import describe as describe_rows
 from shardmill.rows.operations.tracked_rows import features_of
 from shardmill.rows.rejects import Reject
 from shardmill.rows.units import SpooledRows, Unit
-from shardmill.schemas.columns.coded import plain
+from shardmill.schemas.columns.coded import decode_dictionaries
 from shardmill.schemas.columns.parts import offsets_of
 from shardmill.schemas.convert.casts import CellRules
 from shardmill.schemas.convert.conform import conform
@@ -134,7 +134,9 @@ def take_parsed(unit: Unit, plan: SourcePlan) -> pa.Table | None:
         if is_text and fits and not cell_rules(column, plan, piece.file.options).missing:
             typed[feature.name] = cells.pop(column.route[0] or "")
     others = [column for column in columns if column.feature.name not in typed]
-    arrays, faults = typed_columns(plain(pa.table(cells)), unit.rows, piece, others, plan)
+    arrays, faults = typed_columns(
+        decode_dictionaries(pa.table(cells)), unit.rows, piece, others, plan
+    )
     typed |= {column.feature.name: array for column, array in zip(others, arrays, strict=True)}
     if faults or not columns:
         return None

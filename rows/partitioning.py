@@ -12,7 +12,7 @@ from shardmill.records.partitions import column_of
 from shardmill.rows.batches import typed_columns
 from shardmill.rows.operations.tracked_rows import ORDER, PARTITION, TrackedRows
 from shardmill.rows.units import Unit
-from shardmill.schemas.columns.coded import plain
+from shardmill.schemas.columns.coded import decode_dictionaries
 from shardmill.schemas.columns.parts import contiguous, offsets_of
 from shardmill.schemas.features import Feature
 from shardmill.sources.format import Piece
@@ -42,7 +42,7 @@ class Partitioner:
     def apply(self, rows: TrackedRows) -> None:
         name = self.feature.name
         rows.reject_missing(name, "the value that chooses the partition is missing")
-        column = contiguous(plain(rows.table.select([name]))[name])
+        column = contiguous(decode_dictionaries(rows.table.select([name]))[name])
         places = pc.index_in(column, column_of(self.values, self.feature))
         rows.put(PARTITION, places)
         if places.null_count:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from shardmill.graphs.description import GraphDescription
 from shardmill.rows.batches import Batch
-from shardmill.schemas.columns.coded import plain
+from shardmill.schemas.columns.coded import decode_dictionaries
 from shardmill.schemas.convert.casts import CellRules
 from shardmill.schemas.convert.conform import conform
 from shardmill.schemas.faults import Fault
@@ -18,7 +18,7 @@ def fit_to_graph(batch: Batch, schema: RowSchema, graph: GraphDescription) -> No
     """Types rows of `schema` as a stored graph takes them, and rejects those that don't fit."""
     if graph.raw != schema and len(batch.rows):
         needed = {name for names in graph.needs.values() for name in names}
-        batch.table, faults = _as_raw(plain(batch.table), schema, graph.raw, needed)
+        batch.table, faults = _as_raw(decode_dictionaries(batch.table), schema, graph.raw, needed)
         batch.reject(faults)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from shardmill.schemas.errors import UsageError
 
 
-def needed(module: str, extra: str, what: str) -> Any:
+def import_optional(module: str, extra: str, what: str) -> Any:
     """Imports an optional module, or raises a UsageError that says `what` needs the `extra`."""
     try:
         return importlib.import_module(module)

@@ -13,7 +13,7 @@ from shardmill.stats.drift import drift_of
 from shardmill.stats.summary import Statistics, Summary, comparable, made_from
 
 
-def sides(old: Stored | None, new: Stored, *, appended: bool) -> tuple[Statistics, Statistics]:
+def read_sides(old: Stored | None, new: Stored, *, appended: bool) -> tuple[Statistics, Statistics]:
     """The two sets of statistics to compare, the older first.
 
     With `appended`, the newer is that of the rows that `new` added. The older is then that of

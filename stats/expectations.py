@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.schemas.convert.casts import CellRules
 from shardmill.schemas.convert.conform import conform
-from shardmill.schemas.convert.fills import spelling_of
+from shardmill.schemas.convert.number_cells import spelling_of
 from shardmill.schemas.dtypes import STRING
 from shardmill.schemas.errors import DataError, listed, quoted, suggestion
 from shardmill.schemas.features import Feature
@@ -67,7 +67,7 @@ def check_names(
                 if given is not None and feature.dtype.family in ("string", "bytes"):
                     raise ValueError(f"it is {feature.dtype}, which has no range. List `values`")
             for given in (expected.min, expected.max, *(expected.values or ())):
-                _held(given, feature)
+                _summary_key(given, feature)
         except ValueError as error:
             raise spec_file.error(where, f"{error}.") from None
 
@@ -158,7 +158,7 @@ def _range(feature: Feature, numbers: Numbers, expected: Expected) -> Iterator[t
         ("max", 1, expected.max, numbers.max, numbers.plus_infinite),
     ):
         extreme = sign * math.inf if infinite else extreme
-        if given is None or sign * extreme <= sign * (limit := _held(given, feature)):
+        if given is None or sign * extreme <= sign * (limit := _summary_key(given, feature)):
             continue
         count = infinite + sum(int(n) for value, n in listed_counts if sign * value > sign * limit)
         side, end = ("below", "least") if sign < 0 else ("above", "greatest")
@@ -175,7 +175,7 @@ def _strays(summary: Summary, allowed: list[Any]) -> str | None:
     An inexact summary always has such values, since it takes more distinct values to make a summary
     inexact than a spec may list.
     """
-    keys = {_held(value, summary.feature) for value in allowed}
+    keys = {_summary_key(value, summary.feature) for value in allowed}
     strays = {key: count for key, count in values.counts_of(summary).items() if key not in keys}
     infinite = summary.numbers.infinite if summary.numbers else 0
     if not strays and not infinite and (summary.is_exact or summary.distinct is None):
@@ -192,7 +192,7 @@ def _values_are(count: int) -> str:
     return "1 value is" if count == 1 else f"{count:,} values are"
 
 
-def _held(given: Any, feature: Feature) -> Any:
+def _summary_key(given: Any, feature: Feature) -> Any:
     """Converts a value from the spec to its key in a summary. Raises ValueError if it can't."""
     dtype = feature.dtype
     if given is None:

@@ -27,7 +27,7 @@ _DTYPES = {np.dtype(name): name for name in ("int64", "uint64", "float64", "uint
 
 def pack(value: Statistics | SplitSummary, *, compressed: bool = False) -> bytes:
     arrays: list[bytes] = []
-    head = json.dumps([_VERSION, _plain(value, arrays)]).encode()
+    head = json.dumps([_VERSION, _to_tree(value, arrays)]).encode()
     table = pa.table({"part": pa.array([head, *arrays], pa.large_binary())})
     return to_buffer(table, compressed=compressed).to_pybytes()
 
@@ -38,10 +38,10 @@ def unpack(content: bytes) -> Any:
     version, tree = json.loads(head)
     if version != _VERSION:
         raise ValueError(f"its version is {version}, and this Shardmill reads version {_VERSION}")
-    return _revived(tree, arrays)
+    return _from_tree(tree, arrays)
 
 
-def _plain(value: Any, arrays: list[bytes]) -> Any:
+def _to_tree(value: Any, arrays: list[bytes]) -> Any:
     """Converts a value to a JSON tree, and appends the bytes of its arrays to `arrays`.
 
     Anything but a number, a string or None becomes a pair of its kind and its content.
@@ -52,17 +52,17 @@ def _plain(value: Any, arrays: list[bytes]) -> Any:
         arrays.append(value.tobytes())
         return [_DTYPES[value.dtype], len(arrays) - 1]
     if type(value) in _NAMES:
-        return [_NAMES[type(value)], [_plain(member, arrays) for member in vars(value).values()]]
+        return [_NAMES[type(value)], [_to_tree(member, arrays) for member in vars(value).values()]]
     if isinstance(value, Feature):
         return ["feature", value.to_json()]
     if isinstance(value, dict):
-        return ["map", {key: _plain(member, arrays) for key, member in value.items()}]
+        return ["map", {key: _to_tree(member, arrays) for key, member in value.items()}]
     if isinstance(value, pa.Array):
-        return ["text", [_plain(member, arrays) for member in text_buffers(value)]]
-    return [type(value).__name__, [_plain(member, arrays) for member in value]]
+        return ["text", [_to_tree(member, arrays) for member in text_buffers(value)]]
+    return [type(value).__name__, [_to_tree(member, arrays) for member in value]]
 
 
-def _revived(tree: Any, arrays: Sequence[bytes]) -> Any:
+def _from_tree(tree: Any, arrays: Sequence[bytes]) -> Any:
     if not isinstance(tree, list):
         return tree
     kind, held = tree
@@ -71,8 +71,8 @@ def _revived(tree: Any, arrays: Sequence[bytes]) -> Any:
     if kind == "feature":
         return Feature.from_json(held)
     if kind == "map":
-        return {key: _revived(member, arrays) for key, member in held.items()}
-    members = [_revived(member, arrays) for member in held]
+        return {key: _from_tree(member, arrays) for key, member in held.items()}
+    members = [_from_tree(member, arrays) for member in held]
     if kind in ("list", "tuple"):
         return members if kind == "list" else tuple(members)
     return text_array(*members) if kind == "text" else _KINDS[kind](*members)

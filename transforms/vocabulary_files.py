@@ -34,7 +34,9 @@ def save_vocabularies(
             file = vocabularies.file_name(chain.name)
             while any(v["file"].casefold() == file.casefold() for v in found.values()):
                 file = f"_{file}"
-            entry = _saved(listing, step_input, step.facts(step_input), storage.join(assets, file))
+            entry = _write_vocabulary(
+                listing, step_input, step.facts(step_input), storage.join(assets, file)
+            )
             is_alone = len(chain.steps) == 1 and not chain.upstream
             entry |= {"is_raw": is_alone and isinstance(step, Vocabulary)}
             entry |= {"grows": keys[chain.name, at]} if listing.room else {}
@@ -58,7 +60,7 @@ def _hands_on_ids(chain: Chain) -> bool:
     return bool(chain.upstream) and all(step.keeps_ids for step in chain.steps)
 
 
-def _saved(
+def _write_vocabulary(
     listing: SavedVocabulary, step_input: StepInput, facts: TokenFacts, path: str
 ) -> dict[str, Any]:
     """Writes one vocabulary's file, and returns its entry for the manifest."""

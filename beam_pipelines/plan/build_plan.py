@@ -21,7 +21,7 @@ from shardmill.rows.exchange.route import MOST_LEVELS, Route
 from shardmill.rows.unit_reader import UnitReader
 from shardmill.rows.units import SplitKey, Unit
 from shardmill.schemas import nests
-from shardmill.schemas.columns.sizes import widening
+from shardmill.schemas.columns.sizes import batch_size_factor
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.model import TRAIN
 from shardmill.sources.registry import format_of
@@ -110,7 +110,7 @@ def plan_write(rows: Prepared, levels: int = 1) -> WritePlan:
     units = rows.units.value
     buckets = _shuffle_buckets(context, rows.reader, schema, units, rows.splits)
     senders = Counter(unit.partition for unit in units)
-    is_narrow = widening(len(schema.features)) == 1
+    is_narrow = batch_size_factor(len(schema.features)) == 1
     return WritePlan(
         draft=draft,
         reader=rows.reader,

@@ -10,7 +10,7 @@ from shardmill.beam_pipelines.plan.type_checks import check_declared_types
 from shardmill.beam_pipelines.previous.kept_types import kept_hints
 from shardmill.beam_pipelines.previous.previous_build import PreviousBuild
 from shardmill.rows.operations.plan import names_used
-from shardmill.schemas.columns.sizes import widening
+from shardmill.schemas.columns.sizes import batch_size_factor
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Spec
@@ -116,7 +116,7 @@ class BuildContext:
         inputs, request = self.inputs, self.request
         if sum(map(inputs.likely_bytes, inputs.files)) <= request.piece_bytes:
             return self
-        times = widening(len(column_names(inputs.files[0]) or ()))
+        times = batch_size_factor(len(column_names(inputs.files[0]) or ()))
         return replace(self, request=replace(request, piece_bytes=request.piece_bytes * times))
 
     def with_files(self, files: list[SourceFile]) -> "BuildContext":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from shardmill.records.publish import failed_on
+from shardmill.records.publish import explain_os_error
 from shardmill.schemas.errors import ShardmillError
 from shardmill.sources.format import Note
 
@@ -43,7 +43,7 @@ class Failed:
     @staticmethod
     def of(error: ShardmillError | OSError, folder: str) -> "Failed":
         """The event for an error. Its message names `folder` if an OSError names no file."""
-        told = error if isinstance(error, ShardmillError) else failed_on(error, folder)
+        told = error if isinstance(error, ShardmillError) else explain_os_error(error, folder)
         return Failed(type(told), str(told))
 
     def error(self) -> ShardmillError:

@@ -115,7 +115,9 @@ def _fitted(
         for key, own in ready.items()
     )
     phase = Phase(rows.program, wide, requests, storage.unique(rows.scratch, "phase"))
-    phase.cut_from(trace.inliner, trace.module, save=not driver.job.in_driver_process)
+    phase.extract_graph(trace.inliner, trace.module)
+    if not driver.job.in_driver_process:
+        phase.save_graph()
     others = {key: own for key, own in ready.items() if key not in accumulators}
     stage = _FitPhase(driver.job, Shared(phase), rows.reader, others, folder)
     # Only a job on a cluster needs cancelling. Otherwise an interrupt ends this process at once.

@@ -37,7 +37,7 @@ from shardmill.rows.operations.times import times_of
 from shardmill.rows.operations.tracked_rows import PARTITION, features_of
 from shardmill.rows.units import SpooledRows, Unit, spooled_units
 from shardmill.schemas.columns import sizes
-from shardmill.schemas.columns.coded import plain
+from shardmill.schemas.columns.coded import decode_dictionaries
 from shardmill.schemas.columns.parts import contiguous, offsets_of
 from shardmill.schemas.hashing import hash_text
 from shardmill.sources.format import Note
@@ -253,7 +253,7 @@ def _add_features(bucket: Bucket, plan: _LookPlan) -> Iterator[_Made | Count]:
     whole = load_table(unit.spooled.path)
     for features in SortedRows(bucket.parts(), [ROW], scratch, 2 * _JOINED_PARTS):
         first = features[ROW][0].as_py() - int(plan.first_rows[number])
-        table = plain(whole.slice(first, len(features)))
+        table = decode_dictionaries(whole.slice(first, len(features)))
         for taker in plan.keep.looker.takers:
             table = table.append_column(taker.name, features[taker.name])
         for some in sizes.part_slices(sizes.row_bytes(features_of(table)) // _UNIT_PARTS):

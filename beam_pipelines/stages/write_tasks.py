@@ -29,7 +29,7 @@ from shardmill.rows.packed_numbers import packed, unpacked
 from shardmill.rows.raw_features import fit_to_graph
 from shardmill.rows.units import SplitKey, Unit
 from shardmill.schemas.columns import sizes
-from shardmill.schemas.columns.coded import plain
+from shardmill.schemas.columns.coded import decode_dictionaries
 from shardmill.schemas.columns.parts import contiguous, text_buffers
 from shardmill.schemas.errors import DataError
 from shardmill.schemas.hashing import shuffle_keys
@@ -147,7 +147,7 @@ def _framed(
 
     It yields a part at a time, since encoding takes several times a table's size.
     """
-    part_bytes = sizes.PART_BYTES * sizes.widening(table.num_columns)
+    part_bytes = sizes.PART_BYTES * sizes.batch_size_factor(table.num_columns)
     step = max(1, len(table) * part_bytes // max(1, table.nbytes))
     if widths is None and step < len(table):
         widths = widths_of(plan.schema, plan.layout, table)
@@ -178,7 +178,7 @@ def _to_shuffle(table: pa.Table, plan: WritePlan) -> pa.Table:
     """The rows as they travel through the shuffle: as records, or as packed columns."""
     if not plan.shuffles_columns:
         return pa.table([pa.concat_arrays(list(_framed(table, plan)))], [""])
-    columns = packed(plain(table), plan.schema)
+    columns = packed(decode_dictionaries(table), plan.schema)
     if plan.pads_by_unit and (widths := widths_of(plan.schema, plan.layout, table).tobytes()):
         each = pa.repeat(pa.scalar(widths, pa.binary(len(widths))), len(table))
         return columns.append_column(_WIDTHS, each)

@@ -7,7 +7,7 @@ import numpy as np
 
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.tensorflow_internals import without_autograph
-from shardmill.reader.options import whole, wrong
+from shardmill.reader.options import option_error, whole_number
 from shardmill.schemas import nests
 from shardmill.schemas.errors import DataError, UsageError, quoted, suggestion
 
@@ -38,9 +38,9 @@ class Mixup:
         features: str | Sequence[str] | None = None,
     ) -> None:
         if not (isinstance(alpha, int | float | np.floating) and 0 < alpha < np.inf):
-            raise wrong("Mixup's alpha", "a number above 0", alpha)
+            raise option_error("Mixup's alpha", "a number above 0", alpha)
         self._alpha = float(alpha)
-        self._classes = None if classes is None else whole("Mixup's classes", classes, 2)
+        self._classes = None if classes is None else whole_number("Mixup's classes", classes, 2)
         self._features = [features] if isinstance(features, str) else features
 
     def __call__(self, element: Any, seed: Any) -> Any:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from shardmill.reader.blocks import BlockSource
 from shardmill.reader.numpy.arrays import ArrayColumn
 from shardmill.reader.options import CheckedOptions, Names
-from shardmill.reader.projection import check_missing, chosen, project
+from shardmill.reader.projection import check_missing, chosen_features, project
 from shardmill.reader.row_values import known_shapes, natural_rows
 from shardmill.reader.selection import Selection, select
 from shardmill.records.example.decode import Decoder
@@ -73,7 +73,9 @@ def data_frame(decoded: Iterable[tuple[Feature, Parts]]) -> Any:
 
 def _chosen_columns(stored: Stored, split: str, features: Any) -> Iterator[tuple[Feature, Parts]]:
     selection = select(stored.manifest, split)
-    return _columns(stored, selection, chosen(stored.manifest.schema, selection.splits, features))
+    return _columns(
+        stored, selection, chosen_features(stored.manifest.schema, selection.splits, features)
+    )
 
 
 def _columns(

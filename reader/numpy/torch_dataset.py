@@ -8,8 +8,8 @@ from typing import Any, Unpack
 from shardmill.reader.dataset import Dataset, open
 from shardmill.reader.mixture import Mixture
 from shardmill.reader.numpy.batches import Fetches, length_of, read_elements
-from shardmill.reader.numpy.torch_values import AWKWARD, for_torch
-from shardmill.reader.options import ReadOptions, whole
+from shardmill.reader.numpy.torch_values import DTYPES_TO_CONVERT, for_torch
+from shardmill.reader.options import ReadOptions, whole_number
 from shardmill.reader.order.plan import Schedule
 from shardmill.reader.projection import warn
 from shardmill.schemas.errors import UsageError
@@ -76,7 +76,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch whose order the next iterator starts with."""
-        self._shared[0], self._shared[1:] = whole("epoch", epoch, 0), 0
+        self._shared[0], self._shared[1:] = whole_number("epoch", epoch, 0), 0
         self._reached = None
         if self._resumed and self._resumed.epoch != epoch:
             self._loaded = None
@@ -104,7 +104,8 @@ class StreamingDataset(torch.utils.data.IterableDataset):
         elements = read_elements(step_reader, _after(fetches, place.taken))
         dtypes = {form.feature.dtype.name for form in step_reader.projection.forms.values()}
         return _counted(
-            map(for_torch, elements) if options.map or dtypes & AWKWARD else elements, place
+            map(for_torch, elements) if options.map or dtypes & DTYPES_TO_CONVERT else elements,
+            place,
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -115,7 +116,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
                 "torchdata's StatefulDataLoader, or count the steps and resume with start_step."
             )
         place = self._resumed or self._reached or self._start()
-        return {"options": self._decisive(place), "place": dataclasses.asdict(place)}
+        return {"options": self._order_options(place), "place": dataclasses.asdict(place)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iterator resume from a state, which must be of the same rows and order."""
@@ -123,7 +124,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
             before, place = state["options"], _Place(**state["place"])
         except (KeyError, TypeError):
             raise UsageError("This is not what StreamingDataset.state_dict gave.") from None
-        for name, value in self._decisive(place).items():
+        for name, value in self._order_options(place).items():
             if before.get(name) != value:
                 advice = " To change the number of ranks, use global_batch_size." * (
                     name == "shard"
@@ -143,7 +144,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
         """The place that `load_state_dict` gave, until this worker has begun to read from it."""
         return None if self._has_resumed[self._start().reader] else self._loaded
 
-    def _decisive(self, place: _Place) -> dict[str, Any]:
+    def _order_options(self, place: _Place) -> dict[str, Any]:
         """The options that decide which rows a step has, and so must not change on resuming."""
         options = self._step_reader.options
         names = ("global_batch_size", "remainder", "shuffle", "seed", "bucket_by")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 # The dtypes whose values need `for_torch`.
-AWKWARD = frozenset({"bfloat16", "uint64"})
+DTYPES_TO_CONVERT = frozenset({"bfloat16", "uint64"})
 
 
 def for_torch(value: Any) -> Any:

@@ -10,8 +10,8 @@ from shardmill.graphs.lists import offsets_from
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensor, Tensors, tf_dtype
 from shardmill.schemas.convert.casts import CellRules
-from shardmill.schemas.convert.fills import physical_values, spelling_of
-from shardmill.schemas.convert.number_cells import missing_numbers
+from shardmill.schemas.convert.fills import physical_values
+from shardmill.schemas.convert.number_cells import missing_numbers, spelling_of
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature
 

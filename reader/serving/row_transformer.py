@@ -17,7 +17,7 @@ from shardmill.graphs.values import Tensors, to_parts, to_tensors
 from shardmill.reader.forms import form_of
 from shardmill.reader.numpy.arrays import ArrayColumn
 from shardmill.reader.options import Names
-from shardmill.reader.projection import chosen
+from shardmill.reader.projection import chosen_features
 from shardmill.reader.row_values import natural_rows
 from shardmill.reader.serving.transforming import Transformer
 from shardmill.records.manifest import Stored
@@ -54,7 +54,7 @@ class RowTransformer:
     """Transforms one raw row, or a batch, to NumPy values. Any thread may call it."""
 
     def __init__(self, stored: Stored, features: Names | None) -> None:
-        only = None if features is None else chosen(stored.manifest.schema, {}, features)
+        only = None if features is None else chosen_features(stored.manifest.schema, {}, features)
         self._transformer = Transformer(stored, only)
         self._raw = self._transformer.described.raw
         self._tf = tensorflow()

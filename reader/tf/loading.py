@@ -30,7 +30,7 @@ from shardmill.schemas.errors import UsageError
 
 tf = tensorflow()
 # AutoGraph would rewrite our functions and all that they call, which costs seconds.
-plain = tf.autograph.experimental.do_not_convert
+no_autograph = tf.autograph.experimental.do_not_convert
 
 # Fixed, because tf.data's autotuner may fill half of the machine's memory with buffers.
 _FETCHERS = min(usable_cores(), 4)
@@ -71,7 +71,7 @@ def load_tokens(lanes: TokenLanes) -> Any:
     specs = [ids, tf.TensorSpec(shape[:2], tf.bool), ids, tf.TensorSpec(shape, tf.float32)]
     fetches = _fetched(lanes.schedule, lanes.read, specs, varies=False)
     _release_with(fetches, lanes.release)
-    return _finished(fetches.map(plain(lanes.pack)).unbatch(), lanes.schedule, lanes.options)
+    return _finished(fetches.map(no_autograph(lanes.pack)).unbatch(), lanes.schedule, lanes.options)
 
 
 def _release_with(dataset: Any, release: Callable[[], None]) -> None:
@@ -106,7 +106,7 @@ def _fetched(
     def call(number: np.int64, first_epoch: np.int64) -> list[Any]:
         return list(read(*schedule.fetch(int(number), int(first_epoch))))
 
-    @plain
+    @no_autograph
     def fetch(number: Any, first_epoch: Any = schedule.start_epoch) -> tuple[Any, ...]:
         types = [spec.dtype for spec in specs]
         found = tf.numpy_function(call, [number, first_epoch], types, stateful=False)
@@ -118,8 +118,10 @@ def _fetched(
     if varies:
         # The epoch is drawn once and then travels as data, so a checkpoint restores it. The call
         # claims to be stateless for that checkpoint's sake; its argument prevents constant folding.
-        draw = plain(lambda zero: tf.numpy_function(lambda _: begin(), [zero], tf.int64, False))
-        epochs = tf.data.Dataset.range(1).map(draw).flat_map(plain(_for_ever))
+        draw = no_autograph(
+            lambda zero: tf.numpy_function(lambda _: begin(), [zero], tf.int64, False)
+        )
+        epochs = tf.data.Dataset.range(1).map(draw).flat_map(no_autograph(_for_ever))
         numbers = tf.data.Dataset.zip(numbers, epochs)
     return numbers.map(fetch, _FETCHERS, deterministic=True)
 
@@ -175,12 +177,12 @@ def _batches(fetches: Any, step_reader: StepReader) -> Any:
     options, projection = step_reader.options, step_reader.projection
     size = None if options.remainder == "keep" else options.batch_size
 
-    @plain
+    @no_autograph
     def cut(records: Any, weights: Any, bounds: Any, seeds: Any) -> Any:
         slices = tf.data.Dataset.from_tensor_slices((bounds[:-1], bounds[1:], seeds))
-        return slices.map(plain(lambda a, b, seed: (records[a:b], weights[a:b], seed)))
+        return slices.map(no_autograph(lambda a, b, seed: (records[a:b], weights[a:b], seed)))
 
-    @plain
+    @no_autograph
     def parse_batch(records: Any, weights: Any, seed: Any) -> Any:
         records.set_shape([size, *records.shape[1:]])
         weights.set_shape([size])
@@ -203,7 +205,7 @@ def _rows(fetches: Any, step_reader: StepReader) -> Any:
     def arranged(values: dict[str, Any], seed: Any) -> Any:
         return (projection.pack(values), seed) if seeded else projection.pack(values)
 
-    @plain
+    @no_autograph
     def parse_fetch(records: Any, weights: Any, _: Any, seeds: Any) -> Any:
         columns = _columns(step_reader, records)
         values = tensors.sliceable_tensors(columns)
@@ -214,7 +216,7 @@ def _rows(fetches: Any, step_reader: StepReader) -> Any:
         values = {WEIGHT: weights} | values | dict.fromkeys(hollow, weights)
         return (values, seeds) if finishing else arranged(values, seeds)
 
-    @plain
+    @no_autograph
     def finish(sliced: dict[str, Any], seed: Any) -> Any:
         row = _finished_row(projection, sliced)
         row |= {key: tf.zeros(spec.shape, spec.dtype) for key, spec in hollow.items()}

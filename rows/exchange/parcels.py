@@ -163,7 +163,7 @@ def _grouped(table: pa.Table, groups: np.ndarray) -> tuple[pa.Table, list[int], 
         # NumPy sorts 16-bit numbers by counting, which is several times as quick.
         narrow = groups.astype(np.uint16) if 0 <= groups.min() <= groups.max() < 1 << 16 else groups
         order = np.argsort(narrow, kind="stable")
-        table, groups = sizes.taken(table, order), groups[order]
+        table, groups = sizes.take_rows(table, order), groups[order]
     starts = [0, *(np.flatnonzero(groups[1:] != groups[:-1]) + 1).tolist()] if len(groups) else []
     return table, groups[starts].tolist(), starts
 

@@ -116,9 +116,9 @@ class SortedRows:
                 table = pa.concat_tables(held).combine_chunks()
                 order = _order(pa.concat_tables([table.select(by), least.slice(following, 1)]), by)
                 final = int(order.argmax())
-                held, size = [sizes.taken(table, order[final + 1 :])], 0
+                held, size = [sizes.take_rows(table, order[final + 1 :])], 0
                 carried = held[0].nbytes
-                yield sizes.taken(table, order[:final])
+                yield sizes.take_rows(table, order[:final])
 
 
 def whole_groups(tables: Iterable[pa.Table], key: str, scratch: str) -> Iterator[pa.Table]:
@@ -144,7 +144,7 @@ def _order(table: pa.Table, by: Sequence[str]) -> np.ndarray:
 
 
 def _sorted(table: pa.Table, by: Sequence[str]) -> pa.Table:
-    return sizes.taken(table, _order(table, by))
+    return sizes.take_rows(table, _order(table, by))
 
 
 def _recut(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

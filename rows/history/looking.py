@@ -27,7 +27,7 @@ from shardmill.rows.operations.tracked_rows import (
 )
 from shardmill.schemas import nests
 from shardmill.schemas.columns import sizes
-from shardmill.schemas.columns.coded import plain
+from shardmill.schemas.columns.coded import decode_dictionaries
 from shardmill.schemas.errors import UsageError, quoted
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.hashing import hash_text, mix
@@ -108,7 +108,9 @@ class Looker:
         """The events of tracked rows, and a mask of those with both an entity and a time."""
         spec, schema = self.spec, self.schema
         require(rows, [*spec.entity, spec.time], self.where)
-        table = plain(rows.select([name for name in spec.names_read if name in rows.schema.names]))
+        table = decode_dictionaries(
+            rows.select([name for name in spec.names_read if name in rows.schema.names])
+        )
         for name in (name for name in spec.names_read if name not in rows.schema.names):
             if not schema[name].optional:  # Its split lacks it.
                 require(rows, [name], self.where)

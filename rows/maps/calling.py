@@ -18,7 +18,7 @@ from shardmill.rows.maps.tokenizing import TokenizerMap
 from shardmill.rows.operations.loading import load_files
 from shardmill.rows.operations.tracked_rows import ORDER, describe, place_of
 from shardmill.rows.units import Unit
-from shardmill.schemas.columns.coded import plain
+from shardmill.schemas.columns.coded import decode_dictionaries
 from shardmill.schemas.columns.parts import take_apart
 from shardmill.schemas.errors import DataError, printable
 from shardmill.schemas.faults import Fault
@@ -82,7 +82,7 @@ class Mapper:
     def given(self, table: pa.Table) -> pa.Table:
         """The columns that the function gets, as `Dataset.to_arrow` would give them."""
         there = set(table.column_names)
-        table = plain(table.select([name for name in self.names if name in there]))
+        table = decode_dictionaries(table.select([name for name in self.names if name in there]))
         for at, name in enumerate(table.column_names):
             if not _is_logical(feature := self.schema[name]):
                 table = table.set_column(at, name, _logical(feature, table[name]))

@@ -21,7 +21,7 @@ from shardmill.schemas.columns.parts import (
     validity,
 )
 from shardmill.schemas.errors import UsageError, quoted
-from shardmill.schemas.extras import needed
+from shardmill.schemas.extras import import_optional
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.spec.operations import Map
 from shardmill.user_code.references import CodeFinder
@@ -92,7 +92,7 @@ def _fetched(name: str, where: str, finder: CodeFinder) -> bytes:
     path = storage.join(path, _FILE) if storage.is_folder(path) else path
     try:
         if not path.endswith(".json") and not storage.exists(path):
-            hub = needed("huggingface_hub", "tokenizers", "A tokenizer's name")
+            hub = import_optional("huggingface_hub", "tokenizers", "A tokenizer's name")
             return storage.read(hub.hf_hub_download(name, _FILE))
         finder.hashes[path] = storage.sha256(path)
         return storage.read(path)

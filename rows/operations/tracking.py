@@ -14,7 +14,7 @@ from shardmill.rows.operations.tracked_rows import BOOKKEEPING, TrackedRows
 from shardmill.rows.unit_reader import UnitReader
 from shardmill.rows.units import Unit
 from shardmill.schemas.columns import sizes
-from shardmill.schemas.columns.coded import plain
+from shardmill.schemas.columns.coded import decode_dictionaries
 from shardmill.schemas.columns.parts import offsets_of
 from shardmill.schemas.features import RowSchema
 
@@ -47,7 +47,7 @@ class Tracker:
     def read(self, unit: Unit) -> Iterator[TrackedRows]:
         """The joined rows, by slice. The first has all of the unit's rejects."""
         if unit.spooled:  # A map has had these rows, which were joined before that.
-            yield TrackedRows(plain(load_table(unit.spooled.path)))
+            yield TrackedRows(decode_dictionaries(load_table(unit.spooled.path)))
         else:
             yield from (rows for _, rows in self._joined(unit, len(self.sides)))
 

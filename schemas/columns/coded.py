@@ -41,7 +41,7 @@ def coded(table: pa.Table, only: Container[str | None] | None = None) -> pa.Tabl
     return pa.table(list(map(code, table.column_names, table.columns)), table.column_names)
 
 
-def plain(table: pa.Table) -> pa.Table:
+def decode_dictionaries(table: pa.Table) -> pa.Table:
     """The table with every coded column decoded. This undoes `coded`."""
     if not any(map(pa.types.is_dictionary, table.schema.types)):
         return table

@@ -16,15 +16,15 @@ PART_BYTES = 8 << 20
 # Data of up to this many parts is held whole. Changing it may move the ends of a shard's blocks.
 WHOLE_PARTS = 8
 _LONG_VALUE_BYTES = 2 << 10
-_WIDE_COLUMNS, _MOST_WIDENING = 400, 4
+_WIDE_COLUMNS, _MAX_BATCH_FACTOR = 400, 4
 
 
-def widening(columns: int) -> int:
+def batch_size_factor(columns: int) -> int:
     """The factor by which to enlarge the batches of a table with this many columns.
 
     Each column has a fixed cost in every batch, so a wide table is read in fewer, larger batches.
     """
-    return max(1, min(columns // _WIDE_COLUMNS, _MOST_WIDENING))
+    return max(1, min(columns // _WIDE_COLUMNS, _MAX_BATCH_FACTOR))
 
 
 def data_bytes(table: pa.Table) -> int:
@@ -97,7 +97,7 @@ def group_by_size(
         yield group
 
 
-def taken(table: pa.Table, rows: np.ndarray) -> pa.Table:
+def take_rows(table: pa.Table, rows: np.ndarray) -> pa.Table:
     """Selects rows like `table.take`, but with less memory where the rows are large.
 
     For a column of lists, `take` would first make an index of eight bytes for each value.

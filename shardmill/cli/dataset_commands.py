@@ -108,7 +108,7 @@ def diff(
     if appended and (partitioning := new.manifest.partitioning):  # Its values differ by nature.
         ignore = [*ignore, *comparing.names_for(new, partitioning.feature.name)]
     result = comparing.compare(
-        *comparing.sides(old[0] if old else None, new, appended=appended),
+        *comparing.read_sides(old[0] if old else None, new, appended=appended),
         DriftLimits(**{name: share for name, share in limits.items() if share is not None}),
         split=split,
         ignore=ignore,

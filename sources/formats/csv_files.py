@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from shardmill.records.files import storage
-from shardmill.schemas.columns.sizes import widening
+from shardmill.schemas.columns.sizes import batch_size_factor
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.spec.sections import Section
 from shardmill.sources import unpacking
@@ -178,7 +178,7 @@ def _parse(content: bytes, names: list[str], syntax: Syntax) -> pa.Table | None:
     if not content:
         return schema.empty_table()
     # Blocks that fit in the processor's cache parse twice as fast, but no record may be longer.
-    cached = _BLOCK_BYTES * widening(len(names))
+    cached = _BLOCK_BYTES * batch_size_factor(len(names))
     for block_bytes in dict.fromkeys([min(cached, len(content) + 1), len(content) + 1]):
         with contextlib.suppress(pa.ArrowInvalid):
             return _parse_in_blocks(content, schema, syntax, block_bytes).combine_chunks()

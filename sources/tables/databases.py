@@ -14,7 +14,7 @@ from urllib.parse import quote
 import pyarrow as pa
 
 from shardmill.schemas.errors import UsageError, quoted
-from shardmill.schemas.extras import needed
+from shardmill.schemas.extras import import_optional
 from shardmill.sources.tables import postgres
 
 SQLITE = "sqlite:///"
@@ -140,10 +140,12 @@ def connected(text: str) -> Iterator[Database]:
     if text.startswith(SQLITE):
         if not os.path.isfile(path := text.removeprefix(SQLITE)):
             raise ValueError("there is no such file. Its path is relative to the spec's file")
-        module = needed("adbc_driver_sqlite.dbapi", "sqlite", "A query on SQLite")
+        module = import_optional("adbc_driver_sqlite.dbapi", "sqlite", "A query on SQLite")
         kind, place = _Sqlite, f"file:{quote(path)}?mode=ro"
     elif scheme in ("postgres", "postgresql"):
-        module = needed("adbc_driver_postgresql.dbapi", "postgresql", "A query on PostgreSQL")
+        module = import_optional(
+            "adbc_driver_postgresql.dbapi", "postgresql", "A query on PostgreSQL"
+        )
         kind, place = _Postgres, f"postgresql://{text.partition('://')[2]}"
     elif scheme in ("", "sqlite"):
         raise ValueError(

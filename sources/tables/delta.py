@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.records.files import storage
-from shardmill.schemas.extras import needed
+from shardmill.schemas.extras import import_optional
 from shardmill.sources.format import Piece, SourceFile, Workspace, whole
 from shardmill.sources.formats.parquet_files import Parquet, rows_before
 from shardmill.sources.spooling import Batches
@@ -78,7 +78,7 @@ class Delta(Parquet):
 
 
 def _opened(file: SourceFile, version: int | None) -> Any:
-    deltalake = needed("deltalake", "delta", f"{file.name} is a Delta table, and")
+    deltalake = import_optional("deltalake", "delta", f"{file.name} is a Delta table, and")
     is_plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
     options = {"allow_http": "true"} if is_plain and storage.is_remote(file.path) else None
     with lakes.explained(file, "this Delta table"):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from shardmill.records.files import storage
-from shardmill.schemas.extras import needed
+from shardmill.schemas.extras import import_optional
 from shardmill.sources.format import Piece, SourceFile, Workspace, whole
 from shardmill.sources.spooling import Batches, SpooledFormat, regrouped
 from shardmill.sources.tables import lakes, pyiceberg_internals
@@ -49,7 +49,7 @@ class Iceberg(SpooledFormat):
 
     def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         file = piece.file
-        load_io = needed("pyiceberg.io", "iceberg", "Each worker").load_file_io
+        load_io = import_optional("pyiceberg.io", "iceberg", "Each worker").load_file_io
         metadata, schema, tasks = lakes.read_plan(file.detail["plan"])
         with lakes.explained(file, "this file of an Iceberg table"):
             io, task = load_io(_properties(), file.path), tasks[file.detail["number"]]
@@ -89,7 +89,7 @@ def _properties() -> dict[str, str]:
 
 
 def _opened(file: SourceFile, metadata: str) -> Any:
-    module = needed("pyiceberg.table", "iceberg", f"{file.name} is an Iceberg table, and")
+    module = import_optional("pyiceberg.table", "iceberg", f"{file.name} is an Iceberg table, and")
     with lakes.explained(file, "this Iceberg table"):
         return module.StaticTable.from_metadata(metadata, _properties())
 

@@ -221,7 +221,7 @@ def test_a_label_keeps_its_type_through_a_day_that_has_none(tmp_path):
             (tmp_path / name).write_text(content)
         grown = append(tmp_path, **spec)
         if "test/2.csv" in files:
-            sides = comparing.sides(None, grown._stored, appended=True)
+            sides = comparing.read_sides(None, grown._stored, appended=True)
             assert comparing.compare(*sides, DriftLimits())["problems"] == []
     assert rows_of(grown, "train") == [{"a": 1, "y": "007"}, {"a": 4, "y": "8"}]
     assert column(grown, "a", "test") == [2, 3]
@@ -255,7 +255,7 @@ def test_a_day_that_adds_no_rows(tmp_path):
     ledger = grown._stored.manifest.ledger
     assert (grown.splits, ledger.filtered, ledger.written) == ({"train": 1}, 1, 0)
     with pytest.raises(shardmill.ShardmillError, match="added no rows"):
-        comparing.sides(None, grown._stored, appended=True)
+        comparing.read_sides(None, grown._stored, appended=True)
 
 
 def test_a_new_split_must_differ_in_more_than_letter_case(tmp_path):

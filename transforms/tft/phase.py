@@ -78,10 +78,10 @@ class Phase:
         """The analyzers that Shardmill fits itself."""
         return [request for request in self.analyzers if request.accumulator]
 
-    def cut_from(self, inliner: Inliner, module: Any, *, save: bool) -> None:
+    def extract_graph(self, inliner: Inliner, module: Any) -> None:
         """Extracts the graph that computes the analyzers' inputs from a trace of the function.
 
-        `module` tracks the trace's resources. With `save`, the graph is also written to `folder`.
+        `module` tracks the trace's resources.
         """
         tf = tensorflow()
 
@@ -96,9 +96,11 @@ class Phase:
         holder = self.__dict__["_graph"] = tf.Module()
         holder.parts, holder.analyzed = module, tf.function(analyzed, [specs], autograph=False)
         holder.analyzed.get_concrete_function()
-        if save:
-            with storage.local_folder(self.folder) as folder:
-                tf.saved_model.save(holder, folder, signatures={})
+
+    def save_graph(self) -> None:
+        """Writes the extracted graph to `folder` as a SavedModel, for other processes to load."""
+        with storage.local_folder(self.folder) as folder:
+            tensorflow().saved_model.save(self._graph, folder, signatures={})
 
     def summaries(self, table: pa.Table) -> dict[str, pa.Table]:
         """Each request's summary of a unit's raw training rows."""
