@@ -13,7 +13,7 @@ from shardmill.graphs.inlining import Inliner
 from shardmill.graphs.loading import load_graph
 from shardmill.graphs.slices import Applied, applied_in_parts, joined
 from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensors, specs_of, to_parts, to_tensors
+from shardmill.graphs.values import Tensors, input_signature, specs_of, to_parts, to_tensors
 from shardmill.schemas.columns.parts import put_together, take_apart
 from shardmill.schemas.errors import DataError, listed, quoted
 from shardmill.schemas.faults import Fault
@@ -121,9 +121,7 @@ class StoredGraph:
         tf, described = tensorflow(), self._description
         self._loaded = self._loaded or load_graph(self._directory)
         inliner = Inliner(self._loaded.exact_fn)
-        signature: dict[str, Any] = {}
-        for at, feature in enumerate(described.raw.features):
-            signature |= specs_of(feature).flat(f"in{at}") if feature.name in inputs else {}
+        signature = input_signature(described.raw, inputs)
         traced = tf.function(lambda flat: inliner(flat, keys), autograph=False)
         return traced.get_concrete_function(signature)
 

@@ -1,6 +1,6 @@
 """A batch of one feature inside a transform graph, and its conversion to and from Arrow."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from shardmill.graphs.lists import offsets_from
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.schemas.columns.parts import Parts, offsets_of, text_array, text_buffers
 from shardmill.schemas.dtypes import DType, Values
-from shardmill.schemas.features import Feature
+from shardmill.schemas.features import Feature, RowSchema
 
 Tensor = Any
 # Longer strings are converted one by one, since their offsets would overflow `tf.strings.substr`.
@@ -134,6 +134,15 @@ def specs_of(feature: Feature) -> Tensors:
         table if feature.has_shapes else None,
         table if feature.kind == "sparse" else None,
     )
+
+
+def input_signature(raw: RowSchema, names: Container[str]) -> dict[str, Any]:
+    """The specs of the inputs of the stored graph's `exact_fn`, for the named raw features."""
+    signature: dict[str, Any] = {}
+    for at, feature in enumerate(raw.features):
+        if feature.name in names:
+            signature |= specs_of(feature).flat(f"in{at}")
+    return signature
 
 
 def to_tensors(feature: Feature, parts: Parts) -> Tensors:

@@ -127,7 +127,7 @@ def check_missing(projection: Projection, splits: Mapping[str, Split]) -> None:
 
 def _check_padded_labels(manifest: Manifest, labels: Iterable[BatchForm]) -> None:
     """Warns of a label that is padded with 0 where 0 is also one of its classes."""
-    vocabularies = (manifest.transform or {}).get("vocabularies", {})
+    vocabularies = manifest.vocabularies
     for form in (form for form in labels if form.kind == "padded" and not form.masks):
         name = form.feature.name
         fix = None

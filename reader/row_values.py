@@ -23,7 +23,7 @@ def natural_rows(feature: Feature, parts: Parts) -> list[Any]:
     dtype, values = feature.dtype, parts.values
     if dtype.is_text:
         # The empty text that stands for a missing value is no decimal.
-        values = dtype.to_array(values, parts.valid.get(len(parts.offsets)))
+        values = dtype.to_array(values, parts.present)
     values = writable(dtype.to_natural(values))
     return cut_rows(feature, parts, values, parts.valid)
 

@@ -54,7 +54,7 @@ def file_content(tokens: pa.Array) -> bytes:
 
 def num_ids(stored: Stored, name: str) -> int:
     schema = stored.manifest.schema
-    known = (stored.manifest.transform or {}).get("vocabularies", {})
+    known = stored.manifest.vocabularies
     counts = {n: entry["ids"] for n, entry in known.items() if entry.get("ids")}
     counts |= {feature.name: feature.ids for feature in schema.features if feature.ids}
     counts = {n: len(names) for n, names in _class_names(stored).items()} | counts
@@ -83,7 +83,7 @@ def tokens_in(path: str) -> list[bytes]:
 
 def read_vocabulary(stored: Stored, name: str) -> list[Any]:
     """The tokens in id order, as the values that they were: str, bytes, int, bool or a date."""
-    known = (stored.manifest.transform or {}).get("vocabularies", {})
+    known = stored.manifest.vocabularies
     if name not in known:
         if name in tokenized(stored):
             return list(map(tokenizer_of(stored, name).id_to_token, range(num_ids(stored, name))))
@@ -117,7 +117,7 @@ def decode(stored: Stored, name: str, ids: Any) -> Any:
     if name in tokenized(stored):
         return _as_text(ids, tokenizer_of(stored, name), num_ids(stored, name), name)
     tokens = read_vocabulary(stored, name)
-    entry = (stored.manifest.transform or {}).get("vocabularies", {}).get(name, {})
+    entry = stored.manifest.vocabularies.get(name, {})
     return _decoded(ids, tokens, entry, name)
 
 
@@ -126,7 +126,7 @@ def meaning_of(stored: Stored, name: str) -> object:
 
     It is None for a feature that has no tokens.
     """
-    known = (stored.manifest.transform or {}).get("vocabularies", {})
+    known = stored.manifest.vocabularies
     if entry := tokenized(stored).get(name):
         return [entry["tokens"]]
     if name in known or name in _class_names(stored):

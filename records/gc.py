@@ -9,9 +9,8 @@ from dataclasses import dataclass
 
 from shardmill.records import tags
 from shardmill.records.files import storage
-from shardmill.records.manifest import Manifest, Stored, read_build, read_current
+from shardmill.records.manifest import Manifest, Stored, build_folders, read_build, read_current
 from shardmill.records.names import (
-    BUILD_ID,
     BUILD_MANIFEST,
     MANIFEST,
     SCRATCH,
@@ -74,7 +73,7 @@ def _collect(root: str, cutoff: float) -> Collected:
     retired, or is seen here and keeps its files.
     """
     store, result = storage.store_of(root), Collected()
-    folders = {name: path for name, path in _folders(root).items() if not os.path.islink(path)}
+    folders = {name: path for name, path in build_folders(root).items() if not os.path.islink(path)}
     # Asked before the manifest is read: a build that has ended by now is in it, or never will be.
     running = {name for name, path in folders.items() if store.is_occupied(path)}
     current = read_current(root)
@@ -134,11 +133,6 @@ def _collect(root: str, cutoff: float) -> Collected:
     return result
 
 
-def _folders(root: str) -> dict[str, str]:
-    names = filter(BUILD_ID.fullmatch, storage.store_of(root).names_in(root))
-    return {name: storage.join(root, name) for name in names}
-
-
 def _needed(root: str) -> set[str]:
     """The files of every build that isn't retired."""
     needed: set[str] = set()
@@ -149,7 +143,7 @@ def _needed(root: str) -> set[str]:
         stored = with_shards(Stored.under(root, manifest), known)
         needed.update(stored.manifest.own_paths(), (f.path for f in other_files(stored, known)))
 
-    for manifest in filter(None, storage.for_each(read_build, _folders(root).values())):
+    for manifest in filter(None, storage.for_each(read_build, build_folders(root).values())):
         with contextlib.suppress(DamagedError):  # A killed build's may list what is long gone.
             add(manifest)
     for manifest in filter(None, [*tags.read_all(root).values(), read_current(root)]):

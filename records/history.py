@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 
 from shardmill.records import revisions, tags
 from shardmill.records.files import storage
-from shardmill.records.manifest import Ledger, Manifest, Stored, read_build
-from shardmill.records.names import BUILD_ID, BUILD_MANIFEST
+from shardmill.records.manifest import Ledger, Manifest, Stored, build_folders, read_build
+from shardmill.records.names import BUILD_MANIFEST
 from shardmill.records.opening import open_current, open_stored
 from shardmill.records.publish import check_not_overtaken, drafting, overtaking_explained, publish
 from shardmill.schemas.errors import ShardmillError, quoted
@@ -25,8 +25,7 @@ def log(folder: str) -> list[LogEntry]:
     """
     current = open_current(folder)
     root, tagged = current.root, tags.read_all(current.root)
-    names = filter(BUILD_ID.fullmatch, storage.store_of(root).names_in(root))
-    found = storage.for_each(read_build, (storage.join(root, name) for name in names))
+    found = storage.for_each(read_build, build_folders(root).values())
     there = {manifest.build: manifest for manifest in found if manifest}
     newest = sorted(tagged.values(), key=lambda m: (m.number, m.build), reverse=True)
     builds: dict[str, Manifest] = {}

@@ -211,6 +211,12 @@ class Manifest:
         return shards
 
     @property
+    def vocabularies(self) -> dict[str, dict[str, Any]]:
+        """The entry of each vocabulary that the transform graph has saved, by name."""
+        found: dict[str, dict[str, Any]] = (self.transform or {}).get("vocabularies", {})
+        return found
+
+    @property
     def format_version(self) -> int:
         has_late_features = any(feature.is_late for feature in self.schema.features)
         return 2 if self.partitioning or self.events or has_late_features else 1
@@ -370,6 +376,12 @@ def read_current(root: str) -> Manifest | None:
 def read_build(directory: str) -> Manifest | None:
     """A build's own copy of its manifest; None if the folder holds no finished build."""
     return read_manifest(storage.join(directory, BUILD_MANIFEST))
+
+
+def build_folders(root: str) -> dict[str, str]:
+    """The path of each build's folder under `root`, finished or not, by the build's id."""
+    names = filter(BUILD_ID.fullmatch, storage.store_of(root).names_in(root))
+    return {name: storage.join(root, name) for name in names}
 
 
 def read_manifest(path: str) -> Manifest | None:

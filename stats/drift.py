@@ -5,7 +5,7 @@ and also more than chance would give, so that small samples raise no false alarm
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -122,8 +122,7 @@ def _kolmogorov(
         points = [_coarse(own) for own in points] if _has_float32(old, new) else points
     limits = np.concatenate(points)
     shares = [
-        np.concatenate([[0], np.cumsum(own.counts)])[np.searchsorted(at, limits, "right")]
-        / own.counts.sum()
+        replace(own, values=at).up_to(limits) / own.counts.sum()
         for own, at in zip(ranks, points, strict=True)
     ]
     error = first.ranks.error / first.count + second.ranks.error / second.count

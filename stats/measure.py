@@ -87,7 +87,7 @@ class Measurer:
         """How many of a feature's values have an id for unseen tokens."""
         first, stop = self.unknown_ids[name]
         unknown = (parts.values >= first) & (parts.values < stop)
-        if (there := parts.valid.get(len(parts.offsets))) is not None:
+        if (there := parts.present) is not None:
             unknown &= there
         # A missing token gets that id too, but says nothing about the vocabulary.
         source = self.origins[name][0]
@@ -118,7 +118,7 @@ def _validity(column: pa.Array) -> np.ndarray:
 
 def _summarize(feature: Feature, parts: Parts) -> tuple[Summary, np.ndarray | None]:
     """A feature's summary and, if it is text, the hash of each of its values."""
-    there = parts.valid.get(len(parts.offsets))
+    there = parts.present
     absent = {
         level: len(valid) - int(np.count_nonzero(valid)) for level, valid in parts.valid.items()
     }

@@ -42,7 +42,7 @@ class Accumulator:
 
     def of_rows(self, parts: Parts) -> pa.Table:
         """The summary of one unit's rows."""
-        there = parts.valid.get(len(parts.offsets))
+        there = parts.present
         if there is None:
             return self.summarize(parts.values)
         values = parts.values

@@ -63,7 +63,7 @@ class _Lanes(Accumulator):
         numbers: np.ndarray = parts.values.astype(np.float64)
         if self.dtype.family == "decimal":
             numbers /= 10.0 ** int(self.dtype.logical.scale)
-        if (there := parts.valid.get(len(parts.offsets))) is not None:
+        if (there := parts.present) is not None:
             numbers[~there] = np.nan
         return numbers.reshape(-1, self.lanes)
 

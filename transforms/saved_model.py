@@ -11,7 +11,7 @@ from typing import Any
 
 from shardmill.graphs.description import GraphDescription, GraphFault, Growing
 from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensors, specs_of, tf_dtype
+from shardmill.graphs.values import Tensors, input_signature, tf_dtype
 from shardmill.records import schema_proto
 from shardmill.records.files import storage
 from shardmill.records.names import RAW_METADATA, SCHEMA_FILE, TRANSFORM_FN
@@ -79,9 +79,7 @@ class TransformGraph:
         views = {f.name: tft_view.view_spec(f) for f in raw.features if tft_view.has_view(f)}
         module.transform_fn = tf.function(self._standard, [views], autograph=False)
         needed = _sources(self.description.needs)
-        exact: dict[str, Any] = {}
-        for at, feature in enumerate(raw.features):
-            exact |= specs_of(feature).flat(f"in{at}") if feature.name in needed else {}
+        exact = input_signature(raw, needed)
         faults: list[GraphFault] = []
         module.exact_fn = tf.function(
             lambda flat: self._exact(flat, needed, faults), [exact], autograph=False

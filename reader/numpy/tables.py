@@ -123,7 +123,7 @@ def logical_column(feature: Feature, parts: Parts) -> pa.Array:
 
 def _logical_values(feature: Feature, parts: Parts) -> pa.Array:
     """The flat values as Arrow. It lacks bfloat16 and complex, which become float32 and structs."""
-    dtype, valid = feature.dtype, parts.valid.get(len(parts.offsets))
+    dtype, valid = feature.dtype, parts.present
     missing = None if valid is None else pa.array(~valid)
     if dtype.name == "bfloat16":
         return pa.array(parts.values.astype(np.float32), mask=None if valid is None else ~valid)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardmill.graphs.assertions import assertion
-from shardmill.graphs.lists import offsets_from, owners
+from shardmill.graphs.lists import lengths_of, offsets_from, owners
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import tf_dtype
 from shardmill.reader.forms import BatchForm, form_of
@@ -204,7 +204,7 @@ def _padded(column: TensorColumn, values: Any, depth: int, padding: Any) -> Any:
     form, inner = column.form, values.shape[1:].as_list()
     dims, checks = [column.rows], []
     for level, splits in enumerate(column.splits[:depth]):
-        longest = tf.maximum(tf.reduce_max(splits[1:] - splits[:-1]), 0)
+        longest = tf.maximum(tf.reduce_max(lengths_of(splits)), 0)
         dim = form.shape[level]
         if (limit := form.limit(level)) is not None:
             checks.append(assertion(longest <= limit, form.too_long(level), longest))

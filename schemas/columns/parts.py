@@ -52,6 +52,11 @@ class Parts:
         """The row that holds each of the given entries of a level."""
         return np.searchsorted(self.row_offsets(level), entries, side="right") - 1
 
+    @property
+    def present(self) -> np.ndarray | None:
+        """A mask of the `values` that are not missing, or None if the parts have no such mask."""
+        return self.valid.get(len(self.offsets))
+
     def is_valid(self, level: int) -> np.ndarray:
         """Which entries of a level are not missing."""
         found = self.valid.get(level)

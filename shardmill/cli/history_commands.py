@@ -130,7 +130,7 @@ def delete(
 def _holders(done: "Deleted") -> dict[str, Any]:
     """What may still hold the deleted rows' data, as `--json` prints it."""
     manifest = done.stored.manifest
-    vocabularies = list((manifest.transform or {}).get("vocabularies", {}))
+    vocabularies = list(manifest.vocabularies)
     return {
         "tags": done.tags,
         "vocabularies": vocabularies,

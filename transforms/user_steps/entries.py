@@ -52,7 +52,7 @@ class Entries:
 
     def array(self, parts: Parts) -> np.ndarray:
         """The entries that aren't missing, in an array that the user may change."""
-        values, there = parts.values, parts.valid.get(len(parts.offsets))
+        values, there = parts.values, parts.present
         if self.feature.dtype.is_text:
             values = values.to_numpy(zero_copy_only=False)
         return np.array(values if there is None else values[there]).reshape(-1, *self.shape)
