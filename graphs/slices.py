@@ -114,11 +114,12 @@ def _without_the_image(
     run: Callable[[pa.Table], Result], row: pa.Table, images: Sequence[str]
 ) -> Result:
     """Reruns a failed row with its broken image emptied: each image in turn, and then all."""
-    for name in images if len(images) > 1 else ():
-        try:
-            return run(_emptied(row, [name]))
-        except tensorflow().errors.OpError:
-            continue
+    if len(images) > 1:
+        for name in images:
+            try:
+                return run(_emptied(row, [name]))
+            except tensorflow().errors.OpError:
+                continue
     return run(_emptied(row, images))
 
 

@@ -115,8 +115,8 @@ class Mixture:
             return schema[name].describe(), schema[name].fill, keys
 
         first, *others = self._datasets
-        for other in (other for other in others if name in first.manifest.schema):
-            if form(other) != form(first):
+        for other in others:
+            if name in first.manifest.schema and form(other) != form(first):
                 types = [own.manifest.schema[name].describe() for own in (first, other)]
                 raise UsageError(
                     f"mix: {quoted(name)} is {types[0]} in {_name(first)}, and stored otherwise, "

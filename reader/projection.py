@@ -128,7 +128,9 @@ def check_missing(projection: Projection, splits: Mapping[str, Split]) -> None:
 def _check_padded_labels(manifest: Manifest, labels: Iterable[BatchForm]) -> None:
     """Warns of a label that is padded with 0 where 0 is also one of its classes."""
     vocabularies = manifest.vocabularies
-    for form in (form for form in labels if form.kind == "padded" and not form.masks):
+    for form in labels:
+        if form.kind != "padded" or form.masks:
+            continue
         name = form.feature.name
         fix = None
         if form.feature.ids and name in vocabularies and not vocabularies[name].get("padded"):

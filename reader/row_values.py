@@ -97,6 +97,7 @@ def _cut(entries: Any, offsets: np.ndarray) -> list[Any]:
 
 def _blanked(entries: list[Any], valid: np.ndarray | None) -> list[Any]:
     """Sets the entries that aren't `valid` to None, in place, and returns the list."""
-    for at in () if valid is None else np.flatnonzero(~valid).tolist():
-        entries[at] = None
+    if valid is not None:
+        for at in np.flatnonzero(~valid).tolist():
+            entries[at] = None
     return entries

@@ -35,7 +35,10 @@ def write(stored: Stored, name: str) -> Manifest | None:
         try:
             stored.check_kept()  # Only now, since `gc` retires a build before it looks for tags.
         except ShardmillError:
-            _write(root, name, before) if before else storage.remove(_path(root, name))
+            if before:
+                _write(root, name, before)
+            else:
+                storage.remove(_path(root, name))
             raise
     return before
 

@@ -104,8 +104,10 @@ def _failures(
             continue
         for key, problem in _feature(summary, expected):
             yield ("features", name, key), problem
-        for made, share in new.unknown_shares().items() if expected.max_oov is not None else ():
-            if name in (made, *new.origins.get(made, ())) and share > (expected.max_oov or 0):
+        if expected.max_oov is None:
+            continue
+        for made, share in new.unknown_shares().items():
+            if name in (made, *new.origins.get(made, ())) and share > expected.max_oov:
                 text = f"{values.percent(share)} of its values are out of the vocabulary"
                 yield ("features", name, "max_oov"), f"{text}, over {expected.max_oov:g}"
     if earlier and expect.drift:

@@ -31,7 +31,9 @@ def write(directory: str, statistics: Statistics, part: Part = "all") -> None:
 
     folder = storage.join(directory, STATISTICS_FOLDER)
     storage.write(storage.join(folder, f"{part}.arrow"), pack(statistics, compressed=True))
-    for name, split in statistics.splits.items() if part == "all" else ():
+    if part != "all":
+        return
+    for name, split in statistics.splits.items():
         views = {"written": split.written}
         views |= {"raw": statistics.raw(split)} if statistics.origins else {}
         for view, features in views.items():
@@ -52,11 +54,8 @@ def write_segment(statistics: Statistics, number: int, draft: Draft) -> ListedFi
 def find_outline(stored: Stored) -> Statistics | None:
     """A build's `Statistics` with only `origins` and `unknown_ids`; None if it has none."""
     name = _OUTLINE if stored.manifest.partitioning else f"{STATISTICS_FOLDER}/all.arrow"
-    return (
-        None
-        if (content := stored.read(name)) is None
-        else replace(_unpacked(content, stored), splits={})
-    )
+    content = stored.read(name)
+    return None if content is None else replace(_unpacked(content, stored), splits={})
 
 
 def find(stored: Stored, part: Part = "all") -> Statistics | None:
@@ -76,11 +75,8 @@ def find(stored: Stored, part: Part = "all") -> Statistics | None:
 
 def of_segments(stored: Stored, segments: Sequence[Segment]) -> Statistics:
     """Reads the summaries of these segments, and merges them."""
-    manifest, listed = (
-        stored.manifest,
-        {s.statistics.path: s.statistics for s in segments if s.statistics},
-    )
-    files = {stored.path(path): file for path, file in listed.items()}
+    manifest = stored.manifest
+    files = {stored.path(s.statistics.path): s.statistics for s in segments if s.statistics}
     paths = list(files)
     contents = (
         content

@@ -121,8 +121,9 @@ def _skew(statistics: Statistics) -> Iterator[Finding]:
                 if result in own.written
             )
             # Two spellings that a transform makes one are no skew.
-            is_mended = problems and summary.tokens and not any(results)
-            for problem in [] if is_mended else problems:
+            if problems and summary.tokens and not any(results):
+                continue
+            for problem in problems:
                 yield Finding(
                     "skew", name, f"from {first} to {split}, {problem.rpartition(', ')[0]}"
                 )

@@ -89,11 +89,8 @@ def write_blocks(
     name: ShardName, draft: Draft, compression: Compression, fill: Callable[[ShardWriter], None]
 ) -> Shard:
     """Writes a shard and its index into a build. `fill` adds the blocks to the shard's writer."""
-    root, scratch, stem = (
-        draft.root,
-        draft.scratch,
-        f"{name.split}-{name.number:05d}-of-{name.of:05d}",
-    )
+    root, scratch = draft.root, draft.scratch
+    stem = f"{name.split}-{name.number:05d}-of-{name.of:05d}"
     path = names.shard_path(draft.build, name.split, stem, compressed=compression == "gzip")
     index_path = names.index_path(draft.build, stem)
     with storage.create_whole(storage.join(root, path), scratch) as file:
