@@ -109,10 +109,10 @@ def publish_build(written: Written, tell: Tell) -> Stored:
     manifest = _write_event_list(manifest, events, written.rows.started)
     revisions.write_schema(manifest, folder)
     _save_for_later_builds(written, folder)
-    draft.install(folder)
+    draft.copy_in(folder)
     _save_rejects(written)
     if graph := written.rows.graph or written.tally.graph:
-        draft.install(graph.folder)
+        draft.copy_in(graph.folder)
     elif previous.mode is Mode.KEEP_SPLITS and previous.kept:
         copy_graph(previous.kept.stored, draft)
     return _commit(written.rows.started, manifest, notes, tell)
@@ -143,7 +143,7 @@ def _publish_without_new_rows(outcome: NoNewRows, tell: Tell) -> Stored:
     manifest = _write_event_list(manifest, events, started)
     revisions.copy_files(current, manifest, draft, (SPEC_FILE,))
     save_spec(context.spec_file, folder := storage.unique(draft.scratch, "files"))
-    draft.install(folder)
+    draft.copy_in(folder)
     return _commit(started, manifest, notes, tell)
 
 

@@ -49,7 +49,7 @@ class Draft:
             file.write(content)
         return ListedFile(f"{self.build}/{name}", len(content), hashlib.sha256(content).hexdigest())
 
-    def install(self, folder: str, names: Iterable[str] | None = None) -> None:
+    def copy_in(self, folder: str, names: Iterable[str] | None = None) -> None:
         """Copies a folder's files, or the named ones, into the build.
 
         Each appears whole, so an attempt that runs late or dies damages no other attempt's file.

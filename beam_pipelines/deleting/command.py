@@ -188,7 +188,7 @@ def _write_what_is_left(deletion: Deletion, dropped: list[Segment], rows: int) -
         manifest = replace(manifest, splits=_splits_left(deletion, manifest.splits, 0))
         statistics = _statistics_left(deletion, statistics_files.find(stored), manifest.splits, 0)
         statistics_files.write(folder := storage.unique(draft.scratch, "files"), statistics)
-        draft.install(folder)
+        draft.copy_in(folder)
         revisions.copy_files(stored, manifest, draft, (f"{STATISTICS_FOLDER}/",))
     if (left_rows := sum(manifest.counts.values())) != total - rows:
         raise DataError(

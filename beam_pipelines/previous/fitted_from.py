@@ -165,4 +165,4 @@ def open_fitted_from(spec_file: SpecFile) -> FittedBuild:
 def copy_graph(stored: Stored, draft: Draft) -> None:
     """Copies a build's saved transforms, if it has any, into a new build."""
     names = (path.partition("/")[2] for path in stored.manifest.files)
-    draft.install(stored.directory, [n for n in names if n.split("/")[0] in GRAPH_FOLDERS])
+    draft.copy_in(stored.directory, [n for n in names if n.split("/")[0] in GRAPH_FOLDERS])
