@@ -63,7 +63,7 @@ def cards_of(
 def tokens_of(stored: Stored, summary: Summary) -> list[Any]:
     """What a feature's values stand for, if they are a vocabulary's ids."""
     feature = summary.feature
-    entry = stored.manifest.vocabularies.get(feature.name)
+    entry = stored.manifest.vocabularies.get(feature.name, {})
     is_ids = entry and feature.ids and entry.get("ids") == feature.ids
     return read_vocabulary(stored, feature.name) if is_ids and entry["size"] <= _MAX_TOKENS else []
 
