@@ -13,7 +13,7 @@ from shardmill.graphs.inlining import Inliner
 from shardmill.graphs.loading import load_graph
 from shardmill.graphs.slices import Applied, applied_in_parts, joined
 from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensors, specs_of, to_parts, to_tensors
+from shardmill.graphs.values import Tensors, input_signature, specs_of, to_parts, to_tensors
 from shardmill.schemas.columns.parts import put_together, take_apart
 from shardmill.schemas.errors import DataError, listed, quoted
 from shardmill.schemas.faults import Fault
@@ -41,7 +41,7 @@ class StoredGraph:
         return joined(self.apply_in_parts(table))
 
     def apply_in_parts(self, table: pa.Table) -> Iterator[Applied]:
-        """The same for consecutive rows, however large the results are in all."""
+        """As `apply`, but yields the results a range of rows at a time, to bound memory."""
         described = self._description
         if not described.needs:
             yield self._apply(table)
@@ -53,7 +53,11 @@ class StoredGraph:
             )
 
     def call_for(self, given: set[str]) -> tuple[list[str], set[str], list[str]]:
-        """The outputs that these raw features give, and the inputs and keys of `function`."""
+        """Plans a call of the graph on the `given` raw features.
+
+        Returns the names of the outputs that can be made, and the `inputs` and `keys` to pass to
+        `function` for them.
+        """
         described, only = self._description, self._only
         names = [name for name in described.available(given) if only is None or name in only]
         computed = [name for name in names if name in described.needs]
@@ -117,16 +121,14 @@ class StoredGraph:
         tf, described = tensorflow(), self._description
         self._loaded = self._loaded or load_graph(self._directory)
         inliner = Inliner(self._loaded.exact_fn)
-        signature: dict[str, Any] = {}
-        for at, feature in enumerate(described.raw.features):
-            signature |= specs_of(feature).flat(f"in{at}") if feature.name in inputs else {}
+        signature = input_signature(described.raw, inputs)
         traced = tf.function(lambda flat: inliner(flat, keys), autograph=False)
         return traced.get_concrete_function(signature)
 
 
 @contextlib.contextmanager
 def failures_explained() -> Iterator[None]:
-    """For a block that runs a graph with a user's operations in it."""
+    """Turns a TensorFlow error into a DataError, around a graph with a user's operations."""
     try:
         yield
     except tensorflow().errors.OpError as error:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from shardmill.reader.dataset import Dataset, open
 from shardmill.reader.feeds import Feed, MixedFeed
 from shardmill.reader.numpy.batches import Batches, read_elements
-from shardmill.reader.options import CheckedOptions, ReadOptions, wrong
+from shardmill.reader.options import CheckedOptions, ReadOptions, option_error
 from shardmill.reader.order.mixing import PERIOD, shares_of
 from shardmill.reader.order.plan import EpochPlan
 from shardmill.reader.projection import project
@@ -36,10 +36,10 @@ class Mixture:
 
     def __init__(self, weights: Mapping[Dataset | str | os.PathLike[str], float]) -> None:
         if not isinstance(weights, Mapping) or not weights:
-            raise wrong("mix's argument", "a dict such as {path: 0.7, other: 0.3}", weights)
+            raise option_error("mix's argument", "a dict such as {path: 0.7, other: 0.3}", weights)
         for weight in weights.values():
             if not isinstance(weight, numbers.Real) or not 0 <= float(weight) < math.inf:
-                raise wrong("a weight", "a number from 0 up", weight)
+                raise option_error("a weight", "a number from 0 up", weight)
         chosen = {key: float(weight) for key, weight in weights.items() if weight}
         self._shares = shares_of(list(chosen.values())) if chosen else (0,)
         if not all(self._shares):
@@ -97,7 +97,7 @@ class Mixture:
         return StepReader(Readable(manifest, splits, projection, feed, plan, identity), options)
 
     def _schema(self, options: CheckedOptions) -> RowSchema:
-        """The features that all the datasets have. One that any may lack is optional."""
+        """The features that all the datasets have. A feature optional in any is optional here."""
         first, *others = schemas = [own.manifest.schema for own in self._datasets]
         if len({own.manifest.label for own in self._datasets}) > 1 and options.label is True:
             raise UsageError("label=True needs the datasets to have one label. Name it instead.")
@@ -107,14 +107,16 @@ class Mixture:
         return common.updated(_merged([own[name] for own in schemas]) for name in names)
 
     def _check_alike(self, name: str) -> None:
+        """Raises UsageError unless all datasets store the feature alike, with the same ids."""
+
         def form(stored: Stored) -> tuple[Any, ...]:
             schema = stored.manifest.schema
             keys = [slot for slot in layout_of(schema)[name] if slot.role != "missing"]
             return schema[name].describe(), schema[name].fill, keys
 
         first, *others = self._datasets
-        for other in (other for other in others if name in first.manifest.schema):
-            if form(other) != form(first):
+        for other in others:
+            if name in first.manifest.schema and form(other) != form(first):
                 types = [own.manifest.schema[name].describe() for own in (first, other)]
                 raise UsageError(
                     f"mix: {quoted(name)} is {types[0]} in {_name(first)}, and stored otherwise, "
@@ -134,6 +136,7 @@ def mix(weights: Mapping[Dataset | str | os.PathLike[str], float]) -> Mixture:
 
 
 def _merged(features: list[Feature]) -> Feature:
+    """One feature that describes the rows of all these same-named features."""
     first = features[0]
     is_even = len({feature.stored_shape for feature in features}) == 1
     levels = (level for feature in features for level in feature.nullable)

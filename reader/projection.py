@@ -12,7 +12,7 @@ import numpy as np
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.reader import forms
 from shardmill.reader.forms import BatchForm
-from shardmill.reader.options import CheckedOptions, whole, wrong
+from shardmill.reader.options import CheckedOptions, option_error, whole_number
 from shardmill.records.manifest import Manifest, Split, absent_from
 from shardmill.schemas import nests
 from shardmill.schemas.convert.fills import physical_fill
@@ -38,6 +38,7 @@ class Projection:
     weight: str | None = None
 
     def pack(self, values: Mapping[str, Any]) -> Any:
+        """Arranges values, by feature name or mask key, into one element."""
         if self.weight and WEIGHT in values:
             values = {**values, WEIGHT: values[WEIGHT] * _as_float32(values[self.weight])}
         return nests.pack(self.nest, values)
@@ -49,7 +50,7 @@ def project(manifest: Manifest, splits: Mapping[str, Split], options: CheckedOpt
     label = _label(manifest, options.label)
     labels = nests.leaves(label)
     require_present(labels, splits, "label")
-    names = chosen(schema, splits, options.features)
+    names = chosen_features(schema, splits, options.features)
     left_out = schema.resolve(manifest.label, "label") if options.label is False else labels
     asked = [] if options.features is None else _names("features", options.features)
     weight = _weight(schema, splits, options) if options.weight is not None else []
@@ -76,7 +77,7 @@ def project(manifest: Manifest, splits: Mapping[str, Split], options: CheckedOpt
     return Projection(found, nest, tuple(labels), options.weight)
 
 
-def chosen(schema: RowSchema, splits: Mapping[str, Split], features: Any) -> list[str]:
+def chosen_features(schema: RowSchema, splits: Mapping[str, Split], features: Any) -> list[str]:
     """The features that a `features` option means; by default, all that every split has."""
     if features is None:
         absent = absent_from(splits.values())
@@ -125,8 +126,11 @@ def check_missing(projection: Projection, splits: Mapping[str, Split]) -> None:
 
 
 def _check_padded_labels(manifest: Manifest, labels: Iterable[BatchForm]) -> None:
-    vocabularies = (manifest.transform or {}).get("vocabularies", {})
-    for form in (form for form in labels if form.kind == "padded" and not form.masks):
+    """Warns of a label that is padded with 0 where 0 is also one of its classes."""
+    vocabularies = manifest.vocabularies
+    for form in labels:
+        if form.kind != "padded" or form.masks:
+            continue
         name = form.feature.name
         fix = None
         if form.feature.ids and name in vocabularies and not vocabularies[name].get("padded"):
@@ -153,7 +157,7 @@ def _names(option: str, given: Any) -> list[str]:
     if isinstance(given, str):
         return [given]
     if not hasattr(given, "__len__") or not all(isinstance(name, str) for name in given):
-        raise wrong(option, "a feature's name or a list of names", given)
+        raise option_error(option, "a feature's name or a list of names", given)
     return list(given)
 
 
@@ -170,42 +174,44 @@ def _label(manifest: Manifest, label: Any) -> nests.Node:
         label = manifest.label[0] if len(manifest.label) == 1 else manifest.label
     names = tuple(dict.fromkeys(_names("label", label)))
     if not manifest.schema.resolve(names, "label"):
-        raise wrong("label", "at least one feature's name", label)
+        raise option_error("label", "at least one feature's name", label)
     nodes = tuple(nests.find(manifest.schema.structure, name) or name for name in names)
     return nodes[0] if isinstance(label, str) else nests.Group("dict", names, nodes)
 
 
 def _weight(schema: RowSchema, splits: Mapping[str, Split], options: CheckedOptions) -> list[str]:
+    """Checks the `weight` option, and returns a list of the one feature that it names."""
     names = schema.resolve([str(options.weight)], "weight")
     require_present(names, splits, "weight")
     if names != [options.weight] or not (
         schema[names[0]].is_scalar and schema[names[0]].dtype.is_number
     ):
-        raise wrong("weight", "the name of a feature with one number a row", options.weight)
+        raise option_error("weight", "the name of a feature with one number a row", options.weight)
     if options.label is None or options.label is False:
         raise UsageError("weight gives (features, label, weight). Give a label too.")
     return names
 
 
 def _as_float32(values: Any) -> Any:
-    """Of a tensor, or of NumPy's values."""
+    """Casts a tensor, or a NumPy array or scalar, to float32."""
     if isinstance(values, np.ndarray | np.generic):
         return values.astype(np.float32)
     return tensorflow().cast(values, "float32")
 
 
 def _forms(schema: RowSchema, names: list[str], options: CheckedOptions) -> dict[str, BatchForm]:
+    """Each named feature's form in a batch, after the options for padding and masks."""
     found = {name: forms.form_of(schema[name]) for name in names}
     if options.bucket_boundaries and all(form.kind != "ragged" for form in found.values()):
         schema = schema.updated(replace(schema[name], stored_shape=None) for name in names)
     pad = options.pad
     if not (pad is None or isinstance(pad, Mapping) or pad == "longest"):
-        raise wrong("pad", '"longest" or {feature: length}', pad)
+        raise option_error("pad", '"longest" or {feature: length}', pad)
     if pad is not None and options.batch_size is not None:
         found |= {name: forms.padded(schema[name]) for name in names if forms.can_pad(schema[name])}
     for key, given in pad.items() if isinstance(pad, Mapping) else ():
         items = given if isinstance(given, tuple | list) else [given]
-        lengths = [n if n is None else whole(f"pad[{quoted(key)}]", n, 0) for n in items]
+        lengths = [n if n is None else whole_number(f"pad[{quoted(key)}]", n, 0) for n in items]
         for name in schema.resolve(_names("pad", [key]), "pad"):
             form = forms.padded(schema[name], lengths)
             if options.batch_size is None and None in form.shape:

@@ -23,7 +23,7 @@ def natural_rows(feature: Feature, parts: Parts) -> list[Any]:
     dtype, values = feature.dtype, parts.values
     if dtype.is_text:
         # The empty text that stands for a missing value is no decimal.
-        values = dtype.to_array(values, parts.valid.get(len(parts.offsets)))
+        values = dtype.to_array(values, parts.present)
     values = writable(dtype.to_natural(values))
     return cut_rows(feature, parts, values, parts.valid)
 
@@ -82,6 +82,7 @@ def _ragged_rows(
 
 
 def _with_gaps(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """The array, as one of objects with None at each place that isn't `valid`, if there is any."""
     if valid.all():
         return values
     # Not astype(object), which turns nanosecond times into bare integers.
@@ -95,6 +96,8 @@ def _cut(entries: Any, offsets: np.ndarray) -> list[Any]:
 
 
 def _blanked(entries: list[Any], valid: np.ndarray | None) -> list[Any]:
-    for at in () if valid is None else np.flatnonzero(~valid).tolist():
-        entries[at] = None
+    """Sets the entries that aren't `valid` to None, in place, and returns the list."""
+    if valid is not None:
+        for at in np.flatnonzero(~valid).tolist():
+            entries[at] = None
     return entries

@@ -14,7 +14,7 @@ from shardmill.schemas.errors import DamagedError, ShardmillError, quoted
 from shardmill.schemas.features import Feature, RowSchema
 
 FORMAT = "shardmill"
-# The newest that is read. A build has the oldest version that can describe it.
+# The newest version that this release reads. A build gets the oldest one that can describe it.
 FORMAT_VERSION = 2
 
 Compression = Literal["gzip", "none"]
@@ -87,7 +87,7 @@ class Segment:
     Attributes:
       partition: Its `value` as text.
       number: Orders the segments of a partition.
-      features: How many features the dataset had then. These rows miss any later ones.
+      features: How many features the dataset had when it was added. Its rows lack later ones.
       deleted: How many of its rows `delete` has removed since.
     """
 
@@ -124,7 +124,7 @@ class Partitioning:
 
     Attributes:
       feature: The source's column, which needn't be stored.
-      rows: Of each split, in all.
+      rows: Each split's number of rows, over all partitions.
       expired: The greatest value that has expired. No row up to it is taken in again.
       segments, inputs: The links to the pages that list the segments, and the input files.
     """
@@ -150,10 +150,10 @@ def absent_from(splits: Iterable[Split]) -> set[str]:
 
 @dataclass(frozen=True)
 class Ledger:
-    """Where every row went: read + added = written + rejected + filtered.
+    """The account of where every row went: read + added = written + rejected + filtered.
 
-    Only `explode` and `pack` add.
-    `filtered_by` has the filtered rows by the stage that left them out, or merged them into others.
+    Only `explode` and `pack` add rows. `filtered_by` counts the filtered rows by the stage that
+    left them out, or merged them into others.
     """
 
     read: int
@@ -211,13 +211,19 @@ class Manifest:
         return shards
 
     @property
+    def vocabularies(self) -> dict[str, dict[str, Any]]:
+        """The entry of each vocabulary that the transform graph has saved, by name."""
+        found: dict[str, dict[str, Any]] = (self.transform or {}).get("vocabularies", {})
+        return found
+
+    @property
     def format_version(self) -> int:
         has_late_features = any(feature.is_late for feature in self.schema.features)
         return 2 if self.partitioning or self.events or has_late_features else 1
 
     @property
     def number(self) -> int:
-        """One more than that of the build before. Builds of the first release have 0."""
+        """The build's serial number in its dataset. Builds of the first release have 0."""
         return int(self.origin.get("number", 0))
 
     @property
@@ -227,7 +233,7 @@ class Manifest:
 
     @property
     def action(self) -> str:
-        """What made the build."""
+        """The command that made the build, such as `build`, `append` or `rollback`."""
         implied = (
             "adopt" if self.adopted else "append" if self.origin.get("appended_to") else "build"
         )
@@ -338,6 +344,7 @@ class Stored:
         return None if entry is None else self.read_listed(ListedFile.of(entry | {"path": listed}))
 
     def read_listed(self, file: ListedFile) -> bytes:
+        """Reads a listed file. Raises DamagedError unless it matches its hash."""
         path = self.path(file.path)
         try:
             content = storage.read(path)
@@ -353,7 +360,7 @@ class Stored:
         )
 
     def check_kept(self) -> None:
-        """Raises if `gc` has retired the build, which it does before it removes any other file."""
+        """Raises if `gc` has removed the build's manifest, which goes before its other files."""
         if not storage.is_file(storage.join(self.directory, BUILD_MANIFEST)):
             raise ShardmillError(
                 f"The build {storage.shown(self.directory)} has been replaced, and `gc` has "
@@ -369,6 +376,12 @@ def read_current(root: str) -> Manifest | None:
 def read_build(directory: str) -> Manifest | None:
     """A build's own copy of its manifest; None if the folder holds no finished build."""
     return read_manifest(storage.join(directory, BUILD_MANIFEST))
+
+
+def build_folders(root: str) -> dict[str, str]:
+    """The path of each build's folder under `root`, finished or not, by the build's id."""
+    names = filter(BUILD_ID.fullmatch, storage.store_of(root).names_in(root))
+    return {name: storage.join(root, name) for name in names}
 
 
 def read_manifest(path: str) -> Manifest | None:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shardmill.schemas.convert.casts import CellRules
 from shardmill.schemas.convert.conform import conform
-from shardmill.schemas.convert.fills import spelling_of
+from shardmill.schemas.convert.number_cells import spelling_of
 from shardmill.schemas.dtypes import STRING
 from shardmill.schemas.errors import DataError, listed, quoted, suggestion
 from shardmill.schemas.features import Feature
@@ -67,7 +67,7 @@ def check_names(
                 if given is not None and feature.dtype.family in ("string", "bytes"):
                     raise ValueError(f"it is {feature.dtype}, which has no range. List `values`")
             for given in (expected.min, expected.max, *(expected.values or ())):
-                _held(given, feature)
+                _summary_key(given, feature)
         except ValueError as error:
             raise spec_file.error(where, f"{error}.") from None
 
@@ -88,6 +88,7 @@ def judge(spec_file: SpecFile, new: Statistics, earlier: Statistics | None) -> N
 def _failures(
     spec_file: SpecFile, new: Statistics, earlier: Statistics | None
 ) -> Iterator[tuple[Location, str]]:
+    """Each failed expectation, as its place under `expect` and what is wrong."""
     expect = spec_file.spec.expect
     rows = {name: split.rows for name, split in new.splits.items()}
     yield from _rows(("rows",), expect.rows, sum(rows.values()))
@@ -103,8 +104,10 @@ def _failures(
             continue
         for key, problem in _feature(summary, expected):
             yield ("features", name, key), problem
-        for made, share in new.unknown_shares().items() if expected.max_oov is not None else ():
-            if name in (made, *new.origins.get(made, ())) and share > (expected.max_oov or 0):
+        if expected.max_oov is None:
+            continue
+        for made, share in new.unknown_shares().items():
+            if name in (made, *new.origins.get(made, ())) and share > expected.max_oov:
                 text = f"{values.percent(share)} of its values are out of the vocabulary"
                 yield ("features", name, "max_oov"), f"{text}, over {expected.max_oov:g}"
     if earlier and expect.drift:
@@ -157,7 +160,7 @@ def _range(feature: Feature, numbers: Numbers, expected: Expected) -> Iterator[t
         ("max", 1, expected.max, numbers.max, numbers.plus_infinite),
     ):
         extreme = sign * math.inf if infinite else extreme
-        if given is None or sign * extreme <= sign * (limit := _held(given, feature)):
+        if given is None or sign * extreme <= sign * (limit := _summary_key(given, feature)):
             continue
         count = infinite + sum(int(n) for value, n in listed_counts if sign * value > sign * limit)
         side, end = ("below", "least") if sign < 0 else ("above", "greatest")
@@ -171,10 +174,10 @@ def _range(feature: Feature, numbers: Numbers, expected: Expected) -> Iterator[t
 def _strays(summary: Summary, allowed: list[Any]) -> str | None:
     """Describes the values that are not `allowed`, or returns None if there are none.
 
-    A summary is inexact only with more distinct values than a spec may list, so then there are
-    some.
+    An inexact summary always has such values, since it takes more distinct values to make a summary
+    inexact than a spec may list.
     """
-    keys = {_held(value, summary.feature) for value in allowed}
+    keys = {_summary_key(value, summary.feature) for value in allowed}
     strays = {key: count for key, count in values.counts_of(summary).items() if key not in keys}
     infinite = summary.numbers.infinite if summary.numbers else 0
     if not strays and not infinite and (summary.is_exact or summary.distinct is None):
@@ -191,7 +194,7 @@ def _values_are(count: int) -> str:
     return "1 value is" if count == 1 else f"{count:,} values are"
 
 
-def _held(given: Any, feature: Feature) -> Any:
+def _summary_key(given: Any, feature: Feature) -> Any:
     """Converts a value from the spec to its key in a summary. Raises ValueError if it can't."""
     dtype = feature.dtype
     if given is None:

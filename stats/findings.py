@@ -24,7 +24,7 @@ PROSE_BYTES = 64
 
 @dataclass(frozen=True)
 class Finding:
-    """One likely problem. `subject` is a feature's name, or two splits' for `identical`."""
+    """One likely problem. `subject` names a feature, or two splits if `kind` is `identical`."""
 
     kind: str
     subject: str
@@ -48,6 +48,7 @@ KINDS = {
 
 
 def findings_of(statistics: Statistics, total: SplitSummary, label: list[str]) -> list[Finding]:
+    """All likely problems, the gravest first. `total` is the summary of all splits together."""
     found = [*_identical(statistics), *_skew(statistics), *_unknown(statistics)]
     for name, summary in statistics.raw(total).items():
         if flaw := flaw_of(summary):
@@ -120,8 +121,9 @@ def _skew(statistics: Statistics) -> Iterator[Finding]:
                 if result in own.written
             )
             # Two spellings that a transform makes one are no skew.
-            is_mended = problems and summary.tokens and not any(results)
-            for problem in [] if is_mended else problems:
+            if problems and summary.tokens and not any(results):
+                continue
+            for problem in problems:
                 yield Finding(
                     "skew", name, f"from {first} to {split}, {problem.rpartition(', ')[0]}"
                 )

@@ -24,7 +24,7 @@ class ArrayColumn:
             values = values.view(pa.large_binary()).to_numpy(zero_copy_only=False)
         self._values = writable(values)
         is_filled = feature.dtype.is_text and not form.fill  # Missing text is stored as empty.
-        if (valid := parts.valid.get(len(parts.offsets))) is not None and not is_filled:
+        if (valid := parts.present) is not None and not is_filled:
             self._values[~valid] = _boxed(form)
         self._offsets = parts.offsets
         if form.kind == "fixed":
@@ -73,6 +73,7 @@ class ArrayColumn:
         return int(self._offsets[level - 1][-1]) if level else self._parts.rows
 
     def _mask(self, level: int, cuts: list[tuple[int, int]]) -> list[Any]:
+        """For each batch, which entries of a level are neither missing nor padding."""
         form = self._form
         depth = min(level, form.depth)
         shape = (self._entries(depth), *form.inner[: level - depth])

@@ -8,8 +8,8 @@ from typing import Any, Unpack
 from shardmill.reader.dataset import Dataset, open
 from shardmill.reader.mixture import Mixture
 from shardmill.reader.numpy.batches import Fetches, length_of, read_elements
-from shardmill.reader.numpy.torch_values import AWKWARD, for_torch
-from shardmill.reader.options import ReadOptions, whole
+from shardmill.reader.numpy.torch_values import DTYPES_TO_CONVERT, for_torch
+from shardmill.reader.options import ReadOptions, whole_number
 from shardmill.reader.order.plan import Schedule
 from shardmill.reader.projection import warn
 from shardmill.schemas.errors import UsageError
@@ -26,7 +26,11 @@ _MOST_READERS = 4096
 
 @dataclasses.dataclass
 class _Place:
-    """One of a rank's `readers` began at a `step` of an `epoch`, and has `taken` so many."""
+    """How far one loader worker has read, as `state_dict` saves it.
+
+    Worker number `reader`, of a rank's `readers`, began at `step` of `epoch`, and has yielded
+    `taken` elements since.
+    """
 
     epoch: int
     step: int
@@ -67,12 +71,12 @@ class StreamingDataset(torch.utils.data.IterableDataset):
         # How far this process's iterator has come, and where its next one is to begin.
         self._reached: _Place | None = None
         self._loaded: _Place | None = None
-        # Which readers have begun from that state. Each epoch's workers get a new copy of it.
+        # Which workers have resumed from `_loaded`, of which each epoch's workers get a new copy.
         self._has_resumed = torch.zeros(_MOST_READERS, dtype=torch.bool).share_memory_()
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch whose order the next iterator starts with."""
-        self._shared[0], self._shared[1:] = whole("epoch", epoch, 0), 0
+        self._shared[0], self._shared[1:] = whole_number("epoch", epoch, 0), 0
         self._reached = None
         if self._resumed and self._resumed.epoch != epoch:
             self._loaded = None
@@ -100,7 +104,8 @@ class StreamingDataset(torch.utils.data.IterableDataset):
         elements = read_elements(step_reader, _after(fetches, place.taken))
         dtypes = {form.feature.dtype.name for form in step_reader.projection.forms.values()}
         return _counted(
-            map(for_torch, elements) if options.map or dtypes & AWKWARD else elements, place
+            map(for_torch, elements) if options.map or dtypes & DTYPES_TO_CONVERT else elements,
+            place,
         )
 
     def state_dict(self) -> dict[str, Any]:
@@ -111,15 +116,15 @@ class StreamingDataset(torch.utils.data.IterableDataset):
                 "torchdata's StatefulDataLoader, or count the steps and resume with start_step."
             )
         place = self._resumed or self._reached or self._start()
-        return {"options": self._decisive(place), "place": dataclasses.asdict(place)}
+        return {"options": self._order_options(place), "place": dataclasses.asdict(place)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Has the next iterator go on from a state, which must be of the same rows and order."""
+        """Makes the next iterator resume from a state, which must be of the same rows and order."""
         try:
             before, place = state["options"], _Place(**state["place"])
         except (KeyError, TypeError):
             raise UsageError("This is not what StreamingDataset.state_dict gave.") from None
-        for name, value in self._decisive(place).items():
+        for name, value in self._order_options(place).items():
             if before.get(name) != value:
                 advice = " To change the number of ranks, use global_batch_size." * (
                     name == "shard"
@@ -136,20 +141,22 @@ class StreamingDataset(torch.utils.data.IterableDataset):
 
     @property
     def _resumed(self) -> _Place | None:
+        """The place that `load_state_dict` gave, until this worker has begun to read from it."""
         return None if self._has_resumed[self._start().reader] else self._loaded
 
-    def _decisive(self, place: _Place) -> dict[str, Any]:
-        """What decides which rows a step has."""
+    def _order_options(self, place: _Place) -> dict[str, Any]:
+        """The options that decide which rows a step has, and so must not change on resuming."""
         options = self._step_reader.options
         names = ("global_batch_size", "remainder", "shuffle", "seed", "bucket_by")
         found = {name: getattr(options, name) for name in names}
         if not options.global_batch_size:
             found |= {"shard": "{}/{}".format(*options.shard), "batch_size": options.batch_size}
-        if place.epoch or options.bucket_by:  # Otherwise a longer mixture begins as a shorter one.
+        if place.epoch or options.bucket_by:  # Otherwise `steps` doesn't affect a mixture's order.
             found["steps"] = options.steps
         return found | {"rows": self._step_reader.identity}
 
     def _start(self) -> _Place:
+        """Where this worker begins the current epoch, if no state has been loaded."""
         worker, epoch = torch.utils.data.get_worker_info(), int(self._shared[0])
         options = self._step_reader.options
         step = options.start_step if epoch == options.start_epoch else 0
@@ -173,6 +180,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
 
 
 def _after(fetches: Fetches, taken: int) -> Fetches:
+    """The fetches without their first `taken` steps."""
     for epoch, steps in fetches:
         if taken < len(steps):
             yield epoch, steps[taken:]

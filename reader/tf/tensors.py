@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardmill.graphs.assertions import assertion
-from shardmill.graphs.lists import offsets_from, owners
+from shardmill.graphs.lists import lengths_of, offsets_from, owners
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import tf_dtype
 from shardmill.reader.forms import BatchForm, form_of
@@ -45,12 +45,15 @@ def dtype_of(feature: Feature) -> Any:
 
 
 def repeated(values: Any, offsets: Any) -> Any:
-    """`values[i]` for each entry of list i. tf.repeat would take memory for the longest list."""
+    """Repeats `values[i]` once for each entry of list i.
+
+    `tf.repeat` would take as much memory for every list as for the longest.
+    """
     return tf.gather(values, owners(offsets))
 
 
 def per_row(column: TensorColumn, values: Any, shape: tuple[int, ...], fill: Any) -> Any:
-    """[rows, *shape] from the flat values of the rows that have any, and `fill` for the others."""
+    """Reshapes flat values to [rows, *shape], with `fill` in the rows that are missing."""
     if 0 not in column.valid or 0 in shape:
         return tf.reshape(values, [column.rows, *shape])
     present = tf.cast(column.valid[0], tf.int64)
@@ -132,6 +135,7 @@ def sliceable_tensors(columns: Iterable[TensorColumn]) -> dict[str, Any]:
 
 
 def finish_row(form: BatchForm, sliced: Any) -> Any:
+    """Gives one slice of `sliceable_tensors` the shape and kind of its `row_spec`."""
     feature = form.feature
     if not needs_finishing(form):
         return sliced
@@ -200,7 +204,7 @@ def _padded(column: TensorColumn, values: Any, depth: int, padding: Any) -> Any:
     form, inner = column.form, values.shape[1:].as_list()
     dims, checks = [column.rows], []
     for level, splits in enumerate(column.splits[:depth]):
-        longest = tf.maximum(tf.reduce_max(splits[1:] - splits[:-1]), 0)
+        longest = tf.maximum(tf.reduce_max(lengths_of(splits)), 0)
         dim = form.shape[level]
         if (limit := form.limit(level)) is not None:
             checks.append(assertion(longest <= limit, form.too_long(level), longest))
