@@ -108,7 +108,7 @@ def unread(
         elif old.get(_SEVERAL_VERSIONS):
             raise table.error(
                 "the dataset took in this table at two versions, and an append follows only one.\n"
-                "Build again without --append."
+                "Build again without --append, or add --replace if the dataset has partitions."
             )
         elif old != new:
             found.append(replace(table, detail=table.detail | {"since": old["version"]}))
