@@ -85,8 +85,10 @@ def test_a_large_build_is_driven_by_a_child_with_the_same_result(
     assert shard_bytes(there) == shard_bytes(here)
     assert "Writing" in caplog.messages
     assert column(shardmill.save({"n": [1, 2]}, tmp_path / "saved"), "n") == [1, 2]
-    with pytest.raises(shardmill.ShardmillError, match=r"line 2.*is not an int64"):
-        shardmill.build({"source": source, "features": {"word": "int64"}}, tmp_path / "bad")
+    # One bad row, since of several the worker that is first to find one reports it.
+    (bad := tmp_path / "bad.csv").write_text(TEXT.replace("\n150,", "\nx,"))
+    with pytest.raises(shardmill.ShardmillError, match=r"line 152.*is not an int64"):
+        shardmill.build({"source": str(bad), "features": {"n": "int64"}}, tmp_path / "bad")
     assert not (tmp_path / "bad").exists()
 
 
