@@ -98,13 +98,19 @@ def _digest(batches: Iterable[Any]) -> tuple[int, int]:
 
 
 def best_seconds(contenders: dict[str, Contender], repeats: int) -> dict[str, float]:
+    """Each contender's least time from making its pipeline to the end of its last batch.
+
+    Freeing the iterator is left out. With autotuning on, TensorFlow may then pause for as long
+    again as the read took, in any pipeline.
+    """
     best = dict.fromkeys(contenders, float("inf"))
     for _ in range(repeats):
         for name, make in contenders.items():
             start = time.perf_counter()
-            for _batch in make():
+            for _batch in (iterator := iter(make())):
                 pass
             best[name] = min(best[name], time.perf_counter() - start)
+            del iterator
     return best
 
 
