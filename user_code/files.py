@@ -5,7 +5,6 @@ import contextlib
 import functools
 import importlib.util
 import os
-import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
@@ -20,7 +19,7 @@ _INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 def is_users(path: str) -> bool:
     """Whether a file is the user's own, and not part of Python, a library or Shardmill."""
     full = os.path.abspath(path)
-    # By name too, since PYTHONPATH or a .pth file may add another environment's libraries.
+    # By name, since PYTHONPATH or a .pth file may add another environment's libraries.
     is_installed = not _INSTALL_FOLDERS.isdisjoint(full.split(os.sep))
     return os.path.isfile(full) and not is_installed and not full.startswith(_library_folders())
 
@@ -109,7 +108,7 @@ def _imports(name: str, path: str) -> Iterator[str]:
 
 @functools.cache
 def _library_folders() -> tuple[str, ...]:
-    folders = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    folders = [sysconfig.get_path("stdlib")]
     for name in ("shardmill", *(f"shardmill.{folder}" for folder in MOUNTED)):
         folders += importlib.import_module(name).__path__
     return tuple(f"{folder}/" for folder in folders)
