@@ -71,7 +71,8 @@ def project(manifest: Manifest, splits: Mapping[str, Split], options: CheckedOpt
     inputs = nests.prune(schema.structure, set(names)) if names else nests.flat([])
     if label is None:
         return Projection(found, nests.extend(inputs, added + weights))
-    _check_padded_labels(manifest, [found[name] for name in labels])
+    if splits:  # A model that is being exported gets no label.
+        _check_padded_labels(manifest, [found[name] for name in labels])
     members = (nests.extend(inputs, added), label, *weights)
     nest = nests.Group("tuple", tuple(range(len(members))), members)
     return Projection(found, nest, tuple(labels), options.weight)
@@ -126,7 +127,7 @@ def check_missing(projection: Projection, splits: Mapping[str, Split]) -> None:
 
 
 def _check_padded_labels(manifest: Manifest, labels: Iterable[BatchForm]) -> None:
-    """Warns of a label that is padded with 0 where 0 is also one of its classes."""
+    """Refuses a label that is padded with 0 where 0 is also one of its classes."""
     vocabularies = manifest.vocabularies
     for form in labels:
         if form.kind != "padded" or form.masks:
@@ -138,9 +139,9 @@ def _check_padded_labels(manifest: Manifest, labels: Iterable[BatchForm]) -> Non
         elif name in manifest.origin.get("class_names", ()):
             fix = "Pass"
         if fix and form.padding is None:
-            warn(
-                f"The label {quoted(name)} is padded with 0, which is also a class. {fix} "
-                "pad_value or masks."
+            raise UsageError(
+                f"The label {quoted(name)} would be padded with 0, which is also a class.\n{fix} "
+                f"pad_value={{{quoted(name)}: -100}} or masks=True."
             )
 
 
@@ -223,6 +224,9 @@ def _forms(schema: RowSchema, names: list[str], options: CheckedOptions) -> dict
                 found[name] = form
     if cuts := options.bucket_boundaries:
         found = {name: replace(form, boundaries=tuple(cuts)) for name, form in found.items()}
+    for name, form in found.items():
+        if form.kind == "padded" and not form.feature.ids:  # Steps' ids keep 0 for padding.
+            found[name] = replace(form, padding=form.feature.fill)
     for key, value in (options.pad_value or {}).items():
         for name in (name for name in schema.resolve([key], "pad_value") if name in found):
             if found[name].kind != "padded":

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Unpack
 
 from shardmill.reader.dataset import Dataset, open
+from shardmill.reader.framework_internals import dividing_library
 from shardmill.reader.mixture import Mixture
 from shardmill.reader.numpy.batches import Fetches, length_of, read_elements
 from shardmill.reader.numpy.torch_values import DTYPES_TO_CONVERT, for_torch
@@ -44,7 +45,8 @@ class StreamingDataset(torch.utils.data.IterableDataset):
 
     With a `batch_size` here, give the DataLoader `batch_size=None`. Every rank then takes `len()`
     steps, and the batches are the same for any number of loader workers. `shard` defaults to this
-    process's rank, if torch.distributed is initialised.
+    process's rank, if torch.distributed is initialised. Behind Accelerate or Keras, which divide
+    the elements themselves, it defaults to all rows.
 
     As with a DistributedSampler, call `set_epoch` before each epoch to get a new order.
     `start_step` applies to the epoch `start_epoch` alone; the others are whole.
@@ -59,32 +61,43 @@ class StreamingDataset(torch.utils.data.IterableDataset):
         self._finds_rank = options.get("shard") is None
         if self._finds_rank:
             options["shard"] = _rank()
-        opened = dataset if isinstance(dataset, Dataset | Mixture) else open(dataset)
-        self._step_reader = opened._step_reader(split, options)
+        self._dataset = dataset if isinstance(dataset, Dataset | Mixture) else open(dataset)
+        self._split, self._options = split, options
+        self._step_reader = self._dataset._step_reader(split, options)
         checked = self._step_reader.options
         # Where steps may be resumed on other workers, their order must not depend on the loader's.
         is_elastic = bool(checked.global_batch_size) or isinstance(dataset, Mixture)
         self._in_runs = checked.shuffle and not is_elastic
+        self._has_told_length = False
         # The first epoch, whether it has been read, and whether by loader workers. Persistent
         # workers share this memory.
         self._shared = torch.tensor([checked.start_epoch, 0, 0]).share_memory_()
         # How far this process's iterator has come, and where its next one is to begin.
         self._reached: _Place | None = None
         self._loaded: _Place | None = None
+        self._has_stale_state = False
         # Which workers have resumed from `_loaded`, of which each epoch's workers get a new copy.
         self._has_resumed = torch.zeros(_MOST_READERS, dtype=torch.bool).share_memory_()
 
+    def __getstate__(self) -> dict[str, Any]:
+        self._divide_once()  # A spawned loader worker can't see who has started it.
+        return vars(self)
+
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch whose order the next iterator starts with."""
+        self._divide_once()
         self._shared[0], self._shared[1:] = whole_number("epoch", epoch, 0), 0
         self._reached = None
         if self._resumed and self._resumed.epoch != epoch:
             self._loaded = None
 
     def __len__(self) -> int:
+        self._divide_once()
+        self._has_told_length = True
         return length_of(self._schedule(self._resumed or self._start()))
 
     def __iter__(self) -> Iterator[Any]:
+        self._divide_once()
         step_reader, options = self._step_reader, self._step_reader.options
         if self._finds_rank and _rank() not in (None, options.shard):
             raise UsageError(
@@ -94,9 +107,11 @@ class StreamingDataset(torch.utils.data.IterableDataset):
         place, is_resumed = self._place(), self._resumed is not None
         self._reached, self._has_resumed[place.reader] = place, True
         if not place.reader:
+            is_stale, self._has_stale_state = self._has_stale_state, False
             if self._shared[1] and options.shuffle and not is_resumed:
                 warn("This epoch repeats the last one's order. Call set_epoch(epoch) before each.")
-            self._shared[1] = int(not is_resumed or place.epoch == int(self._shared[0]))
+            # A loader that resumes at an epoch's end makes one iterator that it never reads.
+            self._shared[1] = int(not is_stale and place.epoch == int(self._shared[0]))
             self._shared[2] = int(torch.utils.data.get_worker_info() is not None)
         fetches = self._schedule(place).dealt(
             place.epoch, place.reader, place.readers, in_runs=self._in_runs
@@ -120,6 +135,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next iterator resume from a state, which must be of the same rows and order."""
+        self._divide_once()
         try:
             before, place = state["options"], _Place(**state["place"])
         except (KeyError, TypeError):
@@ -136,8 +152,26 @@ class StreamingDataset(torch.utils.data.IterableDataset):
         self._schedule(place)  # Raises if that is past the end.
         worker = torch.utils.data.get_worker_info()
         # A worker gets its state only when it starts, which is after any call of `set_epoch`.
-        self._loaded = None if worker and place.epoch < int(self._shared[0]) else place
+        self._has_stale_state = worker is not None and place.epoch < int(self._shared[0])
+        self._loaded = None if self._has_stale_state else place
         self._has_resumed[worker.id if worker else slice(None)] = False
+
+    def _divide_once(self) -> None:
+        """Reads all rows from now on if the caller divides them among ranks, or else raises."""
+        options = self._step_reader.options
+        if (options.shard[1] == 1 and not self._finds_rank) or not (library := dividing_library()):
+            return
+        if options.shard[1] > 1:
+            if not self._finds_rank or options.global_batch_size or self._has_told_length:
+                raise UsageError(
+                    f"{library} divides a StreamingDataset among the ranks, but this one's "
+                    "`shard`, `global_batch_size` or `len` is for a rank's part already.\n"
+                    "Pass shard=(0, 1), and one rank's batch_size."
+                )
+            whole = self._options | {"shard": (0, 1)}
+            self._step_reader = self._dataset._step_reader(self._split, whole)
+        # Accelerate loses rows of a short batch, unless that comes last.
+        self._finds_rank = self._in_runs = False
 
     @property
     def _resumed(self) -> _Place | None:

@@ -16,6 +16,7 @@ import numpy as np
 
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.reader.cores import usable_cores
+from shardmill.reader.framework_internals import keras_divides
 from shardmill.reader.options import CheckedOptions
 from shardmill.reader.order.plan import Schedule
 from shardmill.reader.projection import WEIGHT, Projection
@@ -55,7 +56,7 @@ def load(step_reader: StepReader) -> Any:
     types, shapes = [tf.float32, tf.int64, tf.int32], [[None], [None], [None, 2]]
     specs = [records, *map(tf.TensorSpec, shapes, types)]
     varies = options.shuffle or options.map is not None
-    fetches = _fetched(step_reader.schedule, read, specs, varies=varies)
+    fetches = _fetched(step_reader.schedule, read, specs, options, varies=varies)
     _release_with(fetches, functools.partial(feed.release, blocks_too=True))
     dataset = _batches(fetches, step_reader) if options.batch_size else _rows(fetches, step_reader)
     if options.map is not None:
@@ -69,7 +70,7 @@ def load_tokens(lanes: TokenLanes) -> Any:
     shape = [None, lanes.batch_size, lanes.length]
     ids = tf.TensorSpec(shape, tensors.dtype_of(lanes.feature))
     specs = [ids, tf.TensorSpec(shape[:2], tf.bool), ids, tf.TensorSpec(shape, tf.float32)]
-    fetches = _fetched(lanes.schedule, lanes.read, specs, varies=False)
+    fetches = _fetched(lanes.schedule, lanes.read, specs, lanes.options, varies=False)
     _release_with(fetches, lanes.release)
     return _finished(fetches.map(no_autograph(lanes.pack)).unbatch(), lanes.schedule, lanes.options)
 
@@ -91,6 +92,7 @@ def _fetched(
     schedule: Schedule,
     read: Callable[[int, np.ndarray], Sequence[Any]],
     specs: Sequence[Any],
+    options: CheckedOptions,
     *,
     varies: bool,
 ) -> Any:
@@ -98,12 +100,22 @@ def _fetched(
 
     If `varies`, epochs differ from one another, and each new iterator continues with later ones.
     """
-    iterations = itertools.count()
+    iterations, is_divided_again = itertools.count(), keras_divides()
+
+    def check_divided_once() -> None:
+        if options.shard[1] > 1 and is_divided_again():
+            raise UsageError(
+                "`shard` has divided the rows, and Keras' distribution would divide them again.\n"
+                "Set `distribution.auto_shard_dataset = False` before you load them."
+            )
+
+    check_divided_once()
 
     def begin() -> np.int64:
         return np.int64(schedule.first_epoch(next(iterations)))
 
     def call(number: np.int64, first_epoch: np.int64) -> list[Any]:
+        check_divided_once()  # The distribution may be set after the pipeline is made.
         return list(read(*schedule.fetch(int(number), int(first_epoch))))
 
     @no_autograph

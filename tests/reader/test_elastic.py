@@ -167,6 +167,25 @@ def test_a_stateful_loader_resumes_on_other_ranks(readable, needs, workers):
     assert found == steps_of(source.batches(start_epoch=3, **options))[7:]
 
 
+@pytest.mark.filterwarnings("ignore:.*set_vital", "error::shardmill.ShardmillWarning")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_loader_that_resumes_at_an_epochs_end_reads_the_next_in_silence(small, needs, workers):
+    needs("torchdata")
+    from torchdata.stateful_dataloader import StatefulDataLoader
+
+    from shardmill.torch import StreamingDataset
+
+    def loader(epoch):
+        stream = StreamingDataset(small, batch_size=2, shuffle=True, features="n")
+        stream.set_epoch(epoch)
+        return StatefulDataLoader(stream, batch_size=None, num_workers=workers)
+
+    before, after = loader(0), loader(1)
+    list(before)
+    after.load_state_dict(before.state_dict())
+    assert steps_of(after) == steps_of(loader(1))
+
+
 def test_a_state_that_does_not_suit_the_options_is_refused(large, small, needs):
     needs("torch")
     from torch.utils.data import DataLoader
