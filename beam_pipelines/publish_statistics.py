@@ -24,8 +24,7 @@ def judge_and_save_statistics(
 
     Returns each new partition's file of statistics, by the partition's number, and notes.
     """
-    if (measurer := written.plan.measurer) is None:
-        return {}, []
+    measurer = written.plan.measurer
     previous, saved = written.rows.context.previous, dict[int, ListedFile]()
     splits = list(manifest.splits)
     empty = Statistics({}, measurer.origins, measurer.unknown_ids)

@@ -19,19 +19,16 @@ import pyarrow as pa
 import pyarrow.csv
 
 import shardmill
-from benchmarks.measuring import Cost, measure_build
+from benchmarks.measuring import WITHOUT_STATISTICS, Cost, measure_build
 from shardmill.sources.format import PIECE_BYTES
 
 _SMALL_PIECE, _ROW_BYTES, _ENTITY_ROWS = 4096, 27, 20
 # A short build is at the mercy of noise, so the median of several counts.
 _FEW_ROWS, _REPEATS = 1_000_000, 3
-_PRELUDE = (
-    "from shardmill.graphs.lean_imports import lean\n"
-    "with lean():\n"
-    "    from shardmill.beam_pipelines.plan import build_plan, request\n"
-    "build_plan.TAKES_STATISTICS = False\n"
-    f"request.PIECE_BYTES = {_SMALL_PIECE}"
-)
+_PRELUDE = f"""{WITHOUT_STATISTICS}
+from shardmill.beam_pipelines.plan import request
+request.PIECE_BYTES = {_SMALL_PIECE}
+"""
 _CASES: dict[str, dict[str, Any]] = {
     "shuffle": {"output": {"shuffle": True}},
     "vocabulary": {"transforms": {"word": {"vocabulary": {"top_k": 1000}}}},

@@ -18,6 +18,20 @@ import psutil
 
 # No cloud client may look for a metadata server.
 OFFLINE = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true", "AWS_REGION": "us-east-1"}
+# Preludes for `measure_build`: the second takes the statistics out of a build, and the first only
+# makes the same imports.
+WITH_STATISTICS = """
+from shardmill.graphs.lean_imports import lean
+with lean():
+    from shardmill.beam_pipelines import publish
+    from shardmill.beam_pipelines.stages import write_tasks
+    from shardmill.stats.measure import Measurer
+"""
+WITHOUT_STATISTICS = f"""{WITH_STATISTICS}
+Measurer.measure = write_tasks.merged = lambda *_: None
+write_tasks.save_summaries = lambda *_: []
+publish.judge_and_save_statistics = lambda *_: (dict(), [])
+"""
 
 
 @dataclass(frozen=True)

@@ -11,14 +11,7 @@ import numpy as np
 
 import shardmill
 from benchmarks import clicks
-from benchmarks.measuring import measure_build, run_cases
-
-_STATISTICS = (
-    "from shardmill.graphs.lean_imports import lean\n"
-    "with lean():\n"
-    "    from shardmill.beam_pipelines.plan import build_plan\n"
-    "build_plan.TAKES_STATISTICS = {}"
-)
+from benchmarks.measuring import WITH_STATISTICS, WITHOUT_STATISTICS, measure_build, run_cases
 
 
 def workers(folder: Path, rows: int) -> None:
@@ -47,7 +40,7 @@ def statistics(folder: Path, rows: int) -> None:
     spec = clicks.spec(clicks.generate(folder / "clicks.csv", rows), rows)
     times: dict[bool, list[float]] = {True: [], False: []}
     for wanted in (True, False, False, True) * 7:
-        prelude = _STATISTICS.format(wanted)
+        prelude = WITH_STATISTICS if wanted else WITHOUT_STATISTICS
         cost = measure_build(spec, folder / str(wanted), "--force", prelude=prelude)
         times[wanted].append(cost.seconds)
     assert hashes(folder / "True") == hashes(folder / "False")

@@ -1,7 +1,6 @@
 """Random access to rows through the block indexes, without TensorFlow."""
 
 import copy
-import functools
 import operator
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -53,6 +52,7 @@ class Rows(GrainBatchedReads, Sequence[Any]):
         absent = absent_from(self._selection.splits.values())
         markers = [name for name in nests.markers(self._nest) if name not in absent]
         self._features = [schema[name] for name in dict.fromkeys([*projection.forms, *markers])]
+        self._unnatural = [f for f in self._features if not (f.is_scalar and f.dtype.is_number)]
         self._decoder = Decoder.of(stored, [feature.name for feature in self._features])
         self._source = BlockSource(stored)
         self._source.check_sizes(self._selection)
@@ -119,14 +119,6 @@ class Rows(GrainBatchedReads, Sequence[Any]):
         columns = [natural_rows(feature, parts[feature.name]) for feature in self._features]
         rows = (dict(zip(parts, values, strict=True)) for values in zip(*columns, strict=True))
         return [nests.pack(self._nest, row) for row in rows]
-
-    @functools.cached_property
-    def _unnatural(self) -> list[Feature]:
-        """The features whose decoded values `_natural` must convert: all but numeric scalars.
-
-        This isn't set in `__init__`, since an earlier release's pickled rows lack it.
-        """
-        return [f for f in self._features if not (f.is_scalar and f.dtype.is_number)]
 
     def _one(self, record: bytes) -> dict[str, Any]:
         values = self._decoder.decode_one(record)

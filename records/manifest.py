@@ -10,12 +10,13 @@ from typing import Any, Literal
 from shardmill.records.files import storage
 from shardmill.records.manifest_types import check_types
 from shardmill.records.names import BUILD_ID, BUILD_MANIFEST, MANIFEST
+from shardmill.records.upgrade import upgraded
 from shardmill.schemas.errors import DamagedError, ShardmillError, quoted
 from shardmill.schemas.features import Feature, RowSchema
 
 FORMAT = "shardmill"
-# The newest version that this release reads. A build gets the oldest one that can describe it.
-FORMAT_VERSION = 2
+# The version that builds are written in. `upgrade.py` reads the earlier ones.
+FORMAT_VERSION = 3
 
 Compression = Literal["gzip", "none"]
 # A partition's value in its physical form, such as a date's day number. These sort as they should.
@@ -181,6 +182,7 @@ class Manifest:
       previous: The build that was current before this one.
       partitioning: If set, the splits have no shards until `partitions.with_shards` reads them.
       events: The links to the pages that list what `history` keeps for appends.
+      format_version: The version that it was read in.
     """
 
     build: str
@@ -196,6 +198,7 @@ class Manifest:
     previous: str | None = None
     partitioning: Partitioning | None = None
     events: tuple[dict[str, Any], ...] = ()
+    format_version: int = field(default=FORMAT_VERSION, compare=False)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -217,13 +220,8 @@ class Manifest:
         return found
 
     @property
-    def format_version(self) -> int:
-        has_late_features = any(feature.is_late for feature in self.schema.features)
-        return 2 if self.partitioning or self.events or has_late_features else 1
-
-    @property
     def number(self) -> int:
-        """The build's serial number in its dataset. Builds of the first release have 0."""
+        """The build's serial number in its dataset. It is 0 if the build has none."""
         return int(self.origin.get("number", 0))
 
     @property
@@ -242,16 +240,12 @@ class Manifest:
     def to_bytes(self) -> bytes:
         data: dict[str, Any] = {
             "format": FORMAT,
-            "format_version": self.format_version,
             **vars(self),
+            "format_version": FORMAT_VERSION,
             "schema": self.schema.to_json(),
             "splits": {name: split.to_json() for name, split in self.splits.items()},
-            "ledger": self.ledger.totals,
+            "ledger": vars(self.ledger),
         }
-        if stages := self.ledger.filtered_by:  # Version 1 allows no further key in the ledger.
-            data["origin"] = self.origin | {"filtered_by": stages}
-        if not self.events:
-            del data["events"]
         data.pop("partitioning", None)
         if self.partitioning:
             data["partitioning"] = self.partitioning.to_json()
@@ -268,11 +262,12 @@ class Manifest:
                 raise ShardmillError(
                     f"{name} is not a Shardmill manifest. Choose another folder, or move the file."
                 )
-            if (version := data.pop("format_version")) > FORMAT_VERSION:
+            if (version := data["format_version"]) > FORMAT_VERSION:
                 raise ShardmillError(
                     f"{name} has format version {version}, and this Shardmill reads versions up to "
                     f"{FORMAT_VERSION}. Upgrade Shardmill."
                 )
+            data = upgraded(data, version)
             data["schema"] = RowSchema.from_json(data["schema"])
             if "partitioning" in data:
                 data["partitioning"] = _partitioning(data["partitioning"], data["splits"])
@@ -280,9 +275,8 @@ class Manifest:
                     k: s | {"rows": 0, "shards": []} for k, s in data["splits"].items()
                 }
             data["splits"] = {key: _split(item) for key, item in data["splits"].items()}
-            stages = data["origin"].pop("filtered_by", {})
-            data["ledger"] = Ledger(**data["ledger"], filtered_by=stages)
-            data["events"] = tuple(data.get("events", ()))
+            data["ledger"] = Ledger(**data["ledger"])
+            data["events"] = tuple(data["events"])
             data["label"] = tuple(data["label"])
             manifest = Manifest(**data)
             manifest.check()

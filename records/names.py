@@ -35,9 +35,8 @@ _FILES = (
     TFDS_FEATURES_FILE, f"{RAW_METADATA}/{SCHEMA_FILE}", f"{TRANSFORMED_METADATA}/{SCHEMA_FILE}",
     f"{TRANSFORMED_METADATA}/{ASSET_MAP}",
 )  # fmt: skip
-# What a killed build may leave beside the files that its manifest lists. The first release kept a
-# manifest that was about to be renamed in the build's folder, under a suffix.
-TEMPORARY = re.compile(rf"{HEARTBEAT}|{SCRATCH}/.+|(manifest|build)\.json\.[0-9a-f]{{12}}")
+# What a killed build may leave beside the files that its manifest lists.
+TEMPORARY = re.compile(rf"{HEARTBEAT}|{SCRATCH}/.+")
 # Every path that a build writes in its folder. A killed build has no list of its files.
 WRITTEN = re.compile(
     "|".join(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from shardmill.records import names, schema_proto, tfds_metadata
 from shardmill.records.example.layout import layout_of
 from shardmill.records.files import storage
-from shardmill.records.manifest import Ledger, Manifest, Stored
+from shardmill.records.manifest import FORMAT_VERSION, Ledger, Manifest, Stored
 from shardmill.records.publish import Draft
 from shardmill.schemas.version import VERSION
 
@@ -26,9 +26,8 @@ def revised(earlier: Stored, draft: Draft, action: str, ledger: Ledger) -> Manif
     manifest = earlier.manifest
     origin = {key: manifest.origin[key] for key in _ORIGIN if key in manifest.origin}
     origin |= {"shardmill": VERSION, "action": action, "appended_to": None, "notes": []}
-    return replace(
-        manifest, build=draft.build, created=draft.created, ledger=ledger, files={}, origin=origin
-    )
+    manifest = replace(manifest, build=draft.build, created=draft.created, origin=origin)
+    return replace(manifest, ledger=ledger, files={}, format_version=FORMAT_VERSION)
 
 
 def copy_files(

@@ -1,3 +1,7 @@
-"""The package's version, which setup.py and every manifest take from here."""
+"""The package's version, which setup.py and every manifest take from here.
 
-VERSION = "0.1.0"
+It must rise with any change to stored results: workers are checked against it, and it decides
+whether a dataset is up to date.
+"""
+
+VERSION = "0.3.0"

@@ -29,8 +29,6 @@ from shardmill.stats.measure import Measurer
 from shardmill.transforms.program import Program
 from shardmill.transforms.unknown_ids import unknown_ids
 
-# Benchmarks turn this off, to see what statistics cost.
-TAKES_STATISTICS = True
 # A shuffled split is sorted in buckets of about this many pieces' size.
 _BUCKET_PIECES = 4
 # What a key costs in a record, besides its name and its values.
@@ -50,7 +48,6 @@ class WritePlan:
       routes: For each split that is shuffled, the way to the buckets that it is sorted in.
       first_units: The number of each partition's first unit.
       shuffles_columns: Rows are shuffled as columns, which are smaller than their records.
-      pads_by_unit: A shuffled record's whole numbers are padded as in its unit, not its bucket.
     """
 
     draft: Draft
@@ -66,9 +63,8 @@ class WritePlan:
     routes: dict[SplitKey, Route]
     first_units: dict[int, int]
     shuffles_columns: bool
-    pads_by_unit: bool
     seed: int
-    measurer: Measurer | None
+    measurer: Measurer
 
     @property
     def scratch(self) -> str:
@@ -104,7 +100,7 @@ def plan_write(rows: Prepared, levels: int = 1) -> WritePlan:
     schema, label = output_schema(made, rows.columns, context)
     if previous.is_append and previous.current:
         schema = with_late_features(schema, previous.current.manifest.schema)
-    measurer = _measurer(program, graph, schema, label, context) if TAKES_STATISTICS else None
+    measurer = _measurer(program, graph, schema, label, context)
     kept = previous.kept.splits if previous.kept else ()
     rows.started.expectations.value.check_names(measurer, [*rows.splits, *kept])
     units = rows.units.value
@@ -127,8 +123,7 @@ def plan_write(rows: Prepared, levels: int = 1) -> WritePlan:
             for key, count in buckets.items()
         },
         first_units={unit.partition: unit.number for unit in reversed(units)},
-        shuffles_columns=is_narrow and _pays_in_columns(units, buckets, MOST_LEVELS),
-        pads_by_unit=not _pays_in_columns(units, buckets, 1),
+        shuffles_columns=is_narrow and _pays_in_columns(units, buckets),
         seed=output.seed,
         measurer=measurer,
     )
@@ -209,9 +204,9 @@ def _shuffle_buckets(
     return {key: 1 + size // limit for key, size in sizes.items() if key.split in shuffled}
 
 
-def _pays_in_columns(units: Sequence[Unit], buckets: Mapping[SplitKey, int], levels: int) -> bool:
+def _pays_in_columns(units: Sequence[Unit], buckets: Mapping[SplitKey, int]) -> bool:
     """Whether the shuffle's parcels have enough rows to be cheaper as columns than as records."""
     senders = max(Counter(unit.partition for unit in units).values(), default=0)
-    route = Route.of(senders, max(buckets.values(), default=1), levels, "")
+    route = Route.of(senders, max(buckets.values(), default=1), MOST_LEVELS, "")
     parcels = len(units) * route.fan_out
     return sum(unit.rows for unit in units) >= _PARCEL_ROWS * parcels

@@ -41,13 +41,12 @@ class Expectations:
         is_surprising = storage.exists(storage.join(output, MANIFEST))
         return Expectations(spec_file, None, (Note(text, is_surprising),))
 
-    def check_names(self, measurer: Measurer | None, splits: Sequence[str]) -> None:
+    def check_names(self, measurer: Measurer, splits: Sequence[str]) -> None:
         """Raises if `expect` names a feature or a split that the build won't have."""
-        if measurer:
-            features = {name: measurer.written[name] for name in measurer.written.names}
-            features |= {name: measurer.raw[name] for name in measurer.sources}
-            counted = {n for m in measurer.unknown_ids for n in (m, *measurer.origins.get(m, ()))}
-            expectations.check_names(self.spec_file, features, splits, counted)
+        features = {name: measurer.written[name] for name in measurer.written.names}
+        features |= {name: measurer.raw[name] for name in measurer.sources}
+        counted = {n for m in measurer.unknown_ids for n in (m, *measurer.origins.get(m, ()))}
+        expectations.check_names(self.spec_file, features, splits, counted)
 
     def judge(self, new: Statistics) -> None:
         """Raises if the new rows' statistics break an expectation."""

@@ -16,7 +16,6 @@ from shardmill.beam_pipelines.runtime.exchange import Exchange
 from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.tasks import ForEach, InParallel, PerKey, Plan
 from shardmill.beam_pipelines.stages.operate_tasks import OperatePlan, check_and_save_rejects, spool
-from shardmill.beam_pipelines.stages.spread_keys import FindPaddings, buckets_of
 from shardmill.records.files.tables import load_table
 from shardmill.rows.exchange.parcels import Bucket, Sent, send
 from shardmill.rows.exchange.route import Route
@@ -63,12 +62,9 @@ class Judge(beam.PTransform):
     def expand(self, rows: Any) -> Any:
         job, what, plan = self._job, self._judgement, self._plan
         combine, judge = _COMBINE_AND_JUDGE[what]
-        paddings: Any = ()
-        if what == "stratify":
-            paddings = beam.pvalue.AsList(rows | FindPaddings(job, what, plan))
         verdicts = (
             rows
-            | ForEach(job, _send_keys, what, paddings, plan=plan)
+            | ForEach(job, _send_keys, what, plan=plan)
             | "Keys" >> Exchange(job, combine, plan)
             | InParallel(job, judge, plan=plan)
             | "Verdicts" >> Exchange(job)
@@ -79,9 +75,7 @@ class Judge(beam.PTransform):
         )
 
 
-def _send_keys(
-    spooled: SpooledRows, plan: OperatePlan, what: Judgement, paddings: list[str]
-) -> Iterator[Sent]:
+def _send_keys(spooled: SpooledRows, plan: OperatePlan, what: Judgement) -> Iterator[Sent]:
     operations, route = plan.operations, plan.route_for(what)
     if what == "stratify" and spooled.split != TRAIN:
         return
@@ -92,11 +86,9 @@ def _send_keys(
     slim = pa.table({"key": keys, "order": table[ORDER], "unit": units})
     if what == "stratify":
         slim = _thinned(slim.append_column("weight", pa.array(np.ones(len(slim), np.int64))), plan)
-        table = table.take(table[ORDER].to_numpy().searchsorted(slim["order"].to_numpy()))
-        buckets = buckets_of(table, schema, names, TRAIN, paddings, route.buckets)
     else:
         slim = _without_repeats(slim, plan)
-        buckets = hash_text(contiguous(slim["key"])) % np.uint64(route.buckets)
+    buckets = hash_text(contiguous(slim["key"])) % np.uint64(route.buckets)
     yield from send(slim, buckets, route, spooled.split, spooled.order)
 
 

@@ -33,7 +33,6 @@ from shardmill.beam_pipelines.stages.map_rows import JoinRows, MapRows
 from shardmill.beam_pipelines.stages.match import MatchSideTable
 from shardmill.beam_pipelines.stages.operate_tasks import ROWS_OPERATED, OperatePlan
 from shardmill.beam_pipelines.stages.pack import PackRows, packer_of
-from shardmill.beam_pipelines.stages.spread_keys import FindPaddings
 from shardmill.beam_pipelines.stages.survey import SurveySideTable
 from shardmill.records.files.sharing import Shared
 from shardmill.rows.exchange.route import Route
@@ -81,12 +80,7 @@ class ApplyOperations(Stage):
         if outline.stratifies:
             passes.append(passes[-1].SpooledRows | Judge(job, "stratify", plan))
         if outline.has_windows or outline.has_groups:
-            spooled = passes[-1].SpooledRows
-            if outline.has_windows:
-                paddings = beam.pvalue.AsList(spooled | FindPaddings(job, "windows", plan))
-                passes.append(spooled | ForEach(job, tasks.send_entities, paddings, plan=plan))
-            else:
-                passes.append(spooled | ForEach(job, tasks.send_members, plan=plan))
+            passes.append(passes[-1].SpooledRows | ForEach(job, tasks.send_to_combine, plan=plan))
             last = [
                 passes[-1].Sent | Exchange(job) | InParallel(job, tasks.combine_rows, plan=plan)
             ]

@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 
 from shardmill.beam_pipelines.plan.tally import Tally, save_rejects_and_tally
 from shardmill.beam_pipelines.runtime.events import Count
-from shardmill.beam_pipelines.stages.spread_keys import buckets_of
 from shardmill.records.files import storage
 from shardmill.records.files.tables import load_table, read_table, to_buffer
 from shardmill.rows.exchange.parcels import Bucket, Sent, by_group, send
@@ -22,6 +21,7 @@ from shardmill.rows.operations.tracked_rows import (
     PARTITION,
     SPLIT,
     TrackedRows,
+    exact_keys,
     features_of,
 )
 from shardmill.rows.operations.tracking import Tracker
@@ -125,36 +125,24 @@ def load_and_explode(spooled: SpooledRows, plan: OperatePlan) -> Iterator[Tally]
     )
 
 
-def send_entities(
-    spooled: SpooledRows, plan: OperatePlan, paddings: list[str]
-) -> Iterator[Sent | Tally]:
-    """Gives rows their splits, and sends them to their entities' buckets, for `windows`.
+def send_to_combine(spooled: SpooledRows, plan: OperatePlan) -> Iterator[Sent | Tally]:
+    """Gives rows their splits, and sends them to the buckets of their `windows` or `group` keys.
 
     The splits that `train` was divided into stay together, to show where each one ends.
     """
-    assert plan.operations.windower is not None
-    rows = _divided(spooled, plan)
+    operations, rows = plan.operations, _divided(spooled, plan)
     yield check_and_save_rejects(rows, plan)
-    if len(rows.table):
-        schema, (entity, _), route = (
-            plan.operations.joined,
-            plan.operations.keyed["windows"],
-            plan.route,
-        )
-        plan.operations.windower.check_columns(rows.table, schema)
-        buckets = buckets_of(rows.table, schema, entity, spooled.split, paddings, route.buckets)
-        yield from send(rows.table, buckets, route, spooled.split, spooled.order)
-
-
-def send_members(spooled: SpooledRows, plan: OperatePlan) -> Iterator[Sent | Tally]:
-    """Gives rows their splits, and sends them to their groups' buckets, for `group`."""
-    assert plan.operations.grouper is not None
-    rows = _divided(spooled, plan)
-    yield check_and_save_rejects(rows, plan)
-    if len(rows.table):
-        keys = plan.operations.grouper.keys(rows.table, plan.operations.loaded)
-        buckets = hash_text(keys) % np.uint64(plan.route.buckets)
-        yield from send(rows.table, buckets, plan.route, spooled.split, spooled.order)
+    if not len(rows.table):
+        return
+    if operations.windower:
+        operations.windower.check_columns(rows.table, operations.joined)
+        entity, _ = operations.keyed["windows"]
+        keys = exact_keys(rows.table, operations.joined, entity)
+    else:
+        assert operations.grouper is not None
+        keys = operations.grouper.keys(rows.table, operations.loaded)
+    buckets = hash_text(keys) % np.uint64(plan.route.buckets)
+    yield from send(rows.table, buckets, plan.route, spooled.split, spooled.order)
 
 
 def combine_rows(bucket: Bucket, plan: OperatePlan) -> Iterator[Tally]:

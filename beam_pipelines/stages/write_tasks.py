@@ -40,7 +40,7 @@ from shardmill.transforms.saved_model import TransformGraph
 ROWS_WRITTEN = "rows_written"
 # In a bucket of rows this long, each is a block of its own.
 _LONG_ROW_BYTES = 1 << 20
-_KEY, _WIDTHS = "\0key", "\0widths"
+_KEY = "\0key"
 
 
 class SaveGraph:
@@ -80,9 +80,8 @@ def encode_unit(unit: Unit | SaveGraph, plan: WritePlan) -> Iterator[Tally | Sen
                 )
             key = SplitKey(split, unit.partition)
             tally.absorb(Tally({key: tally_of(table, plan.schema)}))
-            if plan.measurer:
-                own = [*summaries.get(key, ()), plan.measurer.measure(part.raw, table, chosen)]
-                summaries[key] = own if len(own) < AT_ONCE else [merged(own)]
+            own = [*summaries.get(key, ()), plan.measurer.measure(part.raw, table, chosen)]
+            summaries[key] = own if len(own) < AT_ONCE else [merged(own)]
             if key in plan.routes:
                 rows, sender = unit.first_row + part.rows[chosen], plan.sender_of(unit)
                 yield from _send_to_shuffle(table, rows, key, (sender, number), plan)
@@ -92,9 +91,8 @@ def encode_unit(unit: Unit | SaveGraph, plan: WritePlan) -> Iterator[Tally | Sen
         run = write_run(unit.number, [records], plan.scratch, plan.compression, plan.block_bytes)
         tally.splits[key].runs.append(run)
         yield Count(ROWS_WRITTEN, run.rows)
-    if plan.measurer:
-        whole = {key: merged(own) for key, own in summaries.items()}
-        yield from save_summaries(plan.measurer, whole, plan.sender_of(unit), plan.scratch)
+    whole = {key: merged(own) for key, own in summaries.items()}
+    yield from save_summaries(plan.measurer, whole, plan.sender_of(unit), plan.scratch)
     tally.absorb(save_rejects(batch.describe(batch.faults, None), plan.scratch))
     yield tally
 
@@ -140,20 +138,16 @@ def sort_bucket(bucket: Bucket, plan: WritePlan) -> Iterator[Tally | Count]:
     yield Tally({bucket.channel: SplitTally(runs=[run])})
 
 
-def _framed(
-    table: pa.Table, plan: WritePlan, widths: np.ndarray | None = None
-) -> Iterator[pa.Array]:
+def _framed(table: pa.Table, plan: WritePlan) -> Iterator[pa.Array]:
     """Encodes rows as framed TFRecords.
 
     It yields a part at a time, since encoding takes several times a table's size.
     """
     part_bytes = sizes.PART_BYTES * sizes.batch_size_factor(table.num_columns)
     step = max(1, len(table) * part_bytes // max(1, table.nbytes))
-    if widths is None and step < len(table):
-        widths = widths_of(plan.schema, plan.layout, table)
-    for some in (slice(start, start + step) for start in range(0, len(table), step)):
-        own = widths[some] if widths is not None and widths.ndim > 1 else widths
-        records = encode(plan.schema, plan.layout, table[some], own)
+    widths = widths_of(plan.schema, plan.layout, table) if step < len(table) else None
+    for start in range(0, len(table), step):
+        records = encode(plan.schema, plan.layout, table[start : start + step], widths)
         if np.diff(text_buffers(records)[0]).max() > MAX_RECORD_BYTES:
             raise DataError(
                 "A row is over 2 GiB, which no tf.train.Example can hold. Cut it into several."
@@ -178,21 +172,11 @@ def _to_shuffle(table: pa.Table, plan: WritePlan) -> pa.Table:
     """The rows as they travel through the shuffle: as records, or as packed columns."""
     if not plan.shuffles_columns:
         return pa.table([pa.concat_arrays(list(_framed(table, plan)))], [""])
-    columns = packed(decode_dictionaries(table), plan.schema)
-    if plan.pads_by_unit and (widths := widths_of(plan.schema, plan.layout, table).tobytes()):
-        each = pa.repeat(pa.scalar(widths, pa.binary(len(widths))), len(table))
-        return columns.append_column(_WIDTHS, each)
-    return columns
+    return packed(decode_dictionaries(table), plan.schema)
 
 
 def _from_shuffle(table: pa.Table, plan: WritePlan) -> Iterator[pa.Array]:
     """The framed records of rows that `_to_shuffle` gave."""
     if not plan.shuffles_columns:
         return iter([contiguous(table.column(0))])
-    widths = None
-    if _WIDTHS in table.schema.names:
-        each = contiguous(table[_WIDTHS])
-        size = each.type.byte_width
-        flat = np.frombuffer(each.buffers()[1], np.uint8, len(each) * size, each.offset * size)
-        widths = np.asfortranarray(flat.reshape(-1, size))
-    return _framed(unpacked(table), plan, widths)
+    return _framed(unpacked(table), plan)

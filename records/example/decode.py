@@ -7,7 +7,6 @@ which therefore has a plain Python path.
 """
 
 import contextlib
-import functools
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -59,15 +58,8 @@ class Decoder:
             for slot in layout[feature.name]
             if slot.role != "rounded"
         }
-
-    # Not set in `__init__`, since an earlier release's pickled decoders lack them.
-    @functools.cached_property
-    def _integers(self) -> set[str]:
-        return {f.name for f in self._features if f.is_scalar and f.dtype == INT64}
-
-    @functools.cached_property
-    def _arrays(self) -> set[str]:
-        return {feature.name for feature in self._features if _is_array(feature)}
+        self._integers = {f.name for f in self._features if f.is_scalar and f.dtype == INT64}
+        self._arrays = {feature.name for feature in self._features if _is_array(feature)}
 
     @staticmethod
     def of(stored: Stored, names: Collection[str]) -> "Decoder":

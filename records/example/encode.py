@@ -43,14 +43,14 @@ def encode(
     """One record for each row. A feature that the batch has no column for is left out.
 
     A record's bytes depend on the rest of its batch, unless `widths` says how far to pad whole
-    numbers: 1 for not at all, or what `widths_of` gives, for all rows or stacked for each row.
+    numbers: 1 for not at all, or what `widths_of` gives.
     """
     entries: list[Any] = []
     total, numbers = np.zeros(batch.num_rows, np.int64), itertools.count()
     for slot, lane in _lanes(schema, layout, batch):
         least: Any = 1
         if _is_one_integer(slot, lane):
-            least = widths[..., next(numbers)] if isinstance(widths, np.ndarray) else widths
+            least = widths[next(numbers)] if isinstance(widths, np.ndarray) else widths
             least = _width(lane) if least is None else least
         entries += [fixed] if (fixed := _fixed(slot, lane, least)) else _entry(slot, lane, least)
     if batch.num_rows and all(isinstance(entry, _Fixed) for entry in entries):

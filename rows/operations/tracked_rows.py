@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.example.encode import encode, widths_of
-from shardmill.records.example.layout import Layout, layout_of
+from shardmill.records.example.encode import encode
+from shardmill.records.example.layout import layout_of
 from shardmill.rows.rejects import Reject, first_faults
 from shardmill.schemas.errors import DataError, UsageError, printable, quoted
 from shardmill.schemas.faults import Fault
@@ -118,24 +118,8 @@ def describe(table: pa.Table, faults: Iterable[Fault], limit: int | None = None)
     return found
 
 
-def exact_keys(
-    table: pa.Table, schema: RowSchema, names: Iterable[str], widths: np.ndarray | int = 1
-) -> pa.Array:
-    """For each row, bytes that are equal just when the named features' values are.
-
-    That holds across tables, if they are given the same `widths`, which are those of `encode`.
-    """
-    return encode(*_as_keyed(table, schema, names), widths)
-
-
-def key_widths(table: pa.Table, schema: RowSchema, names: Iterable[str]) -> np.ndarray:
-    """The `widths` for `exact_keys` that `encode` would choose for this table alone."""
-    return widths_of(*_as_keyed(table, schema, names))
-
-
-def _as_keyed(
-    table: pa.Table, schema: RowSchema, names: Iterable[str]
-) -> tuple[RowSchema, Layout, pa.Table]:
+def exact_keys(table: pa.Table, schema: RowSchema, names: Iterable[str]) -> pa.Array:
+    """For each row, bytes that are equal just when the named features' values are, in any table."""
     kept = [name for name in names if name in table.schema.names]
     keyed = RowSchema(
         tuple(
@@ -145,7 +129,7 @@ def _as_keyed(
     )
     values = {str(at): _canonical(table[name]) for at, name in enumerate(kept)}
     columns = pa.table({**values, "": pa.nulls(len(table))})
-    return keyed, layout_of(keyed), columns
+    return encode(keyed, layout_of(keyed), columns, widths=1)
 
 
 def _canonical(column: pa.ChunkedArray) -> pa.ChunkedArray:

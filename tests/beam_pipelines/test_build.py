@@ -289,6 +289,7 @@ def test_rejected_rows_are_kept_and_counted_within_the_budget(tmp_path, small_pi
             "rejected": 5,
             "filtered": 0,
             "added": 0,
+            "filtered_by": {},
         }
     with open(f"{dataset.directory}/rejects.jsonl") as file:
         rejects = [json.loads(line) for line in file]

@@ -85,7 +85,7 @@ def test_many_lists_all_matches_in_the_side_tables_order(tmp_path, any_memory, h
         from s group by item) using (item) order by t.id"""
     wanted = duck(sql, t=table, s=side)
     assert rows_of(built) == wanted
-    assert manifest_of(built)["origin"].get("filtered_by", {}).get("join", 0) == 60 - len(wanted)
+    assert manifest_of(built)["ledger"]["filtered_by"].get("join", 0) == 60 - len(wanted)
 
 
 def test_many_refuses_a_name_that_is_taken_and_as_of_beside_it(tmp_path):

@@ -122,7 +122,7 @@ def test_a_dataset_of_format_1_takes_appends_deletions_and_rollbacks(tmp_path):
     collecting.collect(out, 0)
     assert rows_of(last := shardmill.open(out)) == before
     assert last.transform({"word": ["c"], "x": [0.0]})["word"].numpy().tolist() == [2]
-    assert (verifying.verify(last._stored)[1], manifest_of(last)["format_version"]) == ([], 1)
+    assert (verifying.verify(last._stored)[1], manifest_of(last)["format_version"]) == ([], 3)
 
 
 def test_an_append_that_is_overtaken_while_gc_runs_says_to_run_it_again(days, builds, monkeypatch):

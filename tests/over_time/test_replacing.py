@@ -105,6 +105,7 @@ def test_files_that_hold_several_days_give_only_the_days_concerned(days):
         "rejected": 0,
         "filtered": 1,
         "added": 0,
+        "filtered_by": {"partition": 1},
     }
     assert not any(
         name.endswith(untouched.name) for name in manifest_of(after)["origin"]["sources"]

@@ -164,13 +164,13 @@ def edit_manifest(folder, change):
 @pytest.mark.slow
 def test_a_newer_format_asks_for_an_upgrade_and_is_left_alone(tmp_path):
     numbered(tmp_path, 5)
-    edit_manifest(tmp_path, lambda data: data.update(format_version=3, splits="unknown"))
+    edit_manifest(tmp_path, lambda data: data.update(format_version=4, splits="unknown"))
     for use in (
         shardmill.open,
         lambda out: shardmill.save([1], out),
         lambda out: collecting.collect(out, 0),
     ):
-        with pytest.raises(ShardmillError, match=r"format version 3.*Upgrade Shardmill"):
+        with pytest.raises(ShardmillError, match=r"format version 4.*Upgrade Shardmill"):
             use(str(tmp_path))
     ended = forked.run("inspect", tmp_path)
     assert (ended.status, "Upgrade Shardmill" in ended.err) == (1, True)

@@ -126,11 +126,3 @@ def test_the_stored_transforms_vocabularies_and_statistics_still_work(transforme
     for lanes in (transformed.token_batches, transformed.load_tokens):
         ((inputs, following, _),) = lanes("word", batch_size=1, length=3)
         assert (lists(inputs["word"]), lists(following)) == ([[0, 1, 0]], [[1, 0, 2]])
-
-
-def test_rows_that_the_first_release_pickled_still_load():
-    """The pickle is of `rows()[1:3]`, in protocol 0, with a placeholder for the folder."""
-    folder = FOLDER / "transformed"
-    content = FOLDER.with_name("format_1_rows.pickle").read_bytes()
-    rows = pickle.loads(content.replace(b"DATASET", bytes(folder)))
-    assert plain(list(rows)) == plain(list(shardmill.open(folder).rows()[1:3])) != []

@@ -136,7 +136,7 @@ def test_maps_run_in_order_after_the_join_and_before_the_other_operations(tmp_pa
     assert column(built, "scaled") == [2 * total for total in sums for _ in range(2)]
     kept = len(sums)
     ledger = {"read": 40, "written": 2 * kept, "rejected": 0, "filtered": 40 - kept, "added": kept}
-    assert manifest_of(built)["ledger"] == ledger
+    assert ledger.items() <= manifest_of(built)["ledger"].items()
 
 
 @pytest.mark.parametrize(

@@ -8,14 +8,18 @@ from pathlib import Path
 import apache_beam as beam
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import shardmill
 from shardmill.beam_pipelines import WriteDataset
+from shardmill.schemas.dtypes import INT64
 from shardmill.schemas.errors import DamagedError
+from shardmill.schemas.features import Feature, RowSchema
 from shardmill.stats import files
 from shardmill.stats.findings import findings_of
 from tests.building import build_data, build_file
+from tests.stored import write_dataset
 
 
 def features_of(dataset, split="train", **options):
@@ -158,10 +162,8 @@ def test_write_dataset_takes_statistics(tmp_path):
     assert_matches(features_of(shardmill.open(tmp_path)), pd.DataFrame({"x": [1, 5]}))
 
 
-def test_a_dataset_without_statistics_opens_and_says_so(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("shardmill.beam_pipelines.plan.build_plan.TAKES_STATISTICS", False)
-        shardmill.save({"x": [1]}, tmp_path)
+def test_a_dataset_without_statistics_opens_and_says_so(tmp_path):
+    write_dataset(tmp_path, RowSchema((Feature("x", INT64),)), {"train": pa.table({"x": [1]})})
     dataset = shardmill.save({"x": [2]}, tmp_path, split="test")
     assert features_of(dataset, "test")["x"].num_stats.mean == 2
     assert "int64" in dataset._repr_html_()

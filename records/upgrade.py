@@ -1,0 +1,12 @@
+"""Reads the manifests of earlier formats as the present one. No stored file is changed."""
+
+from typing import Any
+
+
+def upgraded(data: dict[str, Any], version: int) -> dict[str, Any]:
+    """A manifest's JSON of format `version`, as the present format would have it."""
+    if version < 3:
+        origin = dict(data["origin"])
+        ledger = data["ledger"] | {"filtered_by": origin.pop("filtered_by", {})}
+        data = {"events": []} | data | {"ledger": ledger, "origin": origin}
+    return data
