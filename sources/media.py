@@ -14,8 +14,9 @@ from shardmill.schemas.columns.tensor_columns import dense_column
 from shardmill.schemas.dtypes import BYTES, FLOAT32, STRING
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature
+from shardmill.sources import unpacking
 from shardmill.sources.format import MAX_RECORD_BYTES, Piece, Workspace
-from shardmill.sources.text.encodings import wide_encoding
+from shardmill.sources.text import encodings
 
 MAX_PIXELS = 80_000_000
 # Files are read in groups of this many, or fewer where they are large.
@@ -87,20 +88,26 @@ class Loader:
 
         Raises ValueError, with the reason, for a file that can't be used.
         """
+        data = data if self.kind == "bytes" else unpacking.unpacked(data)
         if not data and self.kind in ("image", "audio"):
             raise ValueError("the file is empty")
         if len(data) > MAX_RECORD_BYTES:
             raise ValueError(f"the file is over {MAX_RECORD_BYTES >> 20} MiB")
         if self.kind == "text":
-            try:
-                return data.decode(self.encoding or wide_encoding(data) or "utf-8-sig")
-            except UnicodeError:
-                raise ValueError(
-                    f"the text is not {self.encoding or 'UTF-8'}; `encoding` names another"
-                ) from None
+            return self._text(data)
         if self.kind == "audio":
             return self._samples(data)
         return _image(data, self.check) if self.kind == "image" else data
+
+    def _text(self, data: bytes) -> str:
+        encoding = self.encoding or encodings.wide_encoding(data)
+        try:
+            return data.decode(encoding or "utf-8-sig")
+        except UnicodeError:
+            if encoding:
+                raise ValueError(f"the text is not {encoding}; `encoding` names another") from None
+            guessed = encodings.guess(encodings.sample_of(data))
+            raise ValueError(encodings.not_utf8(guessed)) from None
 
     def _samples(self, data: bytes) -> np.ndarray:
         import soundfile

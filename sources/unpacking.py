@@ -22,7 +22,7 @@ import pyarrow as pa
 from shardmill.records.files import storage
 from shardmill.records.shards.framing import is_frame
 from shardmill.schemas.errors import listed
-from shardmill.sources.format import Note, SourceFile
+from shardmill.sources.format import MAX_RECORD_BYTES, Note, SourceFile
 from shardmill.sources.path_patterns import natural_order
 from shardmill.sources.split_names import paths_by_split
 
@@ -120,6 +120,30 @@ def spool_unpacked(
                 yield replace(member, path=spool_stream(stream, member, scratch), notes=told)
 
 
+def unpacked(content: bytes) -> bytes:
+    """A small file's content, with any compression but zip's undone.
+
+    Raises ValueError if it is damaged, or unpacks to more than a row may hold.
+    """
+    if (codec := CODECS.get(codec_of(content[:4096]) or "")) is None:
+        return content
+    plain = io.BytesIO()
+    try:
+        stream = codec(io.BytesIO(content))
+        while plain.write(stream.read(_READ_BYTES)):
+            if plain.tell() > MAX_RECORD_BYTES:
+                raise ValueError(f"it unpacks to over {MAX_RECORD_BYTES >> 20} MiB")
+    except DAMAGE as error:
+        raise ValueError(f"it is cut short or damaged ({error})") from None
+    return plain.getvalue()
+
+
+def plain_name(name: str) -> str:
+    """A file's name in lower case, without the extension of its compression."""
+    stem, extension = posixpath.splitext(name.lower())
+    return stem if extension in EXTENSIONS else name.lower()
+
+
 def first_bytes(file: SourceFile, count: int) -> bytes:
     """The start of a file's content, with any compression but zip's undone."""
     codec = CODECS.get(codec_of(storage.read_range(file.path, 0, 4096)) or "")
@@ -173,6 +197,8 @@ def damaged(file: SourceFile, error: Exception) -> Exception:
 
 def is_hidden(name: str) -> bool:
     """Whether a file or folder is one that systems leave beside data: .DS_Store, _SUCCESS."""
+    if name == "_annotations.coco.json":  # As Roboflow names it.
+        return False
     litter = name.lower() in ("thumbs.db", "desktop.ini") or name.endswith(("_$folder$", "~"))
     return litter or name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
 

@@ -9,12 +9,12 @@ import numpy as np
 from shardmill.records.files import storage
 from shardmill.schemas.errors import quoted
 from shardmill.sources.format import MAX_RECORD_BYTES, Note, SourceFile
-from shardmill.sources.text import csv_heads, encodings, table_head
+from shardmill.sources.text import csv_heads, table_head
 from shardmill.sources.text.csv_delimiters import NAMES, choose_delimiter
 from shardmill.sources.text.csv_quotes import CsvText, Syntax
 from shardmill.sources.text.csv_trials import SAMPLE_ROWS, option_text
 from shardmill.sources.text.options import WHITESPACE, CsvOptions
-from shardmill.sources.text.text_lines import LINE_END, too_long
+from shardmill.sources.text.text_lines import LINE_END, head_text, too_long
 
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
 _SAMPLE_BYTES = 1 << 16
@@ -87,7 +87,6 @@ def sniff(file: SourceFile, start: int, expected: str) -> tuple[SourceFile, int,
         "syntax": asdict(syntax),
         "names": head.names,
         "unnamed": head.unnamed,
-        "header_sample": encodings.header_sample(sample[:end]).hex(),
     }
     file = replace(file, detail=file.detail | detail, notes=(*file.notes, *notes, *head.notes))
     return file, start + end, line + text.lines_before(end)
@@ -105,7 +104,7 @@ def _totals(file: SourceFile, start: int, syntax: Syntax) -> list[Note]:
     tail = storage.read_range(file.path, max(start, storage.size(file.path) - 4096), 4096)
     delimiter = " " if syntax.delimiter == WHITESPACE else syntax.delimiter
     blank = f'{delimiter} "\r\n'
-    last = encodings.decode(LINE_END.split(tail.rstrip(blank.encode()))[-1])
+    last = head_text(LINE_END.split(tail.rstrip(blank.encode()))[-1])
     label = last.lstrip(blank).split(delimiter)[0].strip(' ":')
     if label.lower() not in _TOTALS:
         return []

@@ -16,9 +16,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardmill.sources.text import encodings
 from shardmill.sources.text.options import WHITESPACE
-from shardmill.sources.text.text_lines import line_ends
+from shardmill.sources.text.text_lines import head_text, line_ends
 
 _QUOTE, _SPACE, _LETTER = b'" x'
 # Stands for the delimiter in a file of one column, and in an outline for each byte of a long one.
@@ -121,7 +120,7 @@ class CsvText:
         for number in range(len(text.record_bounds) - 1):
             try:
                 reader = csv.reader(
-                    [encodings.decode(text.record(number)).rstrip("\r\n")],
+                    [head_text(text.record(number)).rstrip("\r\n")],
                     delimiter=text.syntax.delimiter,
                     quoting=csv.QUOTE_MINIMAL if text.syntax.quote else csv.QUOTE_NONE,
                     escapechar=text.syntax.escape,

@@ -11,10 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from shardmill.sources.text import encodings
 from shardmill.sources.text.csv_quotes import CsvText
 from shardmill.sources.text.options import WHITESPACE
 from shardmill.sources.text.table_head import is_number
+from shardmill.sources.text.text_lines import head_text
 
 SAMPLE_ROWS = 100
 # How many records on either side of a fault are tried.
@@ -40,7 +40,7 @@ def rare_delimiters(text: CsvText) -> Iterator[tuple[str, list[list[str]]]]:
     counts = text.cell_counts()
     if not counts.any():
         return
-    first = encodings.decode(text.record(int(np.argmax(counts > 0))))
+    first = head_text(text.record(int(np.argmax(counts > 0))))
     for delimiter in [
         *(mark for mark, _ in Counter(_MARKS.findall(first)).most_common(3)),
         WHITESPACE,
@@ -67,7 +67,7 @@ def mending_option(text: CsvText, record: int, width: int) -> str | None:
         trials.append(("escape", "\\"))
     if syntax.delimiter in " \t":
         trials.append(("delimiter", WHITESPACE))
-    longer = (mark for mark in _MARKS.findall(encodings.decode(line)) if syntax.delimiter in mark)
+    longer = (mark for mark in _MARKS.findall(head_text(line)) if syntax.delimiter in mark)
     trials += [("delimiter", mark) for mark in dict.fromkeys(longer) if mark != syntax.delimiter]
     trials.append(("quote", not syntax.quote))
     fewest, best = _misfits(CsvText(near, syntax), width).sum(), None

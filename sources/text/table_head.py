@@ -14,6 +14,9 @@ from shardmill.sources.text.options import TableOptions
 Row = Sequence[str]
 _MAX_TITLE_ROWS = 30
 _SENTENCE_WORDS = 4
+_LINES_COMPARED = 10
+# In prose, a space follows a comma or a semicolon.
+_BETWEEN_CELLS = [re.compile(mark) for mark in (rb"\t", rb",(?! )", rb";(?! )", rb"\|", rb'^\{"')]
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,14 @@ def read_head(rows: Sequence[Row], file: SourceFile) -> TableHead:
             names[at] += "_"
         unnamed.append(names[at])
     return TableHead(top + bool(header), names, unnamed, notes)
+
+
+def looks_like_rows(start: bytes) -> bool:
+    """Whether a file that starts like this is a table or JSON Lines, rather than prose."""
+    lines = [line.strip() for line in start.splitlines() if line.strip()][:_LINES_COMPARED]
+    lines = lines[:-1] if len(lines) > 2 else lines  # The last may be cut short.
+    counts = ({len(mark.findall(line)) for line in lines} for mark in _BETWEEN_CELLS)
+    return len(lines) > 1 and any(len(own) == 1 and own != {0} for own in counts)
 
 
 def _trimmed(row: Row) -> Row:

@@ -5,9 +5,11 @@ parallel, and what they report is then chained from the start of the file.
 """
 
 import codecs
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +27,7 @@ from shardmill.sources.text.options import TextOptions
 
 LINE_END = re.compile(rb"\r\n?|\n")
 _SEARCH_BYTES = 1 << 16
+_SAMPLE_LINES = 200
 
 
 class LineFormat(Format):
@@ -43,13 +46,20 @@ def spool_as_utf8(file: SourceFile, workspace: Workspace) -> tuple[SourceFile, i
     Returns the copy, or else the file itself, and the offset of its text after any byte-order mark.
     Windows-1252 isn't known until every range is scanned, so `read_text` converts that.
     """
-    start = storage.read_range(file.path, 0, encodings.HEAD_BYTES)
+    start = storage.read_range(file.path, 0, _SEARCH_BYTES)
     declared = file.options.own(TextOptions).encoding
     encoding = declared or encodings.wide_encoding(start)
     if encoding in (None, "utf-8", "utf-8-sig"):
         marked = start.startswith(codecs.BOM_UTF8)
         certain = marked or encoding is not None
-        return replace(file, detail=file.detail | {"utf8": certain}), 3 if marked else 0
+        detail = {"utf8": certain}
+        # Text in another encoding is refused now, before its header is misread. A NUL is for the
+        # format to explain, since the file may not be text at all.
+        if not certain and b"\0" not in start:
+            is_whole = len(start) < _SEARCH_BYTES
+            found = _beyond_ascii(start if is_whole else encodings.without_cut_character(start))
+            detail["starts_in_1252"] = _is_windows_1252([found], file)
+        return replace(file, detail=file.detail | detail), 3 if marked else 0
     assert encoding is not None
     path = storage.unique(workspace.scratch, "utf8")
     decoder = codecs.getincrementaldecoder(encoding)()
@@ -86,7 +96,7 @@ def ranges(file: SourceFile, start: int, line: int, workspace: Workspace) -> lis
 def scan_range(piece: Piece) -> tuple[Piece, bytes]:
     """Moves both ends of a range on to the next line start. Returns the piece and its bytes.
 
-    The piece's `scan` has its number of lines, and a sample from which to tell the encoding.
+    The piece's `scan` has its number of lines, and what `_beyond_ascii` found.
     """
     # One read has the range, and as a rule also the ends of the lines that it begins and ends in.
     first, path = max(piece.start - 1, 0), piece.file.path
@@ -103,22 +113,57 @@ def scan_range(piece: Piece) -> tuple[Piece, bytes]:
     data = near[start - first : stop - first]
     if len(data) < stop - start:
         data = storage.read_exactly(path, start, stop - start)
-    scan = {"lines": count_lines(data), "sample": encodings.sample_of(data).hex()}
+    scan = {"lines": count_lines(data), **_beyond_ascii(b"" if piece.file.detail["utf8"] else data)}
     return replace(piece, start=start, stop=stop, scan=scan), data
 
 
 def numbered(pieces: Sequence[Piece]) -> Iterator[Piece]:
     """Gives a file's scanned ranges their first line numbers, and settles the file's encoding."""
     file, line = pieces[0].file, pieces[0].line
-    samples = [file.detail.get("header_sample", ""), *(piece.scan["sample"] for piece in pieces)]
-    sample = encodings.sample_of(b"\n".join(map(bytes.fromhex, samples)))
-    if not file.detail["utf8"] and encodings.narrow_encoding(sample) == encodings.WINDOWS_1252:
+    if _is_windows_1252([piece.scan for piece in pieces], file):
         note = Note("not UTF-8, so read as Windows-1252; `encoding` names another", warning=True)
         file = replace(file, detail=file.detail | {"cp1252": True}, notes=(*file.notes, note))
     for piece in pieces:
         if piece.stop > piece.start or piece is pieces[0]:
             yield replace(piece, file=file, line=line, size=piece.stop - piece.start)
         line += piece.scan["lines"]
+
+
+def _beyond_ascii(data: bytes) -> dict[str, Any]:
+    """Counts the bytes beyond ASCII that are valid UTF-8 and those that aren't, with a sample."""
+    if data.isascii():
+        return {"valid": 0, "invalid": 0}
+    invalid = 0 if is_utf8(data) else len(data) - len(data.decode(errors="ignore").encode())
+    valid = int(np.count_nonzero(np.frombuffer(data, np.uint8) > 127)) - invalid
+    lines = itertools.filterfalse(is_utf8, data.splitlines() if invalid else ())
+    sample = encodings.sample_of(b"\n".join(itertools.islice(lines, _SAMPLE_LINES)))
+    return {"valid": valid, "invalid": invalid, "sample": sample.hex()}
+
+
+def _is_windows_1252(scans: Sequence[dict[str, Any]], file: SourceFile) -> bool:
+    """Whether a file is in Windows-1252 and not in UTF-8. Raises if it is in neither.
+
+    A few bad bytes in UTF-8 are only damage, which rejects their rows.
+    """
+    is_known = file.detail.get(
+        "starts_in_1252", False
+    )  # Perhaps from a header, which no range has.
+    valid, invalid = (sum(scan[key] for scan in scans) for key in ("valid", "invalid"))
+    if 2 * invalid <= valid:
+        return is_known and not valid
+    if not is_known:
+        sample = next(scan["sample"] for scan in scans if scan["invalid"])
+        if (guessed := encodings.guess(bytes.fromhex(sample))) != encodings.WINDOWS_1252:
+            raise file.error(
+                f"{encodings.not_utf8(guessed)}. If only some rows are damaged, "
+                "`encoding: utf-8` rejects just those."
+            )
+    return not valid
+
+
+def head_text(line: bytes) -> str:
+    """One of a file's first lines, which `spool_as_utf8` has left in UTF-8 or Windows-1252."""
+    return line.decode("utf-8" if is_utf8(line) else encodings.WINDOWS_1252, "replace")
 
 
 def read_text(piece: Piece) -> bytes:

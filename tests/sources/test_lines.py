@@ -33,7 +33,7 @@ def test_a_line_that_is_not_utf8_is_rejected_by_its_number(tmp_path):
 
 
 def test_aligned_files_give_one_row_for_each_line_number(tmp_path, small_pieces):
-    english, german = [f"line {n}" for n in range(50)], ["ä" * (n % 7) for n in range(50)]
+    english, german = [f"line {n}" for n in range(50)], ["Käse " * (n % 7) for n in range(50)]
     write(
         tmp_path,
         {
