@@ -20,6 +20,7 @@ from shardmill.schemas.errors import ShardmillError, UsageError, quoted
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import TRAIN
 from shardmill.sources.format import Note
+from shardmill.sources.memory.in_memory import splits_of_data
 
 if TYPE_CHECKING:
     from shardmill.beam_pipelines.runtime.engine import Engine
@@ -57,7 +58,7 @@ def build(
         read_spec(spec, variables),
         output,
         Mode.APPEND if append else Mode.REPLACE,
-        None if data is None else {TRAIN: data},
+        None if data is None else splits_of_data(data) or {TRAIN: data},
         workers=workers,
         beam_args=beam_args,
         force=force,
@@ -70,9 +71,11 @@ def save(data: Any, output: PathLike, *, split: str = TRAIN) -> Dataset:
     """Stores `data` as one split, in order. The dataset's other splits stay.
 
     `data` is a tf.data.Dataset, a DataFrame, an Arrow table, a nest of arrays (tuples and dicts,
-    sliced along the first axis) or an iterable of rows.
+    sliced along the first axis) or an iterable of rows. A Hugging Face DatasetDict is stored as
+    its own splits.
     """
-    stored, _ = build_if_changed(read_spec(None, None), output, Mode.KEEP_SPLITS, {split: data})
+    splits = (splits_of_data(data) if split == TRAIN else None) or {split: data}
+    stored, _ = build_if_changed(read_spec(None, None), output, Mode.KEEP_SPLITS, splits)
     return Dataset(stored)
 
 

@@ -5,7 +5,7 @@ import errno
 import json
 import os
 from collections.abc import Collection, Iterator
-from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -13,8 +13,9 @@ from shardmill.records.files import storage
 from shardmill.schemas.columns.arrow_tree import feature_names
 from shardmill.schemas.errors import DataError
 from shardmill.schemas.spec.sections import check_split_name
-from shardmill.sources.format import Note, Piece, SourceFile, Workspace, whole
+from shardmill.sources.format import Piece, SourceFile, Workspace, whole
 from shardmill.sources.formats import writer_metadata
+from shardmill.sources.formats.writer_metadata import PandasIndex
 from shardmill.sources.spooling import Batches, SpooledFormat, regrouped
 
 _FILE_MARK, _STREAM_MARK = b"ARROW1", b"\xff" * 4
@@ -32,20 +33,14 @@ class Arrow(SpooledFormat):
         return start.startswith((_FILE_MARK + b"\0\0", _STREAM_MARK)) and 0 in start[:8]
 
     def files_in(self, folder: str, names: Collection[str]) -> list[str] | None:
-        """The data files that `state.json` lists, in a folder that `save_to_disk` wrote.
+        """The data files of a folder that `save_to_disk` wrote, as its JSON files list them.
 
-        Other Arrow files there, such as the caches of `map`, would repeat the rows.
+        Other files there are the caches of `map`, or the splits and shards of an earlier save.
         """
-        if _STATE not in names or "dataset_info.json" not in names:
-            return None
-        path = storage.join(folder, _STATE)
-        try:
-            state = json.loads(storage.read(path))
-            return [storage.join(folder, entry["filename"]) for entry in state["_data_files"]]
-        except (ValueError, LookupError, TypeError):
-            raise DataError(
-                f"{storage.shown(path)} doesn't list the folder's files. Save the dataset again."
-            ) from None
+        if _SPLITS in names:
+            splits = [storage.join(folder, name) for name in _listed_in(folder, _SPLITS, "splits")]
+            return [path for split in splits for path in _data_files(split)]
+        return _data_files(folder) if _STATE in names and "dataset_info.json" in names else None
 
     def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
         """Gives a file of a saved DatasetDict the split that its folder is named for."""
@@ -59,7 +54,7 @@ class Arrow(SpooledFormat):
 
     def column_names(self, file: SourceFile, scratch: str) -> list[str]:
         with _opened(file) as (schema, _):
-            return feature_names(schema)
+            return feature_names(PandasIndex.of(schema, None).schema(schema))
 
     def class_names(self, file: SourceFile) -> dict[str, list[str]]:
         with _opened(file) as (schema, _):
@@ -68,21 +63,44 @@ class Arrow(SpooledFormat):
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         size = storage.size(file.path)
         with _opened(file) as (schema, _):
-            file = writer_metadata.with_metadata(file, schema)
+            file = writer_metadata.with_metadata(file, schema, _index_of(file))
         if not storage.read_range(file.path, max(0, size - 8), 8).endswith(
             (_FILE_MARK, _STREAM_END)
         ):
-            text = "the stream has no end mark, so it may have been cut short"
-            file = replace(file, notes=(*file.notes, Note(text, warning=True)))
+            raise file.error(
+                "the stream has no end mark, so it may be cut short or still be written.\n"
+                "Copy it again, or close its writer. If you know it to be whole, save what "
+                "`pyarrow.ipc.open_stream(PATH).read_all()` gives as Parquet, and build from that."
+            )
         return [Piece(file, 0, 0, size)]
 
     def decode(self, piece: Piece, workspace: Workspace) -> Batches:
-        with _opened(piece.file) as (schema, batches):
-            kept = writer_metadata.data_columns(schema)
-            for table in regrouped(
-                (batch.select(kept) for batch in batches), workspace.piece_bytes
-            ):
+        index = _index_of(piece.file)
+        with _opened(piece.file) as (_, batches):
+            for table in regrouped(index.applied(batches, 0), workspace.piece_bytes):
                 yield whole(table.replace_schema_metadata()), []
+
+
+def _index_of(file: SourceFile) -> PandasIndex:
+    """A file doesn't say how many rows it has, so they are counted if its index needs that."""
+    with _opened(file) as (schema, batches):
+        index = PandasIndex.of(schema, None)
+        return PandasIndex.of(schema, sum(map(len, batches))) if index.ranged else index
+
+
+def _data_files(folder: str) -> list[str]:
+    entries = _listed_in(folder, _STATE, "_data_files")
+    return [storage.join(folder, entry["filename"]) for entry in entries]
+
+
+def _listed_in(folder: str, name: str, key: str) -> list[Any]:
+    path = storage.join(folder, name)
+    try:
+        return list(json.loads(storage.read(path))[key])
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        raise DataError(
+            f"{storage.shown(path)} doesn't list the folder's files. Save the dataset again."
+        ) from None
 
 
 @contextlib.contextmanager

@@ -16,6 +16,7 @@ from shardmill.sources.format import Piece, SourceFile, Workspace, whole
 from shardmill.sources.formats import writer_metadata
 from shardmill.sources.formats.arrow_files import readable
 from shardmill.sources.formats.parquet_int96 import Int96Columns, Opener
+from shardmill.sources.formats.writer_metadata import PandasIndex
 from shardmill.sources.spooling import Batches, SpooledFormat, regrouped
 
 _PROBE_ROWS = 4
@@ -34,13 +35,15 @@ class Parquet(SpooledFormat):
         return start.startswith(b"PAR1\x15")
 
     def column_names(self, file: SourceFile, scratch: str) -> list[str]:
-        return feature_names(_schema(file))
+        schema = _schema(file)
+        return feature_names(self._index(file, schema).schema(schema))
 
     def class_names(self, file: SourceFile) -> dict[str, list[str]]:
         return writer_metadata.class_names(_schema(file)) if "classes" in file.detail else {}
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
-        file, metadata = writer_metadata.with_metadata(file, _schema(file)), _footer(file.path)
+        schema, metadata = _schema(file), _footer(file.path)
+        file = writer_metadata.with_metadata(file, schema, self._index(file, schema))
         pieces, first, size = [], 0, 0
         for group in range(metadata.num_row_groups):
             size += metadata.row_group(group).total_byte_size
@@ -56,9 +59,16 @@ class Parquet(SpooledFormat):
             _open_or_download(piece.file.path, groups, workspace) as source,
         ):
             opened = functools.cache(functools.partial(_opened, source, _footer(piece.file.path)))
+            index = self._index(piece.file, opened("us").schema_arrow)
             slices = _slices(opened, piece, workspace.piece_bytes)
+            slices = index.applied(slices, rows_before(piece) if index.ranged else 0)
             for table in regrouped(slices, workspace.piece_bytes):
                 yield whole(table), []
+
+    def _index(self, file: SourceFile, schema: pa.Schema) -> PandasIndex:
+        if self.is_live:  # A lake table's own schema says which columns it has.
+            return PandasIndex(dict(enumerate(schema.names)))
+        return PandasIndex.of(schema, _footer(file.path).num_rows)
 
 
 def rows_before(piece: Piece) -> int:
@@ -71,7 +81,6 @@ def _slices(opened: Opener, piece: Piece, size: int) -> Iterator[pa.RecordBatch]
     """Yields a piece's row groups in batches that are each well under `size` bytes."""
     groups, parquet = range(piece.start, piece.stop), opened("us")
     stamps = Int96Columns.of(opened, groups, piece.file)
-    kept = writer_metadata.data_columns(parquet.schema_arrow)
     for group in groups:
         metadata = parquet.metadata.row_group(group)
         if not metadata.num_rows:
@@ -80,7 +89,7 @@ def _slices(opened: Opener, piece: Piece, size: int) -> Iterator[pa.RecordBatch]
         probe = next(parquet.iter_batches(_PROBE_ROWS, [group], use_threads=False))
         row_bytes = max(metadata.total_byte_size / metadata.num_rows, probe.nbytes / len(probe), 1)
         rows = max(1, min(_MAX_SLICE_ROWS, int(size / row_bytes) // 4))
-        yield from (batch.select(kept) for batch in stamps.batches(opened, group, rows))
+        yield from stamps.batches(opened, group, rows)
 
 
 def _schema(file: SourceFile) -> pa.Schema:

@@ -17,11 +17,13 @@ from shardmill.schemas import nests
 from shardmill.schemas.columns.arrow_tree import MAX_DEPTH
 from shardmill.schemas.columns.python_columns import as_column, frame_columns
 from shardmill.schemas.columns.sparse_values import is_scipy
-from shardmill.schemas.errors import DataError, UsageError
+from shardmill.schemas.errors import DataError, UsageError, listed, quoted
 from shardmill.schemas.spec.model import FormatOptions
 from shardmill.sources.format import Piece, SourceFile, Workspace, whole
+from shardmill.sources.formats.writer_metadata import PandasIndex
 from shardmill.sources.memory.columns import column_batches, with_fields
 from shardmill.sources.memory.rows import is_nest, row_batches
+from shardmill.sources.split_names import SPLIT_WORDS
 from shardmill.sources.spooling import Batches, SpooledFormat, regrouped, spool
 
 
@@ -70,11 +72,36 @@ def memory_file(number: int, split: str, name: str) -> SourceFile:
     return SourceFile((number, 0), split, name, "", FormatOptions(), InMemory.name)
 
 
+def splits_of_data(data: Any) -> dict[str, Any] | None:
+    """The splits of a Hugging Face DatasetDict, or of a dict like one. None for any other `data`.
+
+    A dict of DataFrames may be a nest of columns, so its keys must be the usual names of splits.
+    """
+    if not isinstance(data, Mapping) or not data:
+        return None
+    are_datasets = all(map(_is_dataset, data.values()))
+    are_tables = all(is_frame(value) or _is_dataset(value) for value in data.values())
+    is_named = len(data) > 1 and SPLIT_WORDS.issuperset(data)
+    if are_datasets or (are_tables and is_named):
+        return {str(name): rows for name, rows in data.items()}  # A key may be a `NamedSplit`.
+    return None
+
+
+def _is_dataset(value: Any) -> bool:
+    kinds = [("datasets", "Dataset"), ("datasets", "IterableDataset"), ("tensorflow", "DatasetV2")]
+    return any(_is_a(value, *kind) for kind in kinds)
+
+
 def batches_of(data: Any, size: int) -> tuple[nests.Node, Batches]:
     """Converts any kind of `data` to batches of about `size` bytes.
 
     Also returns the structure of a row, which may be None if that is a plain dict of the columns.
     """
+    if splits := splits_of_data(data):
+        raise UsageError(
+            f"The data for one split holds the splits {listed(splits)}. "
+            f"Choose one, as in `data[{quoted(next(iter(splits)))}]`, or give it whole to `save`."
+        )
     if _is_a(data, "tensorflow", "DatasetV2"):
         from shardmill.sources.memory import tf_datasets
 
@@ -86,7 +113,7 @@ def batches_of(data: Any, size: int) -> tuple[nests.Node, Batches]:
         return _nest_of_columns(data, size)
     if hasattr(data, "__arrow_c_stream__"):
         is_batch = isinstance(data, pa.Table | pa.RecordBatch)
-        stream = [data] if is_batch else pa.RecordBatchReader.from_stream(data)
+        stream = [_with_index(data)] if is_batch else pa.RecordBatchReader.from_stream(data)
         return None, ((whole(table), []) for table in regrouped(stream, size))
     if not isinstance(data, Iterable) and isinstance(data, Sized) and hasattr(data, "__getitem__"):
         data = map(data.__getitem__, range(len(data)))  # Such as PyTorch's map-style datasets.
@@ -99,6 +126,14 @@ def batches_of(data: Any, size: int) -> tuple[nests.Node, Batches]:
     if repeats or isinstance(data, itertools.count | itertools.cycle):
         raise UsageError("`data` never ends. Limit it first, as with itertools.islice.")
     return _iterated(iter(data), size)
+
+
+def _with_index(rows: pa.Table | pa.RecordBatch) -> pa.Table:
+    """Arrow's rows, with the named RangeIndex of the DataFrame that they were made from."""
+    table = pa.table(rows)
+    if ranged := PandasIndex.of(table.schema, len(table)).ranged:
+        return table.add_column(0, ranged[0], pa.array(ranged[1], pa.int64()))
+    return table
 
 
 def _is_a(value: Any, package: str, name: str) -> bool:
@@ -139,7 +174,8 @@ def _iterated(items: Iterator[Any], size: int) -> tuple[nests.Node, Batches]:
     if not (first := list(itertools.islice(items, 1))):
         return None, iter(())
     if isinstance(first[0], pa.RecordBatch | pa.Table):
-        return None, ((whole(t), []) for t in regrouped(itertools.chain(first, items), size))
+        tables = map(_with_index, itertools.chain(first, items))
+        return None, ((whole(table), []) for table in regrouped(tables, size))
     if is_frame(first[0]):
         return None, _frames(itertools.chain(first, items), size)
     return row_batches(first[0], items, size)

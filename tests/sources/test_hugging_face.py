@@ -101,25 +101,88 @@ def test_arrow_is_known_by_its_content_and_damage_is_noticed(tmp_path, write):
     found = Read(tmp_path, str(path))
     assert (found.rows, found.notes) == (ROWS, "")
     path.write_bytes(path.read_bytes()[:-30])
-    with pytest.raises(ShardmillError, match="this Arrow file can't be read"):
+    with pytest.raises(ShardmillError, match="this Arrow file can't be read|cut short"):
         Read(tmp_path, str(path))
 
 
-def test_a_stream_that_ends_between_batches_gets_a_warning(tmp_path):
+def test_a_stream_that_ends_between_batches_is_refused(tmp_path):
     pl.from_pandas(FRAME).write_ipc_stream(path := tmp_path / "rows.arrow")
     path.write_bytes(path.read_bytes()[:-8])
-    assert "cut short" in Read(tmp_path, str(path)).warnings[0]
+    with pytest.raises(ShardmillError, match=r"(?s)cut short.*open_stream"):
+        Read(tmp_path, str(path))
+    pq.write_table(pa.ipc.open_stream(path).read_all(), tmp_path / "a.parquet")
+    assert Read(tmp_path, str(tmp_path / "a.parquet")).rows == ROWS
+
+
+def test_a_split_that_an_earlier_save_left_behind_is_not_read(tmp_path):
+    whole = datasets.Dataset.from_list(ROWS)
+    datasets.DatasetDict(train=whole, old=whole).save_to_disk(tmp_path / "saved")
+    datasets.DatasetDict(train=whole).save_to_disk(tmp_path / "saved")
+    assert Read(tmp_path, str(tmp_path / "saved")).rows == ROWS
+
+
+@pytest.mark.parametrize(
+    "store",
+    [
+        shardmill.save,
+        pytest.param(shardmill.save_splits, marks=pytest.mark.slow),
+        lambda splits, output: shardmill.build(None, output, data=splits),
+        lambda splits, output: shardmill.save(
+            datasets.IterableDatasetDict({n: d.to_iterable_dataset() for n, d in splits.items()}),
+            output,
+        ),
+        lambda splits, output: shardmill.save(
+            {n: d.to_pandas() for n, d in splits.items()}, output
+        ),
+    ],
+)
+def test_a_dict_of_splits_is_stored_as_splits(tmp_path, store):
+    whole = datasets.Dataset.from_list(ROWS)
+    dataset = store(datasets.DatasetDict(train=whole, test=whole), tmp_path / "out")
+    assert (dataset.splits, column(dataset, "y", "test")) == ({"train": 3, "test": 3}, [0, 1, 0])
+
+
+def test_a_dict_of_splits_is_not_one_split(tmp_path):
+    splits = datasets.DatasetDict(a=datasets.Dataset.from_list(ROWS))
+    with pytest.raises(ShardmillError, match=r'Choose one, as in `data\["a"\]`'):
+        shardmill.save(splits, tmp_path / "out", split="test")
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.feather"])
+@pytest.mark.parametrize(
+    ("index", "column_name"),
+    [
+        (pd.RangeIndex(500, 200, -3, name="id"), "id"),
+        (pd.Index([f"row {n}" for n in range(100)]), "index"),
+        (pd.RangeIndex(100), None),
+        (pd.Index(np.arange(100) ** 2), None),
+    ],
+)
+def test_an_index_is_a_column_unless_it_is_unnamed_integers(tmp_path, name, index, column_name):
+    frame, path = pd.DataFrame({"x": np.arange(100)}, index), str(tmp_path / name)
+    if name == "a.parquet":
+        frame.to_parquet(path, row_group_size=7)
+    else:
+        frame.to_feather(path, chunksize=7)
+    found = Read(tmp_path, path, piece_bytes=200)
+    assert found.pieces > 2
+    assert found.rows == (frame.reset_index() if column_name else frame).to_dict("records")
+
+
+def test_a_named_range_is_kept_from_memory_too(tmp_path):
+    frame = FRAME.set_axis(pd.RangeIndex(5, 8, name="id"))
+    dataset = shardmill.save_splits({"a": frame, "b": pa.Table.from_pandas(frame)}, tmp_path / "o")
+    assert column(dataset, "id", "a") == column(dataset, "id", "b") == [5, 6, 7]
+
+
+def test_a_range_that_is_not_of_the_files_rows_gives_no_values(tmp_path):
+    pq.write_table(pa.Table.from_pandas(FRAME.rename_axis("id"))[1:], tmp_path / "a.parquet")
+    found = Read(tmp_path, str(tmp_path / "a.parquet"))
+    assert found.rows == ROWS[1:] and 'index "id"' in found.notes
 
 
 def test_what_a_writer_recorded_and_is_not_kept_is_noted(tmp_path):
     path = str(tmp_path / "a.parquet")
-    for frame, note in [
-        (FRAME, None),
-        (FRAME.rename_axis("id"), 'index "id" isn\'t kept'),
-        (FRAME.set_axis(list("xyz")), "index isn't kept"),
-    ]:
-        frame.to_parquet(path)
-        assert note in Read(tmp_path, path).notes if note else not Read(tmp_path, path).notes
     pq.write_table(pa.table({"x": [1]}).replace_schema_metadata({"geo": "{}"}), path)
     assert '"geo" isn\'t kept' in Read(tmp_path, path).notes
     for odd in ('{"info": null}', "text"):
