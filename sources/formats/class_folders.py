@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from string import digits
 from typing import ClassVar
 
 import numpy as np
@@ -17,11 +18,14 @@ from shardmill.schemas.errors import quoted
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.source import SoundOptions
+from shardmill.sources import unpacking
 from shardmill.sources.format import Chunk, Note, Piece, Place, SourceFile, Workspace
+from shardmill.sources.formats.annotated_images import annotations_of
 from shardmill.sources.media import GROUP_FILES, Loader, sample_rate_of, with_decoding_cost
 from shardmill.sources.split_names import SPLIT_WORDS
 from shardmill.sources.spooling import SpooledFormat, spool
 from shardmill.sources.text.options import TextOptions
+from shardmill.sources.text.table_head import looks_like_rows
 
 LABEL = "label"
 _GROUP_BYTES = 8 << 20
@@ -40,13 +44,16 @@ class ClassFolders(SpooledFormat):
     opens_itself = True
 
     def arrange(self, files: Sequence[SourceFile]) -> Sequence[SourceFile]:
-        """Keeps each file's folder as its label if the spec lists the class folders one by one."""
-        if (
-            any("/" in f.relative for f in files)
-            or len({os.path.dirname(f.path) for f in files}) < 2
-        ):
-            return files
-        return [replace(file, relative="/".join(file.path.split("/")[-2:])) for file in files]
+        """Keeps each file's folder as its label if the spec lists the class folders one by one.
+
+        If it is unclear which folders are the classes, `detail["label_error"]` says so.
+        """
+        is_flat = not any("/" in file.relative for file in files)
+        if is_flat and len({os.path.dirname(file.path) for file in files}) > 1:
+            files = [replace(file, relative="/".join(file.path.split("/")[-2:])) for file in files]
+        if error := _label_error(files):
+            return [replace(file, detail=file.detail | {"label_error": error}) for file in files]
+        return files
 
     def combine(self, files: Sequence[SourceFile]) -> list[SourceFile]:
         groups: list[list[SourceFile]] = [[]]
@@ -64,14 +71,15 @@ class ClassFolders(SpooledFormat):
                 f'its path names "{self.media}" or "path", which each row has already. '
                 "Use another name in `pattern`."
             )
-        labelled = any(_label(file.relative) for group in groups for file in group)
+        labelled = any(_label(file.relative) and "annotated" not in file.detail for file in files)
         return [
             replace(
                 group[0],
                 partition={},
-                notes=() if number else (*files[0].notes, *_doubts_on_labels(files)),
+                notes=() if number else files[0].notes,
                 detail={
                     "labelled": labelled,
+                    "label_error": group[0].detail.get("label_error"),
                     "paths": {file.name: file.path for file in group},
                     "members": [[file.relative, file.partition] for file in group],
                 },
@@ -101,6 +109,8 @@ class ClassFolders(SpooledFormat):
             raise file.error(
                 f"it can't be read along with files of other kinds. Set `format: {self.name}`."
             )
+        if (error := file.detail["label_error"]) and LABEL not in file.needs.unused:
+            raise file.error(error)
         return [Piece(file, 0, 0, 0)]
 
     def scan(self, piece: Piece, workspace: Workspace) -> Iterator[Piece]:
@@ -137,10 +147,10 @@ def _label(relative: str) -> str | None:
     return next((f for f in folders if not f.startswith(SPLIT_PREFIX) and "=" not in f[1:]), None)
 
 
-def _doubts_on_labels(files: Sequence[SourceFile]) -> list[Note]:
-    """A warning if the outer folders, and not the innermost ones, seem to name the classes."""
+def _label_error(files: Sequence[SourceFile]) -> str | None:
+    """The message if the outer folders, and not the innermost ones, seem to name the classes."""
     if LABEL in files[0].partition:
-        return []
+        return None
     folders = {tuple(file.relative.split("/")[:-1]) for file in files if _label(file.relative)}
     plain = {path for path in folders if _label(f"{path[-1]}/")}
     labels = {path[-1] for path in plain}
@@ -151,19 +161,34 @@ def _doubts_on_labels(files: Sequence[SourceFile]) -> list[Note]:
     elif len(labels) == 1 and len(outer) > 1 and len(plain) > 1:
         doubt = f"every label is {quoted(min(labels))}, the innermost folder's name"
     else:
-        return []
+        return None
     root = files[0].path.removesuffix(files[0].relative).split("/")[-2]
     levels = enumerate(map(set, zip(*plain, strict=False)))
     above = next((at for at, names in levels if len(names) > 1 and names - SPLIT_WORDS), 0)
     pattern = f"{{{LABEL}}}" + "/*" * (len(min(plain)) - above)
     if len(set(map(len, plain))) > 1:
         pattern = f".*/{re.escape(root)}/{'[^/]+/' * above}(?P<{LABEL}>[^/]+)/"
-    return [Note(f"{doubt}. To take the outer folders, set `pattern: '{pattern}'`", True, LABEL)]
+    return (
+        f"{doubt}.\nTo take the outer folders as the classes, set `pattern: '{pattern}'` under "
+        f"`source`; for the innermost, `pattern: '{{{LABEL}}}/*'`. For no label, add `drop: label`."
+    )
 
 
 class Images(ClassFolders):
     name, media = "images", "image"
     extensions = (".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm")
+
+    def arrange(self, files: Sequence[SourceFile]) -> Sequence[SourceFile]:
+        """Pictures that have annotations, and no classes, need `format` and get no label."""
+        labels = {_label(file.relative) or "" for file in files}
+        classes = {label for label in labels if label.lower().rstrip(digits) not in SPLIT_WORDS}
+        if len(classes) > 1 or LABEL in files[0].partition:
+            return super().arrange(files)
+        if not (annotations := annotations_of(files[0])):
+            return super().arrange(files)
+        if not files[0].options.format:
+            raise files[0].error(f"{annotations}.\nFor the pictures alone, set `format: images`.")
+        return [replace(file, detail=file.detail | {"annotated": True}) for file in files]
 
 
 class Documents(ClassFolders):
@@ -172,9 +197,18 @@ class Documents(ClassFolders):
 
     def recognises_layout(self, files: Sequence[SourceFile]) -> Note | None:
         are_nested = all(
-            f.path.lower().endswith(".txt") and "/" in f.relative and not f.partition for f in files
+            unpacking.plain_name(file.path).endswith(".txt")
+            and "/" in file.relative
+            and not file.partition
+            for file in files
         )
         if are_nested and len(files) > len({os.path.dirname(f.path) for f in files}) > 1:
+            if all(looks_like_rows(unpacking.first_bytes(file, 4096)) for file in files[:3]):
+                raise files[0].error(
+                    "its folders look like classes of documents, and its lines like rows.\n"
+                    "Set `format: documents` for a row for each file, or else `format: csv` or "
+                    "`format: jsonl`."
+                )
             return Note("read as one document a file; `format` settles this", warning=True)
         return None
 

@@ -9,19 +9,20 @@ import json
 import math
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from shardmill.records.files import storage
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.spec.model import FormatOptions, PathName
+from shardmill.sources import unpacking
 from shardmill.sources.format import Piece, SourceFile, Workspace
 from shardmill.sources.formats.coco_rows import IMAGE, row_of, typed
 from shardmill.sources.media import GROUP_FILES, Loader, with_decoding_cost
 from shardmill.sources.parsed_rows import parsed_rows
 from shardmill.sources.spooling import Batches, SpooledFormat
-from shardmill.sources.text import text_lines
+from shardmill.sources.text import encodings, text_lines
 from shardmill.sources.text.json_items import Items, on_one_line
 from shardmill.sources.text.options import TextOptions
 from shardmill.user_code.references import CodeFinder
@@ -51,6 +52,10 @@ class Coco(SpooledFormat):
     def resolve(self, options: FormatOptions, finder: CodeFinder, where: str) -> Any:
         folder = options.own(CocoOptions).images
         return folder and storage.locate(folder, finder.spec_file.folder)
+
+    def arrange(self, files: Sequence[SourceFile]) -> Sequence[SourceFile]:
+        """Leaves out the pictures that lie in a folder with their annotations."""
+        return [f for f in files if unpacking.plain_name(f.path).endswith(".json")] or files
 
     def open(self, file: SourceFile, workspace: Workspace) -> list[Piece]:
         folder = file.resolved.get(self.name) or os.path.dirname(storage.locate(file.name))
@@ -112,7 +117,9 @@ def _load_tables(database: sqlite3.Connection, file: SourceFile, start: int) -> 
         if not isinstance(entry, dict) or key not in entry:
             raise file.error(f'an entry of "{name}" has no "{key}": {quoted(text)}. Give it one.')
         keys.update(dict.fromkeys(entry if name == "annotations" else ()))
-        return str(entry[key]), on_one_line(text)
+        if not text_lines.is_utf8(line := on_one_line(text)):
+            raise file.error(f"{encodings.not_utf8(encodings.guess(encodings.sample_of(line)))}.")
+        return str(entry[key]), line
 
     with storage.open_read(file.path) as source:
         source.seek(start)

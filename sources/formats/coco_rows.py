@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 import pyarrow as pa
@@ -37,9 +38,9 @@ def row_of(
     Raises ValueError, with the reason, if the row has a fault.
     """
     image, annotations = parse_value(line)
-    if not isinstance(name := image.get("file_name"), str) or image.keys() & {IMAGE, OBJECTS}:
-        raise ValueError(f'its entry needs a "file_name", and no key "{IMAGE}" or "{OBJECTS}"')
-    path = storage.locate(name.replace("\\", "/"), folder)
+    if image.keys() & {IMAGE, OBJECTS}:
+        raise ValueError(f'its entry may have no key "{IMAGE}" or "{OBJECTS}"')
+    path = _picture_path(image, folder)
     try:
         content = loader and loader.load(path)
         objects = [_object(entry, image, categories) for entry in annotations]
@@ -47,8 +48,22 @@ def row_of(
         hint = "" if not loader or storage.exists(path) else "; `images` names the pictures' folder"
         raise ValueError(f"{printable(storage.shown(path))}: {error}{hint}") from None
     if len({entry.get("bbox") is None for entry in objects}) > 1:
-        raise ValueError(f"{printable(name)}: only some of its annotations have a box")
+        raise ValueError(
+            f"{printable(storage.shown(path))}: only some of its annotations have a box"
+        )
     return {IMAGE: content, **image, OBJECTS: objects}
+
+
+def _picture_path(image: Mapping[str, Any], folder: str) -> str:
+    """Where an image's picture is. A `coco_url` only names it, and is never fetched."""
+    if isinstance(name := image.get("file_name"), str):
+        return storage.locate(name.replace("\\", "/"), folder)
+    if not isinstance(url := image.get("coco_url"), str):
+        raise ValueError('its entry needs a "file_name" or a "coco_url"')
+    # One file of LVIS has pictures from both train2017/ and val2017/.
+    parts = [part for part in urlsplit(url).path.split("/") if part.strip(".")]
+    nested = storage.join(folder, *parts[-2:])
+    return nested if storage.is_file(nested) else storage.join(folder, *parts[-1:])
 
 
 def typed(table: pa.Table, keys: Sequence[str]) -> pa.Table:
@@ -85,13 +100,14 @@ def _object(entry: dict[str, Any], image: Mapping[str, Any], categories: Mapping
     shape = entry.get("segmentation") or []
     try:
         own |= {"polygons": [], "rle": [], "iscrowd": bool(int(entry.get("iscrowd") or 0))}
-        if entry.get("bbox") is not None:
+        if entry.get("bbox") not in (None, []):
             x, y, width, height = map(float, entry["bbox"])
             own["bbox"] = [x, y, width, height]
         if entry.get("area") is not None:
             own["area"] = float(entry["area"])
         if not isinstance(shape, dict):
-            return own | {"polygons": [list(map(float, polygon)) for polygon in shape]}
+            own["polygons"] = [list(map(float, polygon)) for polygon in shape]
+            return _with_box(own, 0)
         counts = shape["counts"]
         own["rle"] = _run_lengths(counts) if isinstance(counts, str) else list(map(int, counts))
         size = list(shape["size"])
@@ -102,7 +118,26 @@ def _object(entry: dict[str, Any], image: Mapping[str, Any], categories: Mapping
         ) from None
     if size != [image.get("height"), image.get("width")] or sum(own["rle"]) != np.prod(size):
         raise ValueError(f"{where} has a mask that doesn't cover the image's height and width")
-    return own
+    return _with_box(own, size[0])
+
+
+def _with_box(own: dict[str, Any], height: int) -> dict[str, Any]:
+    """An object whose `bbox` is `[]` gets the bounds of its outline or mask, as in pycocotools.
+
+    With neither it gets a box of no size, which keeps the image's lists aligned.
+    """
+    if own.get("bbox") != []:
+        return own
+    corners = [np.reshape(polygon, (-1, 2)) for polygon in own["polygons"]]
+    ends = np.cumsum(own["rle"], dtype=np.int64)
+    for start, stop in zip(ends[::2], ends[1::2], strict=False):
+        if stop > start:
+            (left, top), (right, bottom) = divmod(start, height), divmod(stop - 1, height)
+            top, bottom = (top, bottom) if left == right else (0, height - 1)
+            corners.append(np.array([[left, top], [right + 1, bottom + 1]]))
+    points = np.concatenate([np.empty((0, 2)), *corners])
+    box = [*points.min(axis=0), *np.ptp(points, axis=0)] if len(points) else [0] * 4
+    return own | {"bbox": list(map(float, box))}
 
 
 def _run_lengths(packed: str) -> list[int]:

@@ -1,9 +1,9 @@
 """WebDataset shards: tar archives in which the files of one row share a name and lie together."""
 
-import gzip
 import io
 import itertools
 import re
+import sys
 import tarfile
 from collections.abc import Iterator
 from typing import IO, Any
@@ -19,7 +19,7 @@ from shardmill.sources.formats.json_files import parse_value
 from shardmill.sources.media import GROUP_FILES, Loader, with_decoding_cost
 from shardmill.sources.parsed_rows import parsed_rows
 from shardmill.sources.spooling import Batches, SpooledFormat
-from shardmill.sources.unpacking import DAMAGE, damaged
+from shardmill.sources.unpacking import damaged, plain_name, unpacked
 
 KEY = "__key__"
 # A member's key, and its extension, which begins at the first dot of the file's own name.
@@ -75,7 +75,7 @@ def _looks_like_webdataset(first: list[Sample]) -> bool:
     They do if all their files are images or sounds, or if a sample has several files and some
     extension is a usual one.
     """
-    kinds = {f".{extension}" for _, files in first for extension in files}
+    kinds = {plain_name(f"x.{extension}")[1:] for _, files in first for extension in files}
     media = (*Images.extensions, *Audio.extensions)
     is_usual = any(kind in (*media, *_WHOLE_NUMBERS, *_TEXTS, ".json", ".npy") for kind in kinds)
     return kinds <= set(media) or (is_usual and any(len(files) > 1 for _, files in first))
@@ -86,35 +86,41 @@ def _sample_bytes(sample: Sample) -> int:
 
 
 def _samples(source: IO[bytes], file: SourceFile) -> Iterator[Sample]:
-    """Groups consecutive files by key. Raises if a key, or a key's extension, comes up again."""
-    seen = set()
+    """Groups consecutive files by key. A key that comes again starts another sample.
+
+    Raises if a sample has an extension twice, or if a key comes again with only other extensions,
+    since the files of one sample then lie apart.
+    """
+    seen: dict[str, tuple[str, ...]] = {}
     for key, members in itertools.groupby(_members(source, file), lambda member: member[0]):
         files: dict[str, bytes] = {}
         for _, extension, content in members:
-            if key in seen or extension in files:
-                raise file.error(
-                    f"the name {quoted(key)} comes up again, in {quoted(f'{key}.{extension}')}. "
-                    "Give each row a name of its own, and pack its files one after the other, as "
-                    "`tar --sort=name` does."
-                )
+            if extension in files:
+                name = quoted(f"{key}.{extension}")
+                raise file.error(f"it has {name} twice in a row. Give each row a name of its own.")
             files[extension] = content
-        seen.add(key)
+        if key in seen and files.keys().isdisjoint(seen[key]):
+            raise file.error(
+                f"the files named {quoted(key)} lie apart, so each part would be a row. "
+                "Pack a row's files one after the other, as `tar --sort=name` does."
+            )
+        seen[key] = tuple(map(sys.intern, files))
         yield key, files
 
 
 def _members(source: IO[bytes], file: SourceFile) -> Iterator[tuple[str, str, bytes]]:
-    """Each file's key, extension and content."""
+    """Each file's key, extension and content. A file without an extension is in no sample."""
     try:
         with tarfile.open(fileobj=source, mode="r:") as archive:
             for member in archive:
                 name = member.name.removeprefix("./")
-                if member.isdir() or _is_litter(name):
+                parts = None if _is_litter(name) else _NAME.fullmatch(name)
+                if parts is None or (content := archive.extractfile(member)) is None:
                     continue
-                parts, content = _NAME.fullmatch(name), archive.extractfile(member)
-                if parts is None or content is None or member.size > MAX_RECORD_BYTES:
+                if member.size > MAX_RECORD_BYTES:
                     raise file.error(
-                        f"{quoted(name)} is not a file with an extension, of at most "
-                        f"{MAX_RECORD_BYTES >> 20} MiB. Pack the shard without it."
+                        f"{quoted(name)} is over {MAX_RECORD_BYTES >> 20} MiB, which is too much "
+                        "for a row. Pack the shard without it."
                     )
                 yield parts[1], parts[2].lower(), content.read()
             # `tarfile` takes a damaged or missing header for the end.
@@ -141,7 +147,7 @@ def _row(sample: Sample, needs: Needs) -> dict[str, Any]:
         try:
             is_checked = name not in needs.decoded
             row[name] = None if name in needs.unused else _value(f".{name}", content, is_checked)
-        except (ValueError, *DAMAGE) as error:
+        except (ValueError, EOFError) as error:
             raise ValueError(f"{quoted(f'{key}.{name}')} can't be read: {error}") from None
     return row
 
@@ -152,10 +158,7 @@ def _value(extension: str, content: bytes, is_checked: bool) -> Any:
     Unlike there, images stay encoded and pickles stay bytes.
     """
     if extension.endswith(".gz"):
-        content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_RECORD_BYTES + 1)
-        if len(content) > MAX_RECORD_BYTES:
-            raise ValueError(f"it unpacks to over {MAX_RECORD_BYTES >> 20} MiB")
-        extension = extension.removesuffix(".gz")
+        content, extension = unpacked(content), extension.removesuffix(".gz")
     if extension.endswith(Images.extensions):
         return Loader("image", is_checked).value(content)
     if extension.endswith(_WHOLE_NUMBERS):

@@ -1,6 +1,8 @@
 """What folders and the paths of files say about their rows."""
 
+import gzip
 import os
+import re
 
 import pytest
 
@@ -91,6 +93,54 @@ def test_labels_come_from_class_folders_however_they_are_named(tmp_path):
     assert Read(tmp_path, f"{folder}/test/*/*.jpg").column("label") == ["cat", "dog"]
     assert "label" not in Read(tmp_path, f"{folder}/test/cat").types
     assert "are all read as the split" in Read(tmp_path, folder).warnings[0]
+
+
+def test_compressed_documents_are_unpacked(tmp_path):
+    files = {f"{name}.txt.gz": gzip.compress(name.encode()) for name in ("a/1", "a/2", "b/1")}
+    found = Read(tmp_path, write(tmp_path / "d", files))
+    assert (found.column("text"), found.column("label")) == (["a/1", "a/2", "b/1"], list("aab"))
+
+
+def test_folders_of_tables_are_not_taken_for_documents(tmp_path):
+    files = dict.fromkeys(["a/1.txt", "a/2.txt", "b/1.txt"], "x\ty\n1\t2\n")
+    with pytest.raises(shardmill.ShardmillError, match="`format: documents`.*`format: csv`"):
+        Read(tmp_path, folder := write(tmp_path / "d", files))
+    assert Read(tmp_path, folder, source={"format": "csv"}).rows == [{"x": 1, "y": 2}] * 3
+
+
+@pytest.mark.parametrize(
+    ("names", "outer", "inner"),
+    [
+        (["cat/images", "dog/images"], ["cat", "dog"], ["images", "images"]),
+        (["cat", "cat/old", "dog"], ["cat", "cat", "dog"], ["cat", "old", "dog"]),
+    ],
+)
+def test_where_either_folder_may_be_the_class_a_pattern_must_say(tmp_path, names, outer, inner):
+    folder = write(tmp_path / "d", {f"{name}/1.jpg": picture() for name in names})
+    with pytest.raises(shardmill.ShardmillError) as refusal:
+        Read(tmp_path, folder)
+    patterns = re.findall("`pattern: '(.*?)'`", str(refusal.value))
+    labels = [Read(tmp_path, folder, source={"pattern": own}).column("label") for own in patterns]
+    assert labels == [outer, inner]
+    assert len(Read(tmp_path, folder, drop="label").rows) == len(names)
+
+
+@pytest.mark.parametrize(
+    ("kind", "image", "annotation", "content"),
+    [
+        ("Pascal VOC", "JPEGImages/{}.jpg", "Annotations/{}.xml", "<annotation>\n</annotation>"),
+        ("YOLO", "images/{}.jpg", "labels/{}.txt", "0 0.5 0.5 0.2 0.4\n"),
+        ("YOLO", "images/train/{}.jpg", "labels/train/{}.txt", ""),
+        ("YOLO", "obj/{}.jpg", "obj/{}.txt", "0 0.5 0.5 0.2 0.4\n"),
+    ],
+)
+def test_annotated_pictures_get_no_label_from_a_folder(tmp_path, kind, image, annotation, content):
+    files = {image.format(n): picture() for n in "ab"}
+    folder = write(tmp_path / "d", files | {annotation.format(n): content for n in "ab"})
+    with pytest.raises(shardmill.ShardmillError, match=f"(?s){kind}.*`format: images`"):
+        Read(tmp_path, folder)
+    found = Read(tmp_path, folder, source={"format": "images"})
+    assert (list(found.types), found.column("path")) == (["image", "path"], list(files))
 
 
 def test_a_file_name_that_is_not_utf8_is_an_error(tmp_path):

@@ -95,6 +95,45 @@ def test_entries_that_do_not_agree_are_refused(tmp_path, name, change, message):
         Read(tmp_path, source.pop("path"), source=source)
 
 
+@pytest.mark.parametrize("images", ["", "pictures"])
+def test_a_picture_is_found_by_its_coco_url(tmp_path, images):
+    content = instances()
+    for image in content["images"]:
+        image["coco_url"] = f"http://127.0.0.1:9/pictures/{image.pop('file_name')}"
+    source = source_of(tmp_path, content) | {"images": str(tmp_path / images)}
+    found = Read(tmp_path, source.pop("path"), source=source)
+    assert found.column("image") == [picture(seed=n) for n in (9, 8, 7)]
+
+
+def test_an_empty_box_becomes_the_bounds_of_its_object(tmp_path):
+    content = instances()
+    content["annotations"].append({"id": 5, "image_id": 7, "category_id": 18})
+    for annotation in content["annotations"]:
+        annotation["bbox"] = []
+    source = source_of(tmp_path, content)
+    found = Read(tmp_path, source.pop("path"), source=source)
+    runs = coco_masks.frPyObjects(content["annotations"][2]["segmentation"], 24, 32)
+    assert [own["bbox"] for own in found.column("objects")] == [
+        [[0, 0, 5.5, 9], coco_masks.toBbox(runs).tolist()],
+        [],
+        [coco_masks.toBbox(coco_masks.encode(MASK)).tolist(), [0, 0, 0, 0]],
+    ]
+
+
+@pytest.mark.parametrize("name", ["pictures/_annotations.coco.json", "annotations/all.json"])
+def test_a_folder_of_pictures_with_annotations_is_told_how_to_read_them(tmp_path, name):
+    source_of(folder := tmp_path / "d", instances())
+    write(folder, {name: (folder / "a.json").read_bytes()})
+    (folder / "a.json").unlink()
+    with pytest.raises(ShardmillError, match="COCO annotations") as refusal:
+        Read(tmp_path, str(folder))
+    source = advised(str(refusal.value))["source"]
+    found = Read(tmp_path, source.pop("path"), source=source)
+    assert [len(own["bbox"]) for own in found.column("objects")] == [2, 0, 1]
+    if name.startswith("pictures"):
+        assert Read(tmp_path, str(folder), source={"format": "coco"}).rows == found.rows
+
+
 @pytest.mark.slow
 def test_a_file_without_annotations_can_be_appended(tmp_path):
     source = source_of(tmp_path, instances()) | {"path": str(tmp_path / "*.json")}

@@ -1,5 +1,6 @@
 """Tar shards, as the `webdataset` library writes them."""
 
+import gzip
 import io
 import tarfile
 
@@ -78,6 +79,17 @@ def test_a_row_whose_files_lie_apart_is_refused(tmp_path):
     files = [("a.cls", b"1"), ("b.cls", b"2"), ("a.txt", b"x")]
     with pytest.raises(ShardmillError, match="tar --sort=name"):
         Read(tmp_path, packed(tmp_path / "a.tar", files), source={"format": "webdataset"})
+
+
+def test_odd_members_are_grouped_as_the_library_groups_them(tmp_path):
+    files = [("LICENSE", b"x"), ("a.cls", b"1"), ("a.txt.gz", gzip.compress(b"one"))]
+    files += [("b.cls", b"2"), ("d/notes", b"x"), ("b.txt.gz", gzip.compress(b"two"))]
+    files += [("a.cls", b"3"), ("a.txt.gz", gzip.compress(b"three"))]
+    path = packed(tmp_path / "a.tar", files)
+    samples = list(webdataset.WebDataset(path, shardshuffle=False).decode())
+    assert len(samples) == 3
+    keys = ("__key__", "cls", "txt.gz")
+    assert Read(tmp_path, path).rows == [{key: own[key] for key in keys} for own in samples]
 
 
 def test_an_archive_of_tables_is_not_taken_for_a_shard(tmp_path):
