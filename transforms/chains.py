@@ -79,6 +79,15 @@ def read_chains(finder: CodeFinder) -> tuple[Chain, ...]:
     return tuple(found)
 
 
+def step_names(entry: Any) -> list[str]:
+    """The steps of a valid entry of `transforms`, if they work on one raw feature; else none."""
+    transform = _Transform.model_validate(entry or [])
+    if transform.from_transformed or transform.compute is not None:
+        return []
+    names = (next(iter(step)) if isinstance(step, dict) else step for step in transform.steps)
+    return [SPELLINGS.get(name) or name for name in names]
+
+
 def _chain(name: str, finder: CodeFinder) -> Chain:
     spec, where = finder.spec_file.spec, finder.spec_file.where("transforms", name)
     try:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from shardmill.beam_pipelines.deleting.condition import Condition, condition_of
 from shardmill.beam_pipelines.deleting.job import DeleteRows, Deletion, Target
 from shardmill.beam_pipelines.plan.tally import SplitTally
+from shardmill.beam_pipelines.previous.saved_files import saved_spec
 from shardmill.beam_pipelines.runtime.background import Background, Needs, tune_process
 from shardmill.beam_pipelines.runtime.driver import Driver
 from shardmill.beam_pipelines.runtime.engine import Engine
@@ -30,7 +31,8 @@ from shardmill.records.publish import (
     publish,
 )
 from shardmill.rows.units import SplitKey
-from shardmill.schemas.errors import DataError, UsageError, listed
+from shardmill.schemas.errors import DataError, UsageError
+from shardmill.schemas.spec.expect import Expect
 from shardmill.sources.format import PIECE_BYTES, Note
 from shardmill.stats import files as statistics_files
 from shardmill.stats.measure import Measurer
@@ -44,7 +46,6 @@ class Deleted:
     Attributes:
       stored: The dataset's current build; a new one if `is_published`.
       shards: How many shards were rewritten or dropped.
-      hidden: How many rows stay that may match, since their value was out of the vocabulary.
       tags: The tags whose builds may still hold the rows, in shards that the current one lacks.
     """
 
@@ -52,7 +53,6 @@ class Deleted:
     is_published: bool
     rows: int
     shards: int
-    hidden: int
     tags: list[str]
 
 
@@ -61,6 +61,8 @@ def delete(
     where: str | None,
     keys: str | None,
     *,
+    compares_stored: bool = False,
+    max_loss: float | None = None,
     workers: int | None = None,
     beam_args: Sequence[str] = (),
     reporter: Reporter | None = None,
@@ -68,6 +70,7 @@ def delete(
     """Deletes the rows that match `where` and the file `keys`, and publishes the rest.
 
     If no row matches, nothing is published, unless the build has rejected rows, which might match.
+    `max_loss` is by default that of the dataset's spec.
     """
     if where is None and keys is None:
         raise UsageError("Say which rows to delete, with --where EXPRESSION or --keys FILE.")
@@ -84,29 +87,37 @@ def delete(
                 f"{storage.shown(root)} describes adopted files, which Shardmill never changes. "
                 "Build a dataset from it, with a `filter`."
             )
-        condition = condition_of(stored, where, keys if keys is None else storage.locate(keys))
-        if condition.tokens:
-            reporter.note(Note(f"raw values are compared for {listed(condition.tokens)}, not ids"))
+        keys_path = keys if keys is None else storage.locate(keys)
+        condition = condition_of(stored, where, keys_path, compares_stored=compares_stored)
+        if max_loss is None:
+            max_loss = _max_loss_of(stored)
         engine.check(root, ())
         with drafting(root, on_one_machine=not engine.cluster) as draft:
             dropped = _whole_segments(stored, condition)
-            deletion = _run_job(stored, condition, dropped is None, draft, engine, reporter)
+            targets = [] if dropped is not None else list(_targets(stored, condition))
+            deletion = _deletion(stored, condition, targets, max_loss, draft)
+            if targets:
+                deletion = _run_job(deletion, engine, reporter)
             rows = sum(count for count, _ in deletion.found.rows.values())
             rows += sum(segment.rows for segment in dropped or ())
+            deletion.check_loss(rows)
             is_published = bool(rows or before.ledger.rejected)
             if is_published:
                 manifest = _write_what_is_left(deletion, dropped or [], rows)
                 stored = publish(
                     draft, manifest, lambda now: check_not_overtaken(root, before, now)
                 )
-    for note in _notes(deletion):
-        reporter.note(note)
+    if condition.keys is not None and (unmatched := len(condition.keys) - len(deletion.found.keys)):
+        reporter.note(Note(f"no row has {unmatched:,} of the {len(condition.keys):,} keys", True))
     stored = with_shards(stored)
     kept = {shard.path for shard in stored.manifest.shards}
     touched = sum(shard.path not in kept for shard in before.shards)
-    return Deleted(
-        stored, is_published, rows, touched, deletion.found.hidden, _tags_with_old_rows(root, kept)
-    )
+    return Deleted(stored, is_published, rows, touched, _tags_with_old_rows(root, kept))
+
+
+def _max_loss_of(stored: Stored) -> float:
+    expect = saved_spec(stored).get("expect") or {}
+    return Expect.model_validate({"max_loss": expect.get("max_loss")}).max_loss
 
 
 def _whole_segments(stored: Stored, condition: Condition) -> list[Segment] | None:
@@ -129,13 +140,8 @@ def _targets(stored: Stored, condition: Condition) -> Iterator[Target]:
                 yield Target(SplitKey(name, at), number, shard, value)
 
 
-def _run_job(
-    stored: Stored,
-    condition: Condition,
-    searches: bool,
-    draft: Draft,
-    engine: Engine,
-    reporter: Reporter,
+def _deletion(
+    stored: Stored, condition: Condition, targets: list[Target], max_loss: float, draft: Draft
 ) -> Deletion:
     manifest, scratch = stored.manifest, draft.scratch
     known = statistics_files.find_outline(stored) or Statistics({})
@@ -146,16 +152,18 @@ def _run_job(
         known.origins,
         known.unknown_ids,
     )
-    targets = list(_targets(stored, condition)) if searches else []
-    deletion = Deletion(
+    return Deletion(
         draft,
         Shared(stored, scratch),
         Shared(condition, scratch),
         measurer,
         Shared(targets, scratch),
+        max_loss,
     )
-    if not targets:
-        return deletion
+
+
+def _run_job(deletion: Deletion, engine: Engine, reporter: Reporter) -> Deletion:
+    targets, scratch = deletion.targets.value, deletion.scratch
     is_small = len(targets) == 1 or sum(target.shard.bytes for target in targets) < PIECE_BYTES // 8
     tune_process(needs := Needs(processes=not is_small, tensorflow=False, accelerator=False))
     with contextlib.ExitStack() as held:
@@ -266,20 +274,6 @@ def _statistics_left(
         elif old and name in old.splits:
             summaries[name] = old.splits[name]
     return Statistics(summaries, measurer.origins, measurer.unknown_ids)
-
-
-def _notes(deletion: Deletion) -> Iterator[Note]:
-    condition, found = deletion.condition.value, deletion.found
-    if condition.keys is not None and (unmatched := len(condition.keys) - len(found.keys)):
-        yield Note(f"no row has {unmatched:,} of the {len(condition.keys):,} keys", True)
-    if found.hidden:
-        names = listed(sorted(condition.tokens.keys() - condition.certain))
-        text = (
-            f"{found.hidden:,} row(s) stay that may be meant: their value of {names} was out of "
-            "the vocabulary, so it can't be told. Delete them by another feature, or take them out "
-            "of the source and build their partition or the dataset again"
-        )
-        yield Note(text, warning=True)
 
 
 def _tags_with_old_rows(root: str, kept: set[str]) -> list[str]:

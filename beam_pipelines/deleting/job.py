@@ -31,6 +31,7 @@ from shardmill.records.shards.shard_reader import ShardReader
 from shardmill.records.shards.shard_writer import ShardWriter
 from shardmill.rows.units import SplitKey
 from shardmill.schemas.columns.parts import put_together
+from shardmill.schemas.errors import DataError, quoted
 from shardmill.sources.format import PIECE_BYTES
 from shardmill.stats.measure import Measurer
 from shardmill.stats.summary import SplitSummary
@@ -61,17 +62,17 @@ class Found:
 
     Attributes:
       rows: By shard: how many rows go, and the scratch file of their numbers.
-      hidden: How many more rows may match, but have the id of an unseen token.
+      undecided: How many more rows may match, for all that is stored of them.
       keys: The places of the keys that some row has.
     """
 
     rows: dict[str, tuple[int, str]] = field(default_factory=dict)
-    hidden: int = 0
+    undecided: int = 0
     keys: set[int] = field(default_factory=set)
 
     def absorb(self, other: "Found") -> None:
         self.rows |= other.rows
-        self.hidden += other.hidden
+        self.undecided += other.undecided
         self.keys |= other.keys
 
 
@@ -84,12 +85,22 @@ class Deletion:
     condition: Shared[Condition]
     measurer: Measurer
     targets: Shared[list[Target]]
+    max_loss: float
     found: Found = field(default_factory=Found)
     tally: Tally = field(default_factory=Tally)
 
     @property
     def scratch(self) -> str:
         return self.draft.scratch
+
+    def check_loss(self, rows: int) -> None:
+        """Raises if deleting this many rows is past `max_loss`."""
+        total = sum(self.stored.value.manifest.counts.values())
+        if rows > self.max_loss * total:
+            raise DataError(
+                f"{rows:,} of the dataset's {total:,} rows match, and `max_loss` is "
+                f"{self.max_loss:g}. Nothing was deleted.\nMend the condition, or add --max-loss 1."
+            )
 
 
 class DeleteRows(Stage):
@@ -119,7 +130,7 @@ def _find_rows(target: Target, deletion: Deletion) -> Iterator[Found | Count]:
         columns = _decoded(records, condition.stored_names, target, deletion)
         matches = condition.matches(columns, len(records), target.value)
         rows.append(first + np.flatnonzero(matches.rows))
-        found.absorb(Found({}, int(matches.hidden.sum()), set(matches.keys.tolist())))
+        found.absorb(Found({}, int(matches.undecided.sum()), set(matches.keys.tolist())))
         first += len(records)
         yield Count(_SEARCHED, len(records))
     if len(numbers := np.concatenate(rows)):
@@ -135,6 +146,9 @@ def _choose_shards(deletion: Deletion, found: Found) -> Iterator[Deletion | Ende
     """
     targets = deletion.targets.value
     yield Ended(_SEARCHED, _rows(targets))
+    if found.undecided:
+        raise _undecided(deletion.condition.value, found.undecided)
+    deletion.check_loss(sum(count for count, _ in found.rows.values()))
     keys = {target.key for target in targets if target.shard.path in found.rows}
     left = [
         t for t in targets if t.key in keys and found.rows.get(t.shard.path, [0])[0] < t.shard.rows
@@ -147,6 +161,20 @@ def _choose_shards(deletion: Deletion, found: Found) -> Iterator[Deletion | Ende
             left[at] = replace(target, name=(numbers[split], counts[split]))
             numbers[split] += 1
     yield replace(deletion, targets=Shared(left, deletion.scratch), found=found)
+
+
+def _undecided(condition: Condition, rows: int) -> DataError:
+    causes = []
+    for name, raw in condition.values.items():
+        if name in condition.asks_for_unseen or raw.may_miss:
+            causes.append(f"a value of {quoted(name)} that was out of the vocabulary isn't stored")
+        if raw.imputed is not None:
+            causes.append(f"a missing {quoted(name)} is stored as {quoted(raw.imputed)}")
+    return DataError(
+        f"There is no telling whether {rows:,} row(s) match: {', and '.join(causes)}. Nothing was "
+        "deleted.\nName another feature, add --stored to compare the stored values, or take the "
+        "rows out of the source and build again."
+    )
 
 
 def _deal_rewrites(deletion: Deletion) -> Work:

@@ -85,6 +85,13 @@ class FittedBuild:
         saved = self.saved_types["maps"][at]
         return SourceTypes.from_json(saved) if saved else None
 
+    @property
+    def mapped_columns(self) -> set[str]:
+        """The source's columns that one of its maps has changed."""
+        source, count = self.types(), len(self.saved_types.get("maps", ()))
+        made = (types.schema.names for at in range(count) if (types := self.map_types(at)))
+        return {name for names in made for name in names if source and name in source.schema}
+
     def tokenizer(self, name: str) -> bytes | None:
         """The build's copy of the tokenizer that its spec calls `name`, or None."""
         at = next((at for at, own in enumerate(self.maps) if own["tokenizer"] == name), None)

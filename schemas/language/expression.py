@@ -89,27 +89,25 @@ class Expression:
                 found &= self._holds(term, escaped, table, schema, DataError)
         return found
 
-    def only_values(self, name: str) -> list[Any] | None:
-        """The only values of a feature for which the condition can hold, or None if not known.
+    def values_compared(self, name: str) -> list[Any] | None:
+        """The literals that a feature is tested against, by `==`, `!=`, `in` and `not in`.
 
-        They are the literals of a top-level term `name == ...` or `name in [...]`.
+        None if it is used in any other way, but for `is missing`.
         """
         tree, escaped = self._parse()
-        for term in _terms(tree):
-            match term:
-                case ast.Compare(ast.Name(left), [ast.Eq() | ast.In()], [right]):
-                    items = getattr(right, "elts", [right])
-                    values = [item.value for item in items if isinstance(item, ast.Constant)]
-                    if escaped.get(left, left) == name and len(values) == len(items):
-                        return values
-        return None
-
-    def tested_for_missing(self) -> set[str]:
-        """The names that occur in a test such as `x is missing` or `x is not missing`."""
-        tree, escaped = self._parse()
-        tests = (node for node in ast.walk(tree) if isinstance(node, ast.Compare))
-        of_missing = (t for t in tests if any(isinstance(op, ast.Is | ast.IsNot) for op in t.ops))
-        return {name for test in of_missing for name in _names(test, escaped)}
+        names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+        uses, values = {node for node in names if escaped.get(node.id, node.id) == name}, []
+        for node in ast.walk(tree):
+            match node:
+                case ast.Compare(left, [ast.Is() | ast.IsNot()]):
+                    uses -= {left}
+                case ast.Compare(left, [ast.Eq() | ast.NotEq() | ast.In() | ast.NotIn()], [right]):
+                    left, right = (right, left) if right in uses else (left, right)
+                    with contextlib.suppress(ValueError):  # It is no literal.
+                        if left in uses:
+                            values += map(ast.literal_eval, getattr(right, "elts", [right]))
+                            uses -= {left}
+        return None if uses else values
 
     def _holds(
         self,

@@ -73,6 +73,8 @@ class Expect(Section):
     splits: dict[Name, Bounds] = Field(default_factory=dict)
     features: dict[Name, Expected] = Field(default_factory=dict)
     drift: DriftFrom | None = None
+    # The greatest share of a replaced partition, or of the dataset, that one run may take away.
+    max_loss: Share = 0.5
 
     @classmethod
     def expand(cls, data: Any) -> Any:

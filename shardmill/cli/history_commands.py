@@ -94,6 +94,13 @@ def rollback(folder: str, version: str | None, as_json: bool) -> None:
 @click.option(
     "--keys", metavar="FILE", help="Delete the rows that a CSV or Parquet table of features lists."
 )
+@click.option("--stored", is_flag=True, help="Compare the stored values, and not the raw ones.")
+@click.option(
+    "--max-loss",
+    type=click.FloatRange(0, 1),
+    metavar="SHARE",
+    help="Fail if a greater share of the rows match. [default: the spec's, or 0.5]",
+)
 @workers_option
 @json_option
 @quiet_option
@@ -103,6 +110,8 @@ def delete(
     folder: str,
     where: str | None,
     keys: str | None,
+    stored: bool,
+    max_loss: float | None,
     workers: int | None,
     as_json: bool,
     quiet: bool,
@@ -117,9 +126,18 @@ def delete(
         from shardmill.cli import display, progress
 
     reporter = progress.reporter_for(standard_error(), quiet=quiet)
-    done = delete_rows(folder, where, keys, workers=workers, beam_args=beam_args, reporter=reporter)
+    done = delete_rows(
+        folder,
+        where,
+        keys,
+        compares_stored=stored,
+        max_loss=max_loss,
+        workers=workers,
+        beam_args=beam_args,
+        reporter=reporter,
+    )
     holders = _holders(done)
-    result = {"built": done.is_published, "deleted": done.rows, "hidden": done.hidden}
+    result = {"built": done.is_published, "deleted": done.rows}
     show(
         as_json,
         display.facts(done.stored) | result | {"still_held_by": holders},

@@ -100,7 +100,11 @@ def test_whole_partitions_go_unread_and_others_are_not_searched(days):
 
 
 def test_all_rows_may_go_and_new_ones_come(days, filled):
-    run("delete", days.out, "--where", "true")
+    for condition in ("true", f"day != '{day(1)}'", "id >= 200"):
+        with pytest.raises(shardmill.ShardmillError, match="rows match.*\n.*--max-loss 1"):
+            delete(days.out, condition, None)
+    assert days.open().directory == filled.directory
+    run("delete", days.out, "--where", "true", "--max-loss", 1)
     assert days.open().splits == {"train": 0, "test": 0}
     days.collect()
     days.write(4, range(20))
@@ -142,13 +146,61 @@ def test_a_vocabulary_is_compared_by_raw_values_and_the_transforms_stay(days, nu
         days.append(expect={"drift": True})
 
 
-def test_rows_whose_token_was_unseen_stay_with_a_warning(days, numbered, recwarn):
-    assert delete(days.out, "user in ['user0']", None).hidden == 0
-    assert not [w for w in recwarn if "stay" in str(w.message)]
-    for condition in ("user == 'SECRET'", "user is missing"):
-        with pytest.warns(shardmill.ShardmillWarning, match=r"2 row\(s\) stay that may be meant"):
-            assert delete(days.out, condition, None).rows == 0
-    assert delete(days.out, "user == 'SECRET' and id > 200", None).hidden == 0
+def test_a_condition_that_depends_on_an_unseen_token_fails(days, numbered):
+    (keys := days.folder / "keys.csv").write_text("user\nuser1\nSECRET\n")
+    conditions = ["user == 'SECRET'", "startswith(user, 'S')", "coalesce(user, 'a') == 'a'"]
+    for where, path in [*((where, None) for where in conditions), (None, keys)]:
+        with pytest.raises(
+            shardmill.ShardmillError, match=r'whether 2 row.*"user" that was out of the vocabulary'
+        ):
+            delete(days.out, where, path)
+    assert days.open().directory == numbered.directory
+    for where in ("user == 'SECRET' and id > 200", "user is missing"):
+        assert delete(days.out, where, None).rows == 0
+    assert delete(days.out, "user in ['user0']", None).rows == 39
+    assert delete(days.out, "id < 110 and user != 'user1'", None).rows == 8
+
+
+def test_a_transformed_feature_is_compared_only_as_stored(days, numbered):
+    with pytest.raises(
+        shardmill.ShardmillError, match='"x" is stored as its transform.*\n.*--stored'
+    ):
+        delete(days.out, "x < 18", None)
+    run("delete", days.out, "--stored", "--where", "x < -1.7 or user == 5")
+    assert ids_of(days.open()) == [n for n in range(102, 300) if n not in (105, 106)]
+
+
+@pytest.mark.parametrize("steps", [[{"impute": -1}, "vocabulary"], [{"impute": -1}]])
+def test_an_imputed_feature_is_compared_by_its_raw_values(tmp_path, steps):
+    rows = {"id": list(range(7)), "user": [5, 5, 5, 0, None, None, 7]}
+    shardmill.build({"transforms": {"user": steps}}, out := tmp_path / "out", data=rows)
+    (keys := tmp_path / "keys.csv").write_text("user\n0\n")
+    delete(out, None, keys)
+    assert ids_of(shardmill.open(out)) == [0, 1, 2, 4, 5, 6]
+    for where in ("user < 3", "user is missing"):
+        with pytest.raises(shardmill.ShardmillError, match='a missing "user" is stored as -1'):
+            delete(out, where, None)
+    assert delete(out, "user == 7", None).rows == 1
+
+
+def test_a_raw_name_means_the_raw_feature_whatever_is_stored_under_it(tmp_path):
+    spec = {
+        "map": lambda table: {"mail": [f"#{len(mail.as_py())}" for mail in table["mail"]]},
+        "transforms": {"b": {"from": "a"}, "a": {"from": "b"}, "n": {"from": "c", "steps": "vocabulary"}},
+        "drop": "c",
+    }  # fmt: skip
+    rows = {
+        "id": [1, 2, 3, 4],
+        "a": [1, 2, 3, 4],
+        "b": [4, 3, 2, 1],
+        "c": [*"wxyz"],
+        "mail": [*"klmn"],
+    }
+    shardmill.build(spec, tmp_path, data=rows)
+    delete(tmp_path, "a == 1 or c == 'x'", None)
+    assert ids_of(shardmill.open(tmp_path)) == [3, 4]
+    with pytest.raises(shardmill.ShardmillError, match='"mail" is stored as a `map` left it'):
+        delete(tmp_path, "mail == 'm'", None)
 
 
 def test_keys_come_from_csv_or_parquet_and_all_their_columns_must_match(days, numbered):
