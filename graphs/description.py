@@ -8,6 +8,9 @@ from shardmill.records.manifest import Manifest
 from shardmill.schemas.convert.casts import CellRules
 from shardmill.schemas.features import Feature, RowSchema
 
+# In place of a digest in `GraphDescription.fits`: only the very same graph has the same fit.
+WHOLE_GRAPH = "graph"
+
 
 @dataclass(frozen=True)
 class GraphFault:
@@ -72,6 +75,7 @@ class GraphDescription:
       growing: The vocabularies with `grow`, by the `grows` key of their `vocabularies` entries.
       taught_by: The partitions whose targets the graph has learned. Their rows can't be replaced.
       boxes: For each output of boxes, the image that they lie on.
+      fits: For each output of fitted steps, a digest of what they learned. None if not recorded.
     """
 
     raw: RowSchema
@@ -86,6 +90,7 @@ class GraphDescription:
     growing: dict[str, Growing] = field(default_factory=dict)
     taught_by: list[str] = field(default_factory=list)
     boxes: dict[str, str] = field(default_factory=dict)
+    fits: dict[str, str] | None = None
 
     def passing(self, features: Sequence[Feature]) -> "GraphDescription":
         """A copy with more features that bypass the graph. They go last, so no position changes."""
@@ -128,6 +133,7 @@ class GraphDescription:
             {key: Growing(**growing) for key, growing in data.get("growing", {}).items()},
             data.get("taught_by", []),
             data.get("boxes", {}),
+            data.get("fits"),
         )
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from shardmill.reader.dataset import Dataset, open
 from shardmill.reader.feeds import Feed, MixedFeed
+from shardmill.reader.fits import Fits
 from shardmill.reader.numpy.batches import Batches, read_elements
 from shardmill.reader.options import CheckedOptions, ReadOptions, option_error
 from shardmill.reader.order.mixing import PERIOD, shares_of
@@ -17,6 +18,7 @@ from shardmill.reader.order.plan import EpochPlan
 from shardmill.reader.projection import project
 from shardmill.reader.selection import select
 from shardmill.reader.step_reader import Readable, StepReader, identity_of
+from shardmill.reader.tokenizers import tokenized
 from shardmill.reader.vocabularies import meaning_of
 from shardmill.records.example.layout import layout_of
 from shardmill.records.files import storage
@@ -79,7 +81,10 @@ class Mixture:
         }
         manifest = replace(self._datasets[0].manifest, schema=self._schema(options))
         projection = project(manifest, splits, options)
-        for name in {*projection.forms, *filter(None, [options.bucket_by])}:
+        # A tokenizer's own ids come first, since other features are only suspected of holding them.
+        ids = {name for own in self._datasets for name in tokenized(own)}
+        names = [*projection.forms, *filter(None, [options.bucket_by])]
+        for name in sorted(names, key=lambda name: name not in ids):
             self._check_alike(name)
         feeds = [Feed(*pair, options) for pair in zip(self._datasets, selections, strict=True)]
         for stored, selection in zip(self._datasets, selections, strict=True):
@@ -107,7 +112,7 @@ class Mixture:
         return common.updated(_merged([own[name] for own in schemas]) for name in names)
 
     def _check_alike(self, name: str) -> None:
-        """Raises UsageError unless all datasets store the feature alike, with the same ids."""
+        """Raises UsageError unless all datasets store the feature alike, and with one fit."""
 
         def form(stored: Stored) -> tuple[Any, ...]:
             schema = stored.manifest.schema
@@ -124,10 +129,25 @@ class Mixture:
                 )
         meanings = [(own, m) for own in self._datasets if (m := meaning_of(own, name)) is not None]
         if others := [own for own, meaning in meanings if meaning != meanings[0][1]]:
+            is_mapped = any("tokenized_with" in own.manifest.origin for own, _ in meanings)
+            fix = "both with one tokenizer" if is_mapped else "one with `fitted_from` the other"
             raise UsageError(
                 f"mix: the ids of {quoted(name)} stand for other tokens in {_name(others[0])} than "
-                f"in {_name(meanings[0][0])}. Build one with `fitted_from` the other."
+                f"in {_name(meanings[0][0])}. Build {fix}."
             )
+        # Ids that were stored as they came may be those of the other datasets' vocabulary.
+        fits = [(own, fit) for own, fit in self._fits if fit.has(name) or not meanings]
+        for own, fit in fits[1:]:
+            if not fit.agrees(fits[0][1], name) or _counts_other_ids(own, fits[0][0], name):
+                raise UsageError(
+                    f"mix: {quoted(name)} is transformed otherwise in {_name(own)} than in "
+                    f"{_name(fits[0][0])}, so one number would stand for two values.\n"
+                    "Build one with `fitted_from` the other, or leave it out of `features`."
+                )
+
+    @functools.cached_property
+    def _fits(self) -> list[tuple[Stored, Fits]]:
+        return [(own, Fits(own)) for own in self._datasets]
 
 
 def mix(weights: Mapping[Dataset | str | os.PathLike[str], float]) -> Mixture:
@@ -143,6 +163,12 @@ def _merged(features: list[Feature]) -> Feature:
     return replace(
         first.with_nullable_levels(levels), stored_shape=first.stored_shape if is_even else None
     )
+
+
+def _counts_other_ids(first: Stored, second: Stored, name: str) -> bool:
+    """Whether steps have given a feature two numbers of ids, as two `hash_bucket`s may."""
+    features = (own.manifest.schema.by_name.get(name) for own in (first, second))
+    return len({feature.ids for feature in features if feature and feature.ids}) > 1
 
 
 def _name(stored: Stored) -> str:

@@ -68,6 +68,10 @@ class Accumulator:
         """Turns the summary of all of `train` into what the step uses. It runs once."""
         return summary
 
+    def lacks_values(self, summary: pa.Table) -> bool:
+        """Whether a finished summary saw no value, so that a step can learn nothing from it."""
+        return not len(summary)
+
     def merge(self, summaries: Iterable[pa.Table]) -> pa.Table:
         """Combines and trims any number of summaries, in order, and in bounded memory."""
         held: list[pa.Table] = []
@@ -202,6 +206,9 @@ class TargetSums(Accumulator):
     def folds_of(self, train_rows: np.ndarray) -> np.ndarray:
         """Each training row's fold. It depends on the row's number alone, never on a target."""
         return (mix(train_rows.astype(np.uint64)) % np.uint64(self.folds)).astype(np.int64)
+
+    def lacks_values(self, summary: pa.Table) -> bool:
+        return bool(summary["value"].null_count == len(summary))
 
     def of_targets(self, values: Parts, targets: Parts, train_rows: np.ndarray) -> pa.Table:
         """Summarizes one unit's rows, less those numbered -1 and those with no finite target."""

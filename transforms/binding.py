@@ -83,6 +83,8 @@ def bind(
             if not (is_known := is_known and step.knows_output(step_input)):
                 continue
             try:
+                if fitted is not None:
+                    step.check_fitted(step_input)
                 feature, facts, others = step.output(step_input), step.facts(step_input), ()
             except StepError as error:
                 raise UsageError(f"{chain.where}: `{step.name}` {error}") from None

@@ -81,6 +81,9 @@ class LaneMoments(_Lanes):
         )
         return self._pooled(count, mean, squares.sum(0), low, high)
 
+    def lacks_values(self, summary: pa.Table) -> bool:
+        return not summary["count"].to_numpy().all()
+
     def _pooled(
         self,
         counts: np.ndarray,
@@ -105,6 +108,9 @@ class LaneQuantiles(_Lanes):
 
     def combine(self, summaries: pa.Table) -> pa.Table:
         return _joined(list(map(Quantiles(FLOAT64).combine, split_lanes(summaries, self.lanes))))
+
+    def lacks_values(self, summary: pa.Table) -> bool:
+        return len(summary["lane"].unique()) < self.lanes
 
 
 def _joined(summaries: list[pa.Table]) -> pa.Table:

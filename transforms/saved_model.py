@@ -9,13 +9,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from shardmill.graphs.description import GraphDescription, GraphFault, Growing
+from shardmill.graphs.description import WHOLE_GRAPH, GraphDescription, GraphFault, Growing
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensors, input_signature, tf_dtype
 from shardmill.records import schema_proto
 from shardmill.records.files import storage
 from shardmill.records.names import RAW_METADATA, SCHEMA_FILE, TRANSFORM_FN
 from shardmill.schemas.features import RowSchema
+from shardmill.transforms.fits import fit_digest
 from shardmill.transforms.growth import traced_tokens
 from shardmill.transforms.program import Program
 from shardmill.transforms.tft import tft_view
@@ -92,8 +93,17 @@ class TransformGraph:
             self._program, directory, self._user.files if self._user else {}
         )
         return replace(
-            self.description, faults=faults, vocabularies=vocabularies, growing=self._growing
+            self.description,
+            faults=faults,
+            vocabularies=vocabularies,
+            growing=self._growing,
+            fits={name: fit for name in self.description.needs if (fit := self._fit_of(name))},
         )
+
+    def _fit_of(self, output: str) -> str | None:
+        if self._user and self._user.is_fitted and output not in self._user.passed:
+            return WHOLE_GRAPH
+        return fit_digest(self._program, self._behind(self._uses[output]))
 
     def _behind(self, names: Collection[str]) -> set[str]:
         """The names of the chains that these features come from, directly or through others."""

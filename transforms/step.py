@@ -1,6 +1,6 @@
 """What every feature step provides."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -11,6 +11,7 @@ from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensor, Tensors, to_tensor
 from shardmill.reader import vocabularies
 from shardmill.records.files import storage
+from shardmill.schemas.columns.parts import contiguous
 from shardmill.schemas.dtypes import DType
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.file import SpecFile
@@ -210,6 +211,26 @@ class Step(Section):
     def accumulator(self, step_input: StepInput) -> Accumulator | None:
         """What must be learned from the training rows, if anything."""
         return None
+
+    def check_fitted(self, step_input: StepInput) -> None:
+        """Raises StepError if `train` gave the step nothing to learn from."""
+        accumulator = self.accumulator(step_input)
+        if accumulator and accumulator.lacks_values(step_input.fitted):
+            raise StepError(self._nothing_to_fit())
+
+    def _nothing_to_fit(self) -> str:
+        per = getattr(self, "per", "all")
+        return (
+            f"finds no value in `train` to be fitted on{f' for one {per}' * (per != 'all')}.\n"
+            "Fill the column there, or take this entry out and `drop` the column."
+        )
+
+    def constants(self, step_input: StepInput) -> Sequence[pa.Array | np.ndarray]:
+        """What the step has learned. Two fits with equal constants give equal results."""
+        summary = step_input.summary
+        if listing := self.listing(step_input):
+            return [listing.stored]
+        return () if summary is None else list(map(contiguous, summary.columns))
 
     def kernel(self, step_input: StepInput) -> Kernel:
         raise NotImplementedError

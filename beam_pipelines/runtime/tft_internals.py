@@ -170,6 +170,7 @@ class Trace:
         ]  # fmt: skip
         self.inliner = Inliner(concrete)
         self.waiting = _analyzers(graph, analyzer_nodes.TENSOR_REPLACEMENTS)
+        self.is_fitted = bool(known)
 
     def ready(self) -> list[Analyzer]:
         """The waiting analyzers that need the result of no other."""

@@ -203,7 +203,14 @@ def _user_graph(trace: Trace, adapter: Adapter, inputs: RowSchema, folder: str) 
     files = {file.removesuffix(SUFFIX): path for file, path in paths.items()}
     files |= {name: paths[file] for name, file in trace.file_names().items() if file in paths}
     return UserGraph(
-        trace.inliner, trace.module, inputs, adapter.wide, outputs, adapter.passed, files
+        trace.inliner,
+        trace.module,
+        inputs,
+        adapter.wide,
+        outputs,
+        adapter.passed,
+        files,
+        trace.is_fitted,
     )
 
 

@@ -58,19 +58,27 @@ class Bucketize(Step):
             return LaneQuantiles(step_input.feature.dtype, lanes)
         return Quantiles(step_input.feature.dtype) if self.buckets else None
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, dtype = tensorflow(), step_input.feature.dtype
-        lanes = lanes_of(step_input.feature, self.per)
-        boundaries = np.array(self.boundaries or [0.0])
+    def constants(self, step_input: StepInput) -> list[np.ndarray]:
+        return [self._boundaries(step_input).ravel()]
+
+    def _boundaries(self, step_input: StepInput) -> np.ndarray:
+        """The rising boundaries, with a row for each lane if there are several."""
+        dtype, lanes = step_input.feature.dtype, lanes_of(step_input.feature, self.per)
+        if self.buckets:
+            fitted = [
+                _quantiles(lane, self.buckets) for lane in split_lanes(step_input.fitted, lanes)
+            ]
+            return fitted[0] if lanes == 1 else np.stack(fitted)
+        boundaries = np.array(self.boundaries)
         if dtype.family == "float":
             # A float32 0.1 must count as reaching the boundary 0.1, whichever way it was rounded.
             with np.errstate(over="ignore"):
                 boundaries = boundaries.astype(dtype.numpy).astype(np.float64)
-        if self.buckets:
-            fitted = [
-                _boundaries(lane, self.buckets) for lane in split_lanes(step_input.fitted, lanes)
-            ]
-            boundaries = fitted[0] if lanes == 1 else np.stack(fitted)
+        return boundaries
+
+    def kernel(self, step_input: StepInput) -> Kernel:
+        tf, dtype = tensorflow(), step_input.feature.dtype
+        lanes, boundaries = lanes_of(step_input.feature, self.per), self._boundaries(step_input)
 
         def search(values: Tensor) -> Tensor:
             if lanes == 1:
@@ -90,11 +98,7 @@ class Bucketize(Step):
         return Kernel(apply)
 
 
-def _boundaries(summary: pa.Table, buckets: int) -> np.ndarray:
-    """The quantiles that divide a summary's values into equal buckets.
-
-    If there are no values, negative numbers get the first bucket and all others the second.
-    """
-    if not (count := int(summary["count"].to_numpy().sum())):
-        return np.array([0.0] + [np.inf] * (buckets - 2))
+def _quantiles(summary: pa.Table, buckets: int) -> np.ndarray:
+    """The quantiles that divide a summary's values into equal buckets."""
+    count = int(summary["count"].to_numpy().sum())
     return at_ranks(summary, (n * count // buckets for n in range(1, buckets)))

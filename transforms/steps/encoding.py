@@ -13,7 +13,7 @@ from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensor, Tensors
 from shardmill.schemas.columns.parts import contiguous
 from shardmill.schemas.dtypes import FLOAT32, INT64
-from shardmill.schemas.errors import DataError, quoted
+from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.model import Name
 from shardmill.transforms.accumulators import Counts, TargetSums
@@ -89,13 +89,14 @@ class TargetEncode(Step):
         assert step_input.target is not None
         return TargetSums(step_input.feature.dtype, step_input.target.dtype, self.folds)
 
+    def _nothing_to_fit(self) -> str:
+        return (
+            f"finds no row in `train` with both a category and a value of {quoted(self.target)}. "
+            "Check those columns, or name another `target`."
+        )
+
     def kernel(self, step_input: StepInput) -> Kernel:
         tf, summary = tensorflow(), step_input.fitted
-        if not len(summary):
-            raise DataError(
-                f"`{self.name}` finds no value of {quoted(self.target)} in `train`. "
-                "Check that column, or name another `target`."
-            )
         values = pc.dictionary_encode(contiguous(summary["value"]))
         table = lookup_table(values.dictionary, step_input.feature.dtype)
         means = functools.partial(self._means, summary, values)

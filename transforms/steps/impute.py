@@ -65,12 +65,7 @@ class Impute(Step):
 
     def output(self, step_input: StepInput) -> Feature:
         feature = step_input.feature
-        lanes = lanes_of(feature, self.per)
-        if step_input.summary is not None and not self._has_values(step_input.summary, lanes):
-            place = f" for one {self.per}" if lanes > 1 else ""
-            raise StepError(
-                f"finds no value in `train` to take the {self.strategy} of{place}. Give a value."
-            )
+        lanes_of(feature, self.per)
         # A missing list of a fixed length can't become an empty one.
         kept = [
             n
@@ -118,12 +113,14 @@ class Impute(Step):
 
         return Kernel(apply)
 
-    def _has_values(self, summary: pa.Table, lanes: int) -> bool:
-        if lanes == 1:
-            return bool(summary.num_rows)
-        if self.strategy == "mean":
-            return bool(summary["count"].to_numpy().all())
-        return len(summary["lane"].unique()) == lanes
+    def constants(self, step_input: StepInput) -> list[pa.Array]:
+        if self.strategy is None:
+            return []
+        return [self._fill_values(step_input, self._result_dtype(step_input.feature))]
+
+    def _nothing_to_fit(self) -> str:
+        place = f" for one {self.per}" if self.per != "all" else ""
+        return f"finds no value in `train` to take the {self.strategy} of{place}. Give a value."
 
     def _result_dtype(self, feature: Feature) -> DType:
         dtype = feature.dtype

@@ -11,7 +11,7 @@ from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensors
 from shardmill.schemas.dtypes import FLOAT32
 from shardmill.schemas.features import Feature
-from shardmill.transforms.accumulators import Accumulator, Moments
+from shardmill.transforms.accumulators import MOMENT_COLUMNS, Accumulator, Moments
 from shardmill.transforms.lanes import LaneMoments, Per, by_lane, lanes_of
 from shardmill.transforms.step import (
     Kernel,
@@ -22,8 +22,6 @@ from shardmill.transforms.step import (
     require_numbers,
     retyped,
 )
-
-_NO_VALUES = {"count": 1.0, "mean": 0.0, "squares": 0.0, "min": 0.0, "max": 0.0}
 
 
 class _Scaling(Step):
@@ -47,6 +45,9 @@ class _Scaling(Step):
             if lanes == 1
             else LaneMoments(step_input.feature.dtype, lanes)
         )
+
+    def constants(self, step_input: StepInput) -> list[np.ndarray]:
+        return list(map(np.atleast_1d, self._constants(step_input)))
 
     def kernel(self, step_input: StepInput) -> Kernel:
         tf, lanes = tensorflow(), lanes_of(step_input.feature, self.per)
@@ -73,13 +74,7 @@ class _Scaling(Step):
 
 
 def _moments(step_input: StepInput) -> dict[str, np.ndarray]:
-    """The fitted moments by name. An element or channel without values gets `_NO_VALUES`."""
-    if not step_input.fitted.num_rows:
-        return {name: np.array([number]) for name, number in _NO_VALUES.items()}
-    seen = step_input.fitted["count"].to_numpy() > 0
-    return {
-        n: np.where(seen, step_input.fitted[n].to_numpy(), none) for n, none in _NO_VALUES.items()
-    }
+    return {name: step_input.fitted[name].to_numpy() for name in MOMENT_COLUMNS}
 
 
 class ZScore(_Scaling):

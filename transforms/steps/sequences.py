@@ -155,7 +155,10 @@ class Pad(_OnSequence):
     def _pad_value(self, step_input: StepInput) -> Scalar:
         if self.value is not None:
             return self.value
-        dtype = step_input.feature.dtype
+        dtype, fill = step_input.feature.dtype, step_input.feature.fill
+        is_plain = dtype.is_number or dtype.family == "string"
+        if fill is not None and is_plain and not step_input.feature.ids:
+            return fill
         if dtype.is_text:
             return ""
         return False if dtype.name == "bool" else 0

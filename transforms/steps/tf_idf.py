@@ -43,6 +43,9 @@ class _Documents(Accumulator):
         summed = summaries.group_by("id", use_threads=False).aggregate([("count", "sum")])
         return pa.table({"id": summed["id"], "count": summed["count_sum"]})
 
+    def lacks_values(self, summary: pa.Table) -> bool:
+        return bool((summary["id"].to_numpy() == _IN_EVERY_ROW).all())
+
 
 class TfIdf(Step):
     """Turns a list of ids into a vector of TF-IDF weights, as scikit-learn does.

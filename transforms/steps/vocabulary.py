@@ -38,6 +38,25 @@ from shardmill.transforms.step import (
 )
 
 
+class _TokenCounts(Counts):
+    """Counts that tell tokens which were all rare or reserved from no tokens at all.
+
+    Where `trim` would leave none, one stays until `finish`, which notes it in the metadata.
+    """
+
+    def trim(self, summary: pa.Table) -> pa.Table:
+        kept = super().trim(summary)
+        return kept if len(kept) else summary[:1]
+
+    def finish(self, summary: pa.Table) -> pa.Table:
+        if len(summary) != 1:
+            return summary
+        return super().trim(summary).replace_schema_metadata({"had_tokens": "true"})
+
+    def lacks_values(self, summary: pa.Table) -> bool:
+        return not len(summary) and not summary.schema.metadata
+
+
 class Vocabulary(Step):
     """Replaces each token by its id in a vocabulary learned from the training rows.
 
@@ -152,8 +171,12 @@ class Vocabulary(Step):
                     )
 
     def accumulator(self, step_input: StepInput) -> Accumulator | None:
-        counts = Counts(step_input.feature.dtype, self.top_k, self.min_count, tuple(self.reserved))
-        return None if self.file else counts
+        dtype, reserved = step_input.feature.dtype, tuple(self.reserved)
+        return None if self.file else _TokenCounts(dtype, self.top_k, self.min_count, reserved)
+
+    def check_fitted(self, step_input: StepInput) -> None:
+        if not self.grow:  # Otherwise appends may bring all the tokens.
+            super().check_fitted(step_input)
 
     def listing(self, step_input: StepInput) -> SavedVocabulary:
         if self.file:

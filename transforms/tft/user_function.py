@@ -24,6 +24,7 @@ class UserGraph:
       outputs: The features that it returns.
       passed: For each output that is an input returned untouched, that input's name.
       files: The paths of the files that it reads or has written, by name.
+      is_fitted: It has analyzers.
     """
 
     inliner: Inliner
@@ -33,6 +34,7 @@ class UserGraph:
     outputs: tuple[Feature, ...]
     passed: dict[str, str]
     files: dict[str, str]
+    is_fitted: bool
 
     def needs(self, output: str) -> set[str]:
         """The function's inputs that one of its outputs is computed from."""

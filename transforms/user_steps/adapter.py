@@ -63,6 +63,9 @@ class UserStep(Step):
         fitter = UserAccumulator(feature.dtype, self.instance, Entries.of(feature))
         return fitter if self.is_fitted else None
 
+    def _nothing_to_fit(self) -> str:
+        return "can't be fitted, since every value in `train` is missing."
+
     def output(self, step_input: StepInput) -> Feature:
         traced = self._traced(step_input)
         return Entries.of(step_input.feature).result(traced.dtype, traced.shape)
@@ -91,8 +94,6 @@ class UserStep(Step):
     def _traced(self, step_input: StepInput) -> Traced:
         """The step's traced `apply`. A process traces it once for each feature and summary."""
         summary = summary_in(step_input.fitted) if self.is_fitted else None
-        if self.is_fitted and summary is None:
-            raise StepError("can't be fitted, since every value in `train` is missing.")
         known = self.instance.traces
         key = step_input.feature, step_input.fitted[0][0].as_py() if summary is not None else None
         if key not in known:
