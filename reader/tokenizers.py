@@ -8,9 +8,12 @@ from shardmill.records.manifest import Stored
 from shardmill.schemas.errors import UsageError
 from shardmill.schemas.extras import import_optional
 
+# The features that `pack` adds. They hold no tokens.
+SEGMENTS, POSITIONS = PACK_FEATURES = ("segment_ids", "positions")
+
 
 def parsed_tokenizer(content: bytes, name: str) -> Any:
-    """Parses a tokenizer.json, and turns off any truncation and padding that it asks for."""
+    """Parses a tokenizer.json, and turns off any truncation, padding and dropout."""
     library = import_optional("tokenizers", "tokenizers", "A tokenizer")
     try:
         tokenizer = library.Tokenizer.from_buffer(content)
@@ -18,6 +21,8 @@ def parsed_tokenizer(content: bytes, name: str) -> Any:
         raise UsageError(f"{name} is not a tokenizer.json: {error}.") from None
     tokenizer.no_truncation()
     tokenizer.no_padding()
+    if getattr(tokenizer.model, "dropout", None):
+        tokenizer.model.dropout = None
     return tokenizer
 
 

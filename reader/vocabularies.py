@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.reader.tokenizers import tokenized, tokenizer_of
+from shardmill.reader.tokenizers import PACK_FEATURES, tokenized, tokenizer_of
 from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
 from shardmill.records.names import TRANSFORM_FN
@@ -133,7 +133,9 @@ def meaning_of(stored: Stored, name: str) -> object:
         return read_vocabulary(stored, name)
     # A user's map or step may have made it of a tokenizer's ids.
     feature = stored.manifest.schema.by_name.get(name)
-    may_be_ids = feature and feature.rank and feature.dtype.family == "int"
+    may_be_ids = (
+        feature and feature.rank and feature.dtype.family == "int" and name not in PACK_FEATURES
+    )
     return stored.manifest.origin.get("tokenized_with") if may_be_ids else None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.splits import named_splits
-from shardmill.rows.operations.packing import ADDED
+from shardmill.reader.tokenizers import PACK_FEATURES
 from shardmill.rows.operations.plan import names_read
 from shardmill.schemas.errors import UsageError, quoted, suggestion
 from shardmill.schemas.language.expression import Expression
@@ -106,7 +106,7 @@ def _check(context: BuildContext, tables: list[list[SourceFile]]) -> None:
         targets = [name for name in known.features if name.startswith(groups)]
         known.add(f"{name}_target" for name in (*spec.windows.targets, *targets))
     if spec.pack:
-        known.add(ADDED)
+        known.add(PACK_FEATURES)
     if spec.explode and spec.explode.index:
         known.add([spec.explode.index])
     for chain in context.request.chains:

@@ -74,7 +74,8 @@ class PackRows(Stage):
 
 def packer_of(context: BuildContext, schema: RowSchema) -> Packer:
     assert context.spec.pack is not None
-    return Packer(context.spec.pack, context.spec_file.where("pack"), schema)
+    where = context.spec_file.where("pack")
+    return Packer(context.spec.pack, where, schema, context.previous.is_append)
 
 
 def _plan_packing(rows: Prepared, levels: int) -> Work:

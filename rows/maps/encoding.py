@@ -31,8 +31,7 @@ class Encoder:
 
     def __init__(self, content: bytes, *, special_tokens: bool) -> None:
         self._content, self._special_tokens = content, special_tokens
-        described = json.loads(content)
-        self._goes_by_word = _keeps_words_apart(described)
+        self._described = described = json.loads(content)
         added = "".join(token["content"] for token in described["added_tokens"])
         self._kinds = np.zeros(256, np.uint8)
         self._kinds[33:127] = _VISIBLE
@@ -43,8 +42,13 @@ class Encoder:
 
     def encode(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         """Tokenizes texts. Returns the offset at which each text's ids start, and all ids."""
-        if not self._goes_by_word or pc.any(pc.match_substring(texts, _GAP)).as_py():
-            return _encoded(self._plain, texts.to_pylist(), self._special_tokens)
+        if self._goes_by_word and not pc.any(pc.match_substring(texts, _GAP)).as_py():
+            offsets, ids = self._by_word(texts)
+        else:
+            offsets, ids = _encoded(self._plain, texts.to_pylist())
+        return _with_marks(offsets, ids, *self._marks) if self._special_tokens else (offsets, ids)
+
+    def _by_word(self, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
         starts, data = text_buffers(texts)
         is_start, kinds = np.zeros(len(data) + 1, bool), self._kinds[data]
         is_start[1:-1] = kinds[:-1] & (kinds[1:] >> 2)
@@ -54,11 +58,7 @@ class Encoder:
         numbers = self._numbers_of(words.dictionary)
         lists = nest(self._offsets, pa.array(self._ids)).take(numbers).take(words.indices)
         offsets = lists.offsets.to_numpy()[np.searchsorted(cuts, starts)]
-        before, after = self._marks
-        places = np.repeat(np.stack([offsets[:-1], offsets[1:]], 1), [len(before), len(after)], 1)
-        marks = np.tile([*before, *after], len(texts))
-        ids = np.insert(lists.flatten().to_numpy(), places.ravel(), marks).astype(np.int64)
-        return offsets + np.arange(len(offsets)) * places.shape[1], ids
+        return offsets, lists.flatten().to_numpy().astype(np.int64)
 
     def _forget(self) -> None:
         self._numbers: dict[str, int] = {}
@@ -75,7 +75,7 @@ class Encoder:
         known.update(zip(new, itertools.count(len(known))))
         starts = range(0, len(new), _JOINED_WORDS)
         texts = [_GAP.join(new[at : at + _JOINED_WORDS]) + _GAP for at in starts]
-        ids = _encoded(self._with_gap, texts, special_tokens=False)[1]
+        ids = _encoded(self._with_gap, texts)[1]
         is_gap = ids == self._with_gap.token_to_id(_GAP)
         ends = np.flatnonzero(is_gap) - np.arange(len(new)) + len(self._ids)
         self._offsets, self._ids = (
@@ -83,6 +83,14 @@ class Encoder:
             np.append(self._ids, ids[~is_gap].astype(np.int32)),
         )
         return numbers
+
+    @functools.cached_property
+    def _goes_by_word(self) -> bool:
+        if not _keeps_words_apart(self._described):
+            return False
+        # Where the ids have a hole, the library gives an added token an id that is in use.
+        gap = self._with_gap.token_to_id(_GAP)
+        return self._plain.id_to_token(gap) is None
 
     @functools.cached_property
     def _plain(self) -> Any:
@@ -101,7 +109,7 @@ class Encoder:
     @functools.cached_property
     def _marks(self) -> tuple[list[int], list[int]]:
         """The special tokens that go before a text, and after it."""
-        found = self._with_gap.encode("a", add_special_tokens=self._special_tokens)
+        found = self._with_gap.encode(_GAP)
         own = [at for at, sequence in enumerate(found.sequence_ids) if sequence is not None]
         return found.ids[: own[0]], found.ids[own[-1] + 1 :]
 
@@ -118,16 +126,31 @@ def _keeps_words_apart(described: dict[str, Any]) -> bool:
         " " in token["content"].lstrip(" ") or token["rstrip"]
         for token in described["added_tokens"]
     )
-    is_random = described["model"].get("dropout")
-    return bool(is_gpt or is_bert) and not (
-        cutter.get("add_prefix_space") or spans_words or is_random
-    )
+    return bool(is_gpt or is_bert) and not (cutter.get("add_prefix_space") or spans_words)
 
 
-def _encoded(
-    tokenizer: Any, texts: list[str], special_tokens: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    found = tokenizer.encode_batch_fast(texts, add_special_tokens=special_tokens)
+def _encoded(tokenizer: Any, texts: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    found = tokenizer.encode_batch_fast(texts, add_special_tokens=False)
     offsets = offsets_of(np.fromiter(map(len, found), np.int64, len(found)))
     ids = itertools.chain.from_iterable(own.ids for own in found)
     return offsets, np.fromiter(ids, np.int64, offsets[-1])
+
+
+def _with_marks(
+    offsets: np.ndarray, ids: np.ndarray, before: list[int], after: list[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Puts marks around each text's ids, except where the text spells them out itself."""
+    if not before and not after:
+        return offsets, ids
+    starts, ends = offsets[:-1], offsets[1:]
+
+    def lacks(marks: list[int], firsts: np.ndarray) -> np.ndarray:
+        has = ends - starts >= len(marks)
+        has[has] = (ids[firsts[has, None] + np.arange(len(marks))] == marks).all(axis=1)
+        return ~has
+
+    counts = [len(before), len(after)]
+    places = np.repeat(np.stack([starts, ends], 1), counts, 1)
+    wanted = np.stack([lacks(before, starts), lacks(after, ends - len(after))], 1).repeat(counts, 1)
+    marks = np.broadcast_to([*before, *after], wanted.shape)
+    return offsets + offsets_of(wanted.sum(axis=1)), np.insert(ids, places[wanted], marks[wanted])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardmill.reader.tokenizers import PACK_FEATURES, POSITIONS, SEGMENTS
 from shardmill.rows.operations.tracked_rows import BOOKKEEPING, TrackedRows, require
 from shardmill.schemas.columns.parts import contiguous, offsets_of, positions_in, take_apart
 from shardmill.schemas.columns.tensor_columns import stacked_column
@@ -18,18 +19,23 @@ from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature, RowSchema
 from shardmill.schemas.spec.operations import Pack
 
-SEGMENTS, POSITIONS = ADDED = ("segment_ids", "positions")
 # Packed rows are made this many slots at a time.
 _TABLE_SLOTS = 1 << 19
+# The label that PyTorch's and Hugging Face's losses skip.
+_IGNORED = -100
 
 
 @dataclass(frozen=True)
 class Packer:
-    """Packs rows of the features `source`. A packed row's place in errors is its first row's."""
+    """Packs rows of the features `source`. A packed row's place in errors is its first row's.
+
+    In an append, the spec `is_fixed`, so no change to it is asked for.
+    """
 
     spec: Pack
     where: str
     source: RowSchema
+    is_fixed: bool
 
     @property
     def schema(self) -> RowSchema:
@@ -38,7 +44,7 @@ class Packer:
         features = []
         for name in dict.fromkeys(self.spec.features):
             own = self.source.by_name.get(name)
-            if name in ADDED:
+            if name in PACK_FEATURES:
                 raise UsageError(f"{self.where}: it adds {quoted(name)}. Rename that feature.")
             is_list = own and own.rank == 1 and own.kind != "sparse"
             if not (own and is_list and own.dtype.family in ("int", "float", "bool")):
@@ -47,8 +53,12 @@ class Packer:
                     "not a list of numbers. A `map` with a `tokenizer` makes those of text."
                 )
             self._separator(name)
-            features.append(Feature(name, own.dtype, shape=(self.spec.length,), ids=own.ids))
-        added = (Feature(name, parse_dtype("int32"), shape=(self.spec.length,)) for name in ADDED)
+            features.append(
+                Feature(name, own.dtype, shape=(self.spec.length,), fill=own.fill, ids=own.ids)
+            )
+        added = (
+            Feature(name, parse_dtype("int32"), shape=(self.spec.length,)) for name in PACK_FEATURES
+        )
         return RowSchema((*features, *added))
 
     def keep_packable(self, rows: TrackedRows) -> np.ndarray:
@@ -61,6 +71,7 @@ class Packer:
         parts = {name: take_apart(self.source[name], rows.table[name]) for name in names}
         lengths = np.diff(parts[names[0]].offsets[0])
         for name, own in parts.items():
+            self._check_fill(name, own.values)
             for level, valid in own.valid.items():
                 gaps = own.rows_of(np.flatnonzero(~valid), level).tolist()
                 faults += [
@@ -115,17 +126,29 @@ class Packer:
                 name: contiguous(table[name].take(owners[bounds[:-1]])) for name in BOOKKEEPING
             }
             for feature in schema.features:
-                padded = np.zeros(is_filled.shape, feature.dtype.numpy)
+                padded = np.full(is_filled.shape, feature.fill or 0, feature.dtype.numpy)
                 padded[is_filled] = flat[feature.name]
                 columns[feature.name] = stacked_column(feature, padded)
             yield pa.table(columns), len(positions)
+
+    def _check_fill(self, name: str, values: np.ndarray) -> None:
+        """Refuses to pad labels with 0, which a loss would take for a token."""
+        if self.source[name].fill is None and values.dtype.kind == "i" and not self.is_fixed:
+            negative = values[values < 0]
+            if len(negative) and (negative == _IGNORED).all():
+                raise UsageError(
+                    f"{self.where}: {quoted(name)} marks labels to skip with {_IGNORED}, but would "
+                    f"be padded with 0.\nDeclare `features: {{{name}: {{fill: {_IGNORED}}}}}`, "
+                    "or a `fill` of 0."
+                )
 
     @property
     def _separators(self) -> int:
         return int(self.spec.separator is not None)
 
     def _separator(self, name: str) -> Any:
-        dtype, given = self.source[name].dtype, (self.spec.separators or {}).get(name, 0)
+        dtype, fill = self.source[name].dtype, self.source[name].fill
+        given = (self.spec.separators or {}).get(name, fill or 0)
         value = bool(given) if dtype.family == "bool" and given in (0, 1) else given
         return physical_fill(value, dtype, f"{self.where}, `separator`")
 

@@ -64,7 +64,7 @@ def remarks(feature: Feature, label: Collection[str]) -> list[str]:
 
 
 def ledger_line(ledger: Ledger, outcome: str = "written") -> str:
-    added = f" + {ledger.added:,} added by explode" if ledger.added else ""
+    added = f" + {ledger.added:,} added" if ledger.added else ""
     stages = ", ".join(f"{rows:,} by {stage}" for stage, rows in ledger.filtered_by.items())
     return (
         f"{ledger.read:,} rows read{added} = {ledger.written:,} {outcome} + "

@@ -13,6 +13,7 @@ from shardmill.beam_pipelines import BuildDataset
 from shardmill.beam_pipelines.plan.request import read_spec
 from shardmill.beam_pipelines.preview import preview
 from shardmill.beam_pipelines.runtime.progress import Reporter
+from shardmill.cli.display import ledger_line
 from shardmill.rows.operations.packing import fitted_rows
 from tests.building import build_data, build_file, manifest_of, rows_of, shard_bytes, stored_of
 
@@ -160,3 +161,21 @@ def test_fitted_rows_hold_their_members_and_no_two_could_be_one(sizes):
     filled = np.sort(np.bincount(fitted_rows(np.array(sizes, np.int64), 20), sizes))
     assert (filled <= 20).all()
     assert len(filled) < 2 or filled[:2].sum() > 20
+
+
+def test_labels_are_padded_and_separated_with_their_fill(tmp_path):
+    def labelled(table):
+        return {"labels": [[-100, *ids[1:]] for ids in table["ids"].to_pylist()]}
+
+    data = {"ids": [[11, 12, 13], [21, 22]]}
+    spec = {"map": labelled, "pack": {"features": ["ids", "labels"], "length": 9, "separator": 2}}
+    with pytest.raises(ShardmillError, match=r"features: {labels: {fill: -100}}"):
+        build_data(tmp_path, data, **spec)
+    (row,) = rows_of(build_data(tmp_path, data, features={"labels": {"fill": -100}}, **spec))
+    assert row["ids"] == [11, 12, 13, 2, 21, 22, 2, 0, 0]
+    assert row["labels"] == [-100, 12, 13, -100, -100, 22, -100, -100, -100]
+
+
+def test_the_ledger_does_not_credit_packed_rows_to_explode(tmp_path):
+    built = build_data(tmp_path, {"ids": [[1] * 6]}, pack={"features": "ids", "length": 2})
+    assert ledger_line(stored_of(built).manifest.ledger).startswith("1 rows read + 2 added = 3 ")

@@ -7,7 +7,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import shardmill
 from shardmill import ShardmillError
@@ -38,6 +38,63 @@ def tiny(path, words="a b c"):
     return str(path)
 
 
+def with_marks_once(tokenizer, text, special):
+    """The library's ids, less an end mark that the text has itself. No text of BITS has a start."""
+    marked, own = (tokenizer.encode(text, add_special_tokens=s).ids for s in (special, False))
+    return marked[:-1] if marked != own and own[-1:] == marked[-1:] else marked
+
+
+def encoded(tokenizer, *texts, special=True):
+    encoder = Encoder(tokenizer.to_str().encode(), special_tokens=special)
+    offsets, ids = encoder.encode(pa.array(texts, pa.large_string()))
+    return [ids[a:b].tolist() for a, b in itertools.pairwise(offsets)]
+
+
+def byte_pairs(vocabulary, merges=(), **options):
+    tokenizer = Tokenizer(models.BPE(vocabulary, list(merges), **options))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    return tokenizer
+
+
+@pytest.mark.parametrize("cutter", [pre_tokenizers.ByteLevel(False), pre_tokenizers.Whitespace()])
+def test_a_text_that_has_its_marks_gets_no_second_ones(cutter):
+    tokenizer = byte_pairs({"<s>": 0, "</s>": 1, "x": 2})
+    tokenizer.pre_tokenizer = cutter
+    tokenizer.add_special_tokens(["<s>", "</s>"])
+    tokenizer.post_processor = processors.TemplateProcessing(
+        "<s> $A </s>", special_tokens=[("<s>", 0), ("</s>", 1)]
+    )
+    assert encoded(tokenizer, "x", "<s>x", "x</s>", "<s>x</s>") == [[0, 2, 1]] * 4
+    assert encoded(tokenizer, "", "x<s>x") == [[0, 1], [0, 2, 0, 2, 1]]
+    assert encoded(tokenizer, "x", "<s>x", special=False) == [[2], [0, 2]]
+
+
+@pytest.mark.parametrize(
+    "vocabulary", [{"a": 0, "b": 1, "Ġ": 2, "c": 4}, {"b": 0, "Ġ": 1, "c": 2}], ids=["hole", "no a"]
+)
+def test_an_odd_vocabulary_gives_the_librarys_ids(vocabulary):
+    tokenizer, texts = byte_pairs(vocabulary), ["b c cb", "cc a"]
+    assert encoded(tokenizer, *texts) == [tokenizer.encode(text).ids for text in texts]
+
+
+def test_dropout_is_turned_off():
+    tokenizer = byte_pairs({"a": 0, "b": 1, "ab": 2}, [("a", "b")], dropout=0.5)
+    assert encoded(tokenizer, "ab" * 50) == [[2] * 50]
+
+
+@pytest.mark.slow
+def test_two_tokenizers_in_a_mixture_are_blamed_on_their_ids(tmp_path):
+    def build(words):
+        entry = {"tokenizer": tiny(tmp_path / f"{words}.json", words)}
+        return build_data(tmp_path, {"text": ["a b"]}, map=entry, pack=pack)
+
+    pack = {"features": "ids", "length": 3}
+    mixture = shardmill.mix({build("a b"): 1, build("b a"): 1})
+    with pytest.raises(ShardmillError, match='ids of "ids" stand for other.*one tokenizer'):
+        mixture.batches(steps=1)
+    assert len(list(mixture.batches(steps=1, features=["segment_ids", "positions"]))) == 1
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*NAMES, "FacebookAI/roberta-base"])
 @pytest.mark.parametrize("special", [True, False])
@@ -52,7 +109,7 @@ def test_any_text_gets_the_librarys_ids(name, special):
     def check(texts):
         offsets, ids = ours.encode(pa.array(texts, pa.large_string()))
         found = [ids[a:b].tolist() for a, b in itertools.pairwise(offsets)]
-        assert found == [theirs.encode(text, add_special_tokens=special).ids for text in texts]
+        assert found == [with_marks_once(theirs, text, special) for text in texts]
 
     check()
 
