@@ -41,6 +41,7 @@ ARGUMENTS = dict(  # noqa: C408
         "click>=8.2,<9",
         "cloudpickle>=3,<4",
         "crc32c>=2.7,<3",
+        "cryptography>=39",
         "deflate>=0.8,<1",
         "fastavro[codecs]>=1.9,<2",
         "google-cloud-storage>=3,<4",

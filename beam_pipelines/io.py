@@ -122,8 +122,9 @@ def _build(
     if spec_file.has_password:
         raise spec_file.error(
             (),
-            "a `connection` has a password, which the pipeline's graph would store. Take it out, "
-            "and give it to the workers in the driver's own way, such as PGPASSWORD.",
+            "a `connection` has a password, or a part that may be one, which the pipeline's graph "
+            "would store. Take it out, and give it to the workers in the database driver's own "
+            "way, such as PGPASSWORD.",
         )
     request, previous = make_request(
         spec_file, output, mode, splits, portable=True, replaces=replaces

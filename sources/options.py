@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from shardmill.schemas.errors import UsageError, quoted, suggestion
-from shardmill.schemas.spec.file import Location, SpecFile, explain
+from shardmill.schemas.spec.file import SpecFile, explain
+from shardmill.schemas.spec.places import Location
 from shardmill.schemas.spec.source import FormatOptions, SoundOptions
 from shardmill.sources.format import SourceFile
 from shardmill.sources.registry import FORMATS, format_of
@@ -51,6 +52,7 @@ def check_keys(spec_file: SpecFile) -> None:
 
 def resolve(options: FormatOptions, finder: CodeFinder, location: Location) -> Resolved:
     """Settles the format that options ask for, and loads the code or files that they name."""
+    finder.spec_file.check_filled(location[0])
     where = finder.spec_file.where(*location, "format")
     name = next((n for n, f in FORMATS.items() if f.is_implied(options)), None)
     if name is None and options.format is not None:

@@ -15,6 +15,7 @@ import cloudpickle
 from shardmill.records.files import storage
 from shardmill.records.files.sharing import Shared
 from shardmill.schemas.errors import UsageError, quoted, suggestion
+from shardmill.schemas.spec.connections import masked
 from shardmill.schemas.spec.objects import with_code_named
 from shardmill.user_code import modules
 from shardmill.user_code.files import files_beside, is_users, loaded_users_files
@@ -35,6 +36,7 @@ class UserCode:
       files: The user's files that it imports, itself included, by their paths below a root.
       sources: The content of such files, for a worker that hasn't their folder.
       is_isolated: Whether it imports those files anew, even if this process has imported them.
+      hidden: The spec's `hidden` texts, which the code's errors may repeat.
     """
 
     target: Any
@@ -48,6 +50,7 @@ class UserCode:
     files: dict[str, str] = field(default_factory=dict)
     sources: dict[str, bytes] = field(default_factory=dict)
     is_isolated: bool = True
+    hidden: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_named(self) -> bool:
@@ -109,7 +112,7 @@ class UserCode:
         own |= {frame.filename for frame in frames if is_users(frame.filename)}
         frame = next((frame for frame in reversed(frames) if frame.filename in own), None)
         place = f"{self._shown(frame.filename)}, line {frame.lineno}" if frame else self.where
-        text = str(getattr(error, "message", error)).strip()[:800]
+        text = masked(str(getattr(error, "message", error)), self.hidden).strip()[:800]
         if isinstance(error, SyntaxError) and error.filename:
             place, text = f"{self._shown(error.filename)}, line {error.lineno}", error.msg
         return f"{place}: the {self.role} failed with {type(error).__name__}" + (

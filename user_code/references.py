@@ -11,6 +11,7 @@ from shardmill.records.files import storage
 from shardmill.records.files.sharing import Shared
 from shardmill.schemas.errors import UsageError, quoted
 from shardmill.schemas.spec.file import SpecFile
+from shardmill.schemas.spec.hiding import harmless_path
 from shardmill.schemas.spec.objects import is_code
 from shardmill.user_code import modules
 from shardmill.user_code.code import UserCode
@@ -46,18 +47,20 @@ class CodeFinder:
         Raises UsageError for a wrong name. The user's file is run only if the name seems wrong.
         """
         self.roles.add(role)
+        hidden = self.spec_file.hidden
         if not isinstance(reference, str):
-            code = UserCode(reference, "", where, role)
+            code = UserCode(reference, "", where, role, hidden=hidden)
             for name, digest in code.hashes().items():  # Two lambdas have one name.
                 self.hashes[name] = self.hashes.get(name, "") + digest
             return code
         if not _REFERENCE.fullmatch(reference):
             raise UsageError(
-                f"{where}: {quoted(reference)} names no {role}. Write `FILE.py:NAME` or "
-                "`package.module:NAME`. If an earlier build got a Python object, give it again."
+                f"{where}: {quoted(harmless_path(reference))} names no {role}. Write "
+                "`FILE.py:NAME` or `package.module:NAME`. If an earlier build got a Python object, "
+                "give it again."
             )
         target, _, name = reference.rpartition(":")
-        code = UserCode(target, name, where, role, home=target, build=self._build)
+        code = UserCode(target, name, where, role, home=target, build=self._build, hidden=hidden)
         code = self._in_file(code) if target.endswith(".py") else self._in_module(code)
         self.hashes |= code.hashes()
         return code

@@ -33,7 +33,7 @@ def fingerprinted(context: BuildContext) -> BuildContext:
         if context.inputs.side_versions
     ]
     earlier = fitted and fitted.stored.manifest.build
-    facts = json.dumps([VERSION, context.spec_file.text, request.code, earlier, files, stamps])
+    facts = json.dumps([VERSION, context.spec_file.identity, request.code, earlier, files, stamps])
     return replace(context, fingerprint=hashlib.sha256(facts.encode()).hexdigest())
 
 

@@ -85,7 +85,7 @@ def _parsed(spec: Any, variables: Mapping[str, Any]) -> SpecFile:
         )
     if len(paths) != 1 or not os.fspath(paths[0]).lower().endswith((".yaml", ".yml")):
         literal = [escaped(os.fspath(path)) for path in paths]
-        return spec_from_dict({"source": {"path": literal}}, {}, here)
+        return spec_from_dict({"source": {"path": literal}}, variables, here)
     path = storage.locate(paths[0])
     try:
         content = storage.read_range(path, 0, MAX_SPEC_BYTES + 1)

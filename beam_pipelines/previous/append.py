@@ -49,7 +49,7 @@ def continued(spec_file: SpecFile, stored: Stored) -> SpecFile:
     features = _joint_features(given.get("features") or {}, before.get("features") or {}, stored)
     if features is not None:
         given["features"] = None
-    if changed := [key for key in _FIXED if given.get(key) and given[key] != before.get(key)]:
+    if changed := [key for key in _FIXED if given.get(key) and spec_file.differs(key, before)]:
         raise spec_file.error(
             (changed[0],),
             f"this differs from the spec of {storage.shown(stored.root)}, which --append keeps. "

@@ -161,7 +161,7 @@ def open_fitted_from(spec_file: SpecFile) -> FittedBuild:
         raise type(error)(f"{spec_file.where('fitted_from')}: {error}") from None
     before = saved_spec(stored)
     for key in ("transforms", "preprocessing_fn"):
-        if spec_file.data.get(key) and spec_file.saved[key] != before.get(key):
+        if spec_file.data.get(key) and spec_file.differs(key, before):
             message = (
                 "this differs from the build in `fitted_from`, whose own is applied. Remove it."
             )

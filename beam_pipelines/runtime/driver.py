@@ -1,6 +1,7 @@
 """Runs Beam jobs on an engine, and turns their events into progress, a result or an error."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -39,7 +40,6 @@ class Driver:
         is_local = engine.cluster is None
         in_process = is_local and not local.has_own_processes(engine.args)
         self.job = Job(scratch, is_local, in_process, is_local and self._workers == 1, levels)
-        self._inbox = Inbox(self.job.mailbox)
         self._pool: Pool | None = None
 
     def __enter__(self) -> "Driver":
@@ -127,6 +127,10 @@ class Driver:
             pipeline := beam_internals.in_process_pipeline(self.engine.args, self._workers + spare)
         )
         pipeline.run().wait_until_finish()
+
+    @functools.cached_property
+    def _inbox(self) -> Inbox:
+        return Inbox(self.job.mailbox, self.job.seal)
 
     @contextlib.contextmanager
     def _listening(self, session: Session) -> Iterator[None]:

@@ -15,6 +15,7 @@ from shardmill.beam_pipelines.runtime.mailbox import Outbox
 from shardmill.beam_pipelines.runtime.processes import Pool
 from shardmill.beam_pipelines.runtime.progress import Progress
 from shardmill.records.files import storage
+from shardmill.records.files.sealing import Seal
 from shardmill.records.files.store import FAILURES
 from shardmill.rows.exchange.route import MOST_LEVELS
 from shardmill.schemas.errors import ShardmillError
@@ -44,8 +45,8 @@ class Link:
 class _RemoteLink(Link):
     """Reaches a driver in another process. Errors also go to the runner, which may try again."""
 
-    def __init__(self, mailbox: str, scratch: str) -> None:
-        self._outbox, self._scratch = Outbox(mailbox, scratch), scratch
+    def __init__(self, mailbox: str, scratch: str, seal: Seal) -> None:
+        self._outbox, self._scratch = Outbox(mailbox, scratch, seal), scratch
 
     def tell(self, event: Event) -> None:
         self._outbox.send(event)
@@ -125,6 +126,7 @@ class Job:
       in_driver_process: Beam's workers are threads of the driver's process.
       is_alone: There is one worker, so work needn't be spread.
       levels: How many levels each exchange has in the graph. No result depends on it.
+      seal: For the pickles that its stages and its driver exchange as files.
       start: In a user's pipeline, the PCollection of the build's first state. Tasks don't get it.
     """
 
@@ -134,6 +136,7 @@ class Job:
     is_alone: bool = False
     levels: int = MOST_LEVELS
     id: str = field(default_factory=lambda: secrets.token_hex(4))
+    seal: Seal = field(default_factory=Seal)
     start: Any = field(default=None, compare=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -148,7 +151,7 @@ class Job:
         if not self.scratch:
             return Link()
         if not self.in_driver_process:
-            return _links.setdefault(self.id, _RemoteLink(self.mailbox, self.scratch))
+            return _links.setdefault(self.id, _RemoteLink(self.mailbox, self.scratch, self.seal))
         if (session := _links.get(self.id)) is None:  # The driver has given up on this job.
             (session := Session(self.scratch, None)).stop()
         return session

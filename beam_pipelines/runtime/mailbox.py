@@ -1,22 +1,35 @@
 """Carries events from workers on other machines to the driver, as files in the scratch folder.
 
 Beam's counters won't do: Flink reports them only once the job has ended, and they carry no text.
+Events are JSON, since others may be able to write to that folder. A job's result is sealed.
 """
 
+import base64
 import contextlib
-import pickle
+import json
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import Any
 
-from shardmill.beam_pipelines.runtime.events import Count, Event
+from pydantic import TypeAdapter
+
+from shardmill.beam_pipelines.runtime.events import Began, Count, Delivered, Ended, Event, Failed
 from shardmill.records.files import storage
-from shardmill.records.files.store import FAILURES
+from shardmill.records.files.sealing import Seal
+from shardmill.records.files.store import FAILURES, StoreError
+from shardmill.schemas.errors import DamagedError, DataError, ShardmillError, UsageError
+from shardmill.sources.format import Note
 
 # How often a worker process rewrites its counts, and the driver looks for news, at most.
 WRITE_SECONDS, READ_SECONDS = 2.0, 0.5
 _COUNTS = "counts"
+_PLAIN_EVENTS = {kind.__name__: kind for kind in (Began, Ended, Note)}
+_ERRORS = {
+    kind.__name__: kind
+    for kind in (UsageError, DataError, DamagedError, StoreError, ShardmillError)
+}
 
 
 class Outbox:
@@ -25,8 +38,8 @@ class Outbox:
     Its counts share one file, and every other event gets a file of its own.
     """
 
-    def __init__(self, folder: str, scratch: str) -> None:
-        self._folder, self._scratch = folder, scratch
+    def __init__(self, folder: str, scratch: str, seal: Seal) -> None:
+        self._folder, self._scratch, self._seal = folder, scratch, seal
         self._counts_path = storage.unique(folder, _COUNTS)
         self._counts: Counter[str] = Counter()
         self._due, self._lock = 0.0, threading.Lock()
@@ -43,19 +56,20 @@ class Outbox:
         with contextlib.suppress(*FAILURES):  # Progress is not worth a failed bundle.
             self._write(self._counts_path, counts)
 
-    def _write(self, path: str, value: object) -> None:
+    def _write(self, path: str, value: Event | Counter[str]) -> None:
         with storage.create_whole(path, self._scratch, flushed=False) as file:
-            file.write(pickle.dumps(value))
+            file.write(json.dumps(_to_json(value, self._seal)).encode())
 
 
 class Inbox:
     """Reads the mailbox folder, for the driver.
 
-    It gives each event once, and each count as its growth since the last reading.
+    It gives each event once, and each count as its growth since the last reading. It passes over
+    a file that is no event.
     """
 
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, folder: str, seal: Seal) -> None:
+        self._folder, self._seal = folder, seal
         self._versions: dict[str, str] = {}
         self._counts: dict[str, Counter[str]] = {}
 
@@ -66,8 +80,12 @@ class Inbox:
             key=lambda name: (not name.startswith(_COUNTS), name),
         )
         contents = storage.for_each(storage.read, (storage.join(self._folder, n) for n in changed))
-        for name, value in zip(changed, map(pickle.loads, contents), strict=True):
+        for name, content in zip(changed, contents, strict=True):
             self._versions[name] = found[name].version
+            try:
+                value = _from_json(json.loads(content), self._seal)
+            except (ValueError, TypeError, KeyError, RecursionError, DamagedError):
+                continue
             if isinstance(value, Counter):
                 grown = value - self._counts.get(name, Counter())
                 self._counts[name] = value
@@ -99,3 +117,27 @@ class Inbox:
         finally:
             ended.set()
             thread.join()
+
+
+def _to_json(value: Event | Counter[str], seal: Seal) -> list[Any]:
+    """The name of the value's kind, and its content."""
+    if isinstance(value, Counter):
+        return [_COUNTS, value]
+    if isinstance(value, Delivered):
+        return [Delivered.__name__, base64.b64encode(seal.dumps(value.value)).decode()]
+    if isinstance(value, Failed):
+        name = next(name for name, kind in _ERRORS.items() if issubclass(value.kind, kind))
+        return [name, value.message]
+    return [type(value).__name__, TypeAdapter(type(value)).dump_python(value)]
+
+
+def _from_json(data: Any, seal: Seal) -> Event | Counter[str]:
+    kind, content = data
+    if kind == _COUNTS:
+        return Counter({name: int(count) for name, count in dict(content).items()})
+    if kind == Delivered.__name__:
+        return Delivered(seal.loads(base64.b64decode(content)))
+    if kind in _ERRORS:
+        return Failed(_ERRORS[kind], str(content))
+    event: Event = TypeAdapter(_PLAIN_EVENTS[kind]).validate_python(content)
+    return event

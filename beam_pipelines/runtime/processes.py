@@ -5,6 +5,8 @@ talk over open ports. These can be forked once the imports are done, and talk ov
 """
 
 import contextlib
+import copyreg
+import io
 import multiprocessing
 import os
 import pickle
@@ -25,6 +27,7 @@ from shardmill.graphs.lean_imports import owns_process
 from shardmill.graphs.tensorflow_import import was_forked
 from shardmill.graphs.tensorflow_internals import is_initialized
 from shardmill.schemas.errors import ShardmillError
+from shardmill.schemas.spec import connections
 from shardmill.user_code.modules import has_run_user_code
 
 _LOG_LINES = 5
@@ -93,7 +96,7 @@ class Pool:
         self, tell: Callable[[Event], None], function: Callable[..., Iterable[Any]], *args: Any
     ) -> list[Any]:
         """What `function(*args)` yields, less the events, which go to `tell` as they come."""
-        request = pickle.dumps((function, args))
+        request = _pickled_for_a_pipe((function, args))
         process, connection = self._free.get()
         try:
             connection.send_bytes(request)
@@ -188,6 +191,15 @@ def in_child(
         raise
     finally:
         child.stop()
+
+
+def _pickled_for_a_pipe(value: Any) -> bytes:
+    """Pickles a value with its databases' passwords, since a child may have to run the queries."""
+    pickler = pickle.Pickler(pickled := io.BytesIO())
+    whole = {connections.Connection: connections.Connection.reduce_whole}
+    pickler.dispatch_table = copyreg.dispatch_table | whole
+    pickler.dump(value)
+    return pickled.getvalue()
 
 
 def _fork() -> int:

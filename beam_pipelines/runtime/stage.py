@@ -21,6 +21,7 @@ from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.tasks import ForEach, Plan, Task, label_of, result_types
 from shardmill.records.files import storage
 from shardmill.records.files.payloads import Payload, read_payloads, save_payloads
+from shardmill.records.files.sealing import Seal
 from shardmill.records.files.sharing import Shared
 
 _SUBTOTALS = 256
@@ -76,7 +77,8 @@ class _State:
 
 @dataclass(frozen=True)
 class _Subtotal:
-    pickled: Payload
+    sealed: Payload
+    seal: Seal
 
 
 class Deal(beam.PTransform):
@@ -96,7 +98,8 @@ class Deal(beam.PTransform):
         """Gives a `Dealt`. As an annotation, Beam would warn that it is no PCollection."""
         job, name = self._job, f"plan.{secrets.token_hex(8)}"
         plan = _known_at_start(job, name)
-        deal = ForEach(job, _deal, self._decide, self._args, plan and name, in_driver=True)
+        arguments = self._decide, self._args, plan and name, job.seal
+        deal = ForEach(job, _deal, *arguments, in_driver=True)
         dealt = state | deal
         return Dealt(dealt["_State"], plan or dealt["bytes"], dealt["object"])
 
@@ -107,28 +110,29 @@ def _known_at_start(job: Job, name: str = "") -> Plan | None:
     Its value is the scratch folder's path, or with a `name` the content of that file there.
     """
     if job.start:
-        return job.start | ForEach(job, _in_scratch_of, name)
-    return _in_scratch(job.scratch, name) if job.scratch and not job.is_local else None
+        return job.start | ForEach(job, _in_scratch_of, name, job.seal)
+    return _in_scratch(job.scratch, name, job.seal) if job.scratch and not job.is_local else None
 
 
-def _in_scratch_of(state: Any, name: str) -> Iterator[bytes]:
+def _in_scratch_of(state: Any, name: str, seal: Seal) -> Iterator[bytes]:
     state = state.value if isinstance(state, _State) else state
-    yield _in_scratch("", "") if isinstance(state, Skip) else _in_scratch(state.scratch, name)
+    scratch, name = ("", "") if isinstance(state, Skip) else (state.scratch, name)
+    yield _in_scratch(scratch, name, seal)
 
 
-def _in_scratch(scratch: str, name: str) -> bytes:
-    return pickle.dumps(Shared.at(storage.join(scratch, name)) if name else Shared(scratch))
+def _in_scratch(scratch: str, name: str, seal: Seal) -> bytes:
+    return pickle.dumps(Shared.at(storage.join(scratch, name), seal) if name else Shared(scratch))
 
 
 def _deal(
-    state: Any, decide: Callable[..., Work], args: tuple[Any, ...], name: str | None
+    state: Any, decide: Callable[..., Work], args: tuple[Any, ...], name: str | None, seal: Seal
 ) -> Iterator[object | _State | bytes | Event]:
     work = Work(state) if isinstance(state, Skip) else decide(state, *args)
     yield _State(work.state)
     if not name:
         yield pickle.dumps(Shared(work.plan))
     elif work.items:
-        Shared(work.plan).save(storage.join(work.state.scratch, name), work.state.scratch)
+        Shared(work.plan).save(storage.join(work.state.scratch, name), work.state.scratch, seal)
     if work.began:
         yield work.began
     yield from work.items
@@ -174,7 +178,7 @@ class Conclude(ForEach):
             senders = [(part, grouping.SendTotal(job)) for part in parts]
         else:
             spread = [(part, grouping.SendTotal(job, _SUBTOTALS)) for part in parts]
-            scratch = _known_at_start(job) or state | ForEach(job, _in_scratch_of, "")
+            scratch = _known_at_start(job) or state | ForEach(job, _in_scratch_of, "", job.seal)
             subtotals = grouping.grouped(spread, "Spread") | ForEach(
                 job, _save_subtotal, self._kind, plan=scratch
             )
@@ -189,7 +193,8 @@ def _save_subtotal(
     total = kind()
     for part in grouping.received(group):
         total.absorb(part)
-    yield _Subtotal(*save_payloads([pa.py_buffer(pickle.dumps(total))], scratch))
+    seal = Seal()
+    yield _Subtotal(save_payloads([pa.py_buffer(seal.dumps(total))], scratch)[0], seal)
 
 
 def _conclude(
@@ -200,10 +205,11 @@ def _conclude(
         if isinstance(element, _State):
             states.append(element.value)
         elif isinstance(element, _Subtotal):
-            subtotals.append(element.pickled)
+            subtotals.append(element)
         else:
             total.absorb(element)
-    for pickled in read_payloads(subtotals):
-        total.absorb(pickle.loads(pickled))
+    contents = read_payloads(subtotal.sealed for subtotal in subtotals)
+    for subtotal, sealed in zip(subtotals, contents, strict=True):
+        total.absorb(subtotal.seal.loads(sealed))
     (state,) = states
     yield from [state] if isinstance(state, Skip) else finish(state, total, *args)

@@ -19,6 +19,7 @@ import cloudpickle
 from google.protobuf import descriptor, descriptor_pool
 
 from shardmill.records.files import storage
+from shardmill.records.files.sealing import Seal
 
 T = TypeVar("T")
 
@@ -27,41 +28,45 @@ class Shared(Generic[T]):
     """A value that is pickled once, and is unpickled only where `value` is asked for."""
 
     def __init__(self, value: T, scratch: str | None = None) -> None:
-        """Pickles `value`. With `scratch`, writes it to a file there, and only the path travels."""
-        self._loaded = {"value": value}
+        """Pickles `value`. With `scratch`, it is sealed in a file there, and doesn't travel."""
+        self._loaded, self._seal = {"value": value}, Seal()
         self._name, self._pickled = secrets.token_hex(8), _pickled(value)
         if scratch:
-            storage.write(path := storage.unique(scratch, "shared"), self._pickled)
-            self._name, self._pickled = path, b""
+            self._name = storage.unique(scratch, "shared")
+            storage.write(self._name, self._seal.encrypt(self._pickled))
+            self._pickled = b""
         _alive[self._name] = self
 
     @staticmethod
-    def at(path: str) -> "Shared[Any]":
+    def at(path: str, seal: Seal) -> "Shared[Any]":
         """A value that is read from `path` on first use. `save` must have written it by then."""
-        return _revive(path, b"")
+        return _revive(path, b"", seal)
 
-    def save(self, path: str, scratch: str) -> None:
+    def save(self, path: str, scratch: str, seal: Seal) -> None:
         with storage.create_whole(path, scratch, flushed=False) as file:
-            file.write(self._pickled)
+            file.write(seal.encrypt(self._pickled))
 
     @property
     def value(self) -> T:
         if not self._loaded:
-            pickled = self._pickled or storage.read(self._name)
-            self._loaded.setdefault("value", pickle.loads(pickled))
+            if self._pickled:
+                value = pickle.loads(self._pickled)
+            else:
+                value = self._seal.loads(storage.read(self._name))
+            self._loaded.setdefault("value", value)
         return self._loaded["value"]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _revive, (self._name, self._pickled)
+        return _revive, (self._name, self._pickled, self._seal)
 
 
 _alive: weakref.WeakValueDictionary[str, Shared[Any]] = weakref.WeakValueDictionary()
 
 
-def _revive(name: str, pickled: bytes) -> Shared[Any]:
+def _revive(name: str, pickled: bytes, seal: Seal) -> Shared[Any]:
     """Unpickles a `Shared`, or gives the copy that this process already has under that name."""
     copy = Shared.__new__(Shared)
-    copy._loaded, copy._name, copy._pickled = {}, name, pickled
+    copy._loaded, copy._name, copy._pickled, copy._seal = {}, name, pickled, seal
     return _alive.setdefault(name, copy)
 
 

@@ -21,7 +21,7 @@ from typing import IO, Any, TypeVar
 from shardmill.records.files.local import LocalStore
 from shardmill.records.files.store import Status, Store, at_once, whole
 from shardmill.schemas.errors import UsageError, quoted
-from shardmill.schemas.spec.passwords import without_password
+from shardmill.schemas.spec.hiding import harmless_path
 
 T = TypeVar("T")
 _URL = re.compile(r"([a-zA-Z][a-zA-Z0-9+.-]+)://([^/]*)(.*)", re.DOTALL)
@@ -43,8 +43,13 @@ def locate(path: Any, base: str | None = None) -> str:
         return os.path.abspath(text)
     if url[1].lower() not in _SCHEMES or not url[2]:
         raise UsageError(
-            f"{without_password(text)}: give a local path, s3://BUCKET/... or gs://BUCKET/.... "
+            f"{harmless_path(text)}: give a local path, s3://BUCKET/... or gs://BUCKET/.... "
             "Copy or mount files that lie elsewhere. For a database, give `sql` and `connection`."
+        )
+    if harmless_path(text) != text:
+        raise UsageError(
+            f"{harmless_path(text)}: a store's URL takes no credentials or parameters. Give just "
+            "the bucket and the path, and the credentials as the cloud's own tools take them."
         )
     bucket = f"{_SCHEMES[url[1].lower()]}://{url[2]}"
     # Two slashes are mostly a slip, but a key may really hold them.

@@ -5,7 +5,6 @@ an element for each task, whatever the size of the rows and however they are spr
 """
 
 import itertools
-import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -22,6 +21,7 @@ from shardmill.records.files.payloads import (
     read_payloads,
     save_payloads,
 )
+from shardmill.records.files.sealing import Seal
 from shardmill.rows.exchange.route import GATHER, Route
 from shardmill.rows.exchange.wrapping import compressed, decompressed, unwrapped, wrapped
 from shardmill.schemas.columns import sizes
@@ -69,10 +69,11 @@ class _Parcels(Cargo):
     channel: Any
     number: int
     listing: Payload
+    seal: Seal
 
     def parts(self, size: int = 1) -> Iterator[pa.Table]:
         """The rows in the order of their senders, `size` parts at a time."""
-        contents = read_payloads(pickle.loads(read_payload(self.listing)))
+        contents = read_payloads(self.seal.loads(read_payload(self.listing)))
         plain = map(decompressed if _is_compressed(self.route) else pa.py_buffer, contents)
         return map(unwrapped, sizes.in_parts(plain, len, size))
 
@@ -122,12 +123,13 @@ def address(met: Sequence[Sent]) -> Iterator[Bucket | Underway]:
             listings.setdefault(first, []).append(part_of(sent.contents, offset, size))
             offset += size
     route, level, (channel, _, sender) = met[0].route, met[0].level, met[0].meeting
+    seal = Seal()
     for first, payloads in listings.items():
-        listing = pa.py_buffer(pickle.dumps(payloads))
+        listing = pa.py_buffer(seal.dumps(payloads))
         if level == route.levels:
-            yield Bucket(route, channel, first, listing)
+            yield Bucket(route, channel, first, listing, seal)
         else:
-            yield Underway(route, channel, first, listing, level, sender)
+            yield Underway(route, channel, first, listing, seal, level, sender)
 
 
 def relay(rows: Underway, combine: Combine | None) -> Iterator[Sent]:

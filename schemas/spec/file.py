@@ -4,18 +4,21 @@ import copy
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import yaml
 from pydantic import ValidationError
 
 from shardmill.schemas.errors import UsageError, printable, quoted
+from shardmill.schemas.spec.connections import harmless_part
 from shardmill.schemas.spec.escaping import escaped
+from shardmill.schemas.spec.hiding import harmless_path, hidden_texts, slow_hash, stored_form
 from shardmill.schemas.spec.model import Spec, UnknownKeyError
 from shardmill.schemas.spec.objects import has_code, with_code_named
-from shardmill.schemas.spec.passwords import may_hold_password, without_passwords
+from shardmill.schemas.spec.places import Location, Place, place_of
+from shardmill.schemas.spec.variables import filled, names_in
 from shardmill.schemas.spec.yaml_internals import UntypedLoader
 
 MAX_SPEC_BYTES = 4 << 20
@@ -23,11 +26,8 @@ MAX_SPEC_BYTES = 4 << 20
 MAX_SPEC_NODES = 1_000_000
 MAX_SPEC_DEPTH = 64
 
-Location = tuple[str | int, ...]
-_VARIABLE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class SpecFile:
     """A validated spec, and where it came from.
 
@@ -36,6 +36,9 @@ class SpecFile:
       folder: What its paths are relative to.
       name: What messages call it.
       lines: The line of each key, if it was read from YAML.
+      stored_as: What is stored and shown for each value that may be a secret.
+      hidden: Such texts, each with what an error shows in its place. A connection's aren't here.
+      unfilled: The variables that a query from a saved spec has, and that weren't given again.
     """
 
     spec: Spec
@@ -43,33 +46,85 @@ class SpecFile:
     folder: str
     name: str = "spec"
     lines: dict[Location, int] = field(default_factory=dict)
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    stored_as: dict[Location, Any] = field(default_factory=dict)
+    hidden: dict[str, str] = field(default_factory=dict)
+    unfilled: dict[Location, str] = field(default_factory=dict)
 
     @property
     def text(self) -> str:
-        """`data` as JSON, in which a function is its name, and no connection has a password."""
-        return json.dumps(with_code_named(without_passwords(self.data)), default=str)
-
-    @property
-    def has_password(self) -> bool:
-        return without_passwords(self.data) != self.data
+        """The spec as JSON that may be stored or shown. A function is there by its name."""
+        return _as_json(_mapped(with_code_named(self.data), self.stored_as.get))
 
     @property
     def saved(self) -> dict[str, Any]:
         """`data` in the form in which a build saves it, and a later build reads it back."""
         return dict(json.loads(self.text))
 
+    @property
+    def identity(self) -> str:
+        """A text that differs if the spec does, even in a value that `text` hides."""
+        text = self.text
+        return text + slow_hash(_as_json(self.data), text) if self.stored_as else text
+
+    @property
+    def has_password(self) -> bool:
+        """Whether a connection has more than is known to be harmless."""
+        return bool(self._changed_for_workers())
+
+    def differs(self, key: str, saved: Mapping[str, Any]) -> bool:
+        """Whether a section is other than in a build's saved spec, which may hide nothing."""
+        return saved.get(key) not in (self.saved.get(key), json.loads(_as_json(self.data)).get(key))
+
     def for_workers(self) -> "SpecFile":
         """A copy with the same `text`, and with no password and none of the user's objects."""
-        if not has_code(self.data) and not self.has_password:
-            return self
-        return self.with_data(with_code_named(without_passwords(self.data)))
+        changed, copied = self._changed_for_workers(), self
+        if changed or has_code(self.data):
+            copied = self.with_data(_mapped(with_code_named(self.data), changed.get))
+        return replace(copied, variables={})
 
     def with_data(self, data: dict[str, Any]) -> "SpecFile":
         """Validates `data` as a spec that comes from the same place as this one.
 
-        Variables have been filled in already, so any `${NAME}` in `data` is kept as text.
+        Variables have been filled in already, so any `${NAME}` in `data` is kept as text. Only a
+        query from a saved spec takes them again, since their values weren't saved.
         """
-        return spec_from_dict(escaped(data), {}, self.folder, self.name, self.lines)
+        unfilled = dict(self.unfilled)
+
+        def as_written(at: Location, value: Any) -> Any:
+            if at[0] in self.data or place_of(at) not in (Place.CONNECTION, Place.PARAMETER):
+                return escaped(value)
+            if lacking := set(names_in(str(value))) - self.variables.keys():
+                unfilled[at] = min(lacking)
+                return escaped(value)
+            return value
+
+        written = _mapped(data, as_written)
+        new = spec_from_dict(written, self.variables, self.folder, self.name, self.lines)
+        stored_as, hidden = new.stored_as | self.stored_as, new.hidden | self.hidden
+        return replace(new, stored_as=stored_as, hidden=hidden, unfilled=unfilled)
+
+    def check_filled(self, section: str) -> None:
+        """Raises if a section is from a saved spec, and a variable of it wasn't given again."""
+        for at, name in self.unfilled.items():
+            if at[0] == section:
+                raise self.error(
+                    at,
+                    f"the dataset's spec has the variable {quoted(name)} here, and its value is "
+                    f"never stored. Pass `--var {name}=VALUE`.",
+                )
+
+    def _changed_for_workers(self) -> dict[Location, str]:
+        """The harmless part of each connection that has more."""
+        changed = {}
+
+        def note(at: Location, value: Any) -> None:
+            is_connection = place_of(at) is Place.CONNECTION and isinstance(value, str)
+            if is_connection and harmless_part(value) != value:
+                changed[at] = harmless_part(value)
+
+        _mapped(self.data, note)
+        return changed
 
     def where(self, *location: str | int) -> str:
         """A key's place as messages show it: the spec's name, the line and the key's path."""
@@ -86,13 +141,29 @@ def spec_from_dict(
     name: str = "spec",
     lines: dict[Location, int] | None = None,
 ) -> SpecFile:
-    lines = lines or {}
-    resolved = _substitute(data, variables, (), name, lines)
+    lines, stored_as, hidden = lines or {}, {}, {}
+
+    def resolve(at: Location, written: Any) -> Any:
+        written = os.fspath(written) if isinstance(written, os.PathLike) else written
+        place = place_of(at)
+        try:
+            value = filled(written, variables, place) if isinstance(written, str) else written
+        except ValueError as error:
+            raise UsageError(f"{_where(name, lines, at)}: {error}") from None
+        stored = stored_form(at, written, value)
+        if stored is not value and not (isinstance(value, str) and stored == value):
+            stored_as[tuple(map(with_code_named, at))] = stored
+            if place is not Place.CONNECTION:
+                hidden.update(hidden_texts(at, written, variables))
+        return copy.copy(value)
+
+    resolved = _mapped(data, resolve)
     try:
-        return SpecFile(Spec.model_validate(resolved), resolved, folder, name, lines)
+        spec = Spec.model_validate(resolved)
     except ValidationError as error:
         location, message = explain(error)
         raise UsageError(f"{_where(name, lines, location)}: {message}") from None
+    return SpecFile(spec, resolved, folder, name, lines, variables, stored_as, hidden)
 
 
 def spec_from_yaml(content: bytes, variables: Mapping[str, Any], path: str, name: str) -> SpecFile:
@@ -110,6 +181,8 @@ def spec_from_yaml(content: bytes, variables: Mapping[str, Any], path: str, name
         mark = getattr(error, "problem_mark", None)
         place = f", line {mark.line + 1}, column {mark.column + 1}" if mark else ""
         problem = printable(str(getattr(error, "problem", None) or error).split("\n")[0])
+        # A password that begins with `*` or `!` is taken for one of these.
+        problem = re.sub(r"\b(alias|tag|handle) ['\"].*", r"\1", problem)
         raise UsageError(
             f"{name}{place}: this is not valid YAML: {problem}.\n"
             "Check the indentation, and put values that hold `:`, `*`, `?` or `${...}` in quotes."
@@ -135,7 +208,11 @@ def explain(error: ValidationError) -> tuple[Location, str]:
     wanted = re.sub(r"(a valid )?dictionary( or instance of \w+)?", "a map", first["msg"])
     wanted = wanted.replace("Input should", "this should").split(", unable to")[0]
     given = first["input"]
-    shown = f"a {type(given).__name__}" if may_hold_password(given) else quoted(given)
+    is_handed_on = not {"connection", "parameters", "options"}.isdisjoint(location)
+    if is_handed_on or isinstance(given, Mapping | list | tuple):  # It may hold a secret.
+        shown = "text" if isinstance(given, str) else f"a {type(given).__name__}"
+    else:
+        shown = quoted(harmless_path(given) if isinstance(given, str) else given)
     return location, f"{wanted[0].lower()}{wanted[1:]}, but it is {shown}."
 
 
@@ -179,33 +256,17 @@ def _note_lines(
         _note_lines(child, (*location, key), lines, name, seen)
 
 
-def _substitute(
-    value: Any, variables: Mapping[str, Any], at: Location, name: str, lines: dict[Location, int]
-) -> Any:
-    """A copy of part of a spec, with each `${NAME}` replaced by that variable's value."""
-
-    def replacement(match: re.Match[str]) -> str:
-        if match[1]:
-            return match[0][1:]
-        if at[-1] == "sql" and at[0] in ("source", "join") and "options" not in at:
-            raise UsageError(
-                f"{_where(name, lines, at)}: a variable in a query could change what it does. Put "
-                f'the database\'s placeholder there, and add `parameters: ["{match[0]}"]`.'
-            )
-        if match[2] not in variables:
-            raise UsageError(
-                f"{_where(name, lines, at)}: the variable {quoted(match[2])} has no value. "
-                f"Pass `--var {match[2]}=VALUE`."
-            )
-        return str(variables[match[2]])
-
+def _mapped(value: Any, change: Callable[[Location, Any], Any], at: Location = ()) -> Any:
+    """A copy of nested dicts and lists, with `change(location, value)` for each value in them."""
     if isinstance(value, Mapping):
-        return {k: _substitute(v, variables, (*at, k), name, lines) for k, v in value.items()}
+        return {key: _mapped(member, change, (*at, key)) for key, member in value.items()}
     if isinstance(value, list | tuple):
-        return [_substitute(v, variables, (*at, i), name, lines) for i, v in enumerate(value)]
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    return _VARIABLE.sub(replacement, value) if isinstance(value, str) else copy.copy(value)
+        return [_mapped(item, change, (*at, number)) for number, item in enumerate(value)]
+    return change(at, value)
+
+
+def _as_json(data: dict[str, Any]) -> str:
+    return json.dumps(with_code_named(data), default=str)
 
 
 def _where(name: str, lines: Mapping[Location, int], location: Sequence[str | int]) -> str:

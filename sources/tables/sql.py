@@ -14,8 +14,8 @@ from pydantic import BeforeValidator
 
 from shardmill.records.files import storage
 from shardmill.schemas.errors import UsageError, printable
+from shardmill.schemas.spec.connections import Connection, harmless_part
 from shardmill.schemas.spec.model import FormatOptions, Scalar, Section, as_list
-from shardmill.schemas.spec.passwords import scrubbed, without_password
 from shardmill.sources.format import Chunk, Piece, SourceFile, Workspace
 from shardmill.sources.memory.in_memory import InMemory, spool_data
 from shardmill.sources.tables.databases import SQLITE, Database, connected
@@ -29,19 +29,6 @@ class QueryOptions(Section):
     sql: str | None = None
     parameters: Annotated[list[Scalar | None], BeforeValidator(as_list)] | None = None
     connection: str | None = None
-
-
-class _Connection:
-    """A connection string that loses its password when it is pickled.
-
-    So neither a scratch file nor a job's graph can hold the password.
-    """
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Connection, (without_password(self.text),)
 
 
 class Query(InMemory):
@@ -65,17 +52,17 @@ class Query(InMemory):
             )
         if own.connection.startswith(SQLITE):
             path = storage.locate(own.connection.removeprefix(SQLITE), finder.spec_file.folder)
-            return _Connection(SQLITE + path)
-        return _Connection(own.connection)
+            return Connection(SQLITE + path, finder.spec_file.hidden)
+        return Connection(own.connection, finder.spec_file.hidden)
 
     def divide(self, file: SourceFile, split: str | None) -> list[SourceFile]:
         """Names the query by a hash of its text, its database and its parameters.
 
         It gets no version, since nothing tells whether a query's result has changed.
         """
-        own, place = file.options.own(QueryOptions), without_password(file.resolved[self.name].text)
+        own, place = file.options.own(QueryOptions), harmless_part(file.resolved[self.name].text)
         values = [str(value) for value in own.parameters or ()]  # A variable gives them as text.
-        text = [without_password(str(own.connection)), _statement(own).split()]
+        text = [harmless_part(str(own.connection)), _statement(own).split()]
         detail = {"name": f"query {_hash([values, split])} {_hash(text)}", "version": None}
         shown = storage.shown(place.removeprefix(SQLITE)) if place.startswith(SQLITE) else place
         name = f"the query{f' for {split}' if split else ''} on {printable(shown)}"
@@ -89,7 +76,7 @@ class Query(InMemory):
         with contextlib.ExitStack() as held:
             for file in tables:
                 own, connection = file.options.own(QueryOptions), file.resolved[self.name].text
-                with _explained(file, connection):
+                with _explained(file):
                     if connection not in databases:
                         databases[connection] = held.enter_context(connected(connection))
                     database = databases[connection]
@@ -132,7 +119,7 @@ def _first(batches: Iterator[pa.RecordBatch], rows: int | None) -> Iterator[pa.R
 
 
 @contextlib.contextmanager
-def _explained(file: SourceFile, connection: str) -> Iterator[None]:
+def _explained(file: SourceFile) -> Iterator[None]:
     """Turns a database's error into one that names the query and shows no password."""
     try:
         yield
@@ -141,7 +128,8 @@ def _explained(file: SourceFile, connection: str) -> Iterator[None]:
         is_scratch = getattr(error, "errno", None) in _DISK_ERRORS
         if is_scratch or not (is_drivers or type(error) in (OSError, ValueError)):
             raise
-        reason = printable(" ".join(scrubbed(str(error), connection).split()).rstrip("."))
+        message = file.resolved[Query.name].scrubbed(str(error))
+        reason = printable(" ".join(message.split()).rstrip("."))
         if type(error) is not ValueError:  # A ValueError is our own, and has its advice.
             reason += ".\nCheck the query, its `parameters` and the `connection`"
         raise file.error(f"{reason}.") from None

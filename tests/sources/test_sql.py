@@ -16,7 +16,6 @@ import shardmill
 from shardmill.beam_pipelines import BuildDataset
 from shardmill.records.files import storage
 from shardmill.schemas.errors import DataError, ShardmillWarning, UsageError
-from shardmill.schemas.spec.passwords import scrubbed, without_password
 from shardmill.sources.tables import sql as queries
 from tests.building import column, new_output, rows_of, shard_bytes, types_of
 from tests.over_time.days import run
@@ -172,36 +171,6 @@ def test_a_users_pipeline_runs_the_query_but_never_carries_a_password(tmp_path, 
     secret = {"source": {"sql": "select 1", "connection": "postgresql://me:secret@127.0.0.1:9/a"}}
     with pytest.raises(UsageError, match="PGPASSWORD"):
         pipeline() | BuildDataset(secret, str(tmp_path / "other"))
-
-
-@pytest.mark.parametrize(
-    ("connection", "bare"),
-    [
-        (
-            "postgresql://me:s3c@r/et@host:5/db?application_name=a@b",
-            "postgresql://me@host:5/db?application_name=a@b",
-        ),
-        ("postgresql://host:5/db?password=s3c&user=me@corp", "postgresql://host:5/db?user=me@corp"),
-        (
-            "postgresql://me@host/db?sslmode=require&sslpassword=s3c",
-            "postgresql://me@host/db?sslmode=require",
-        ),
-        ("host=a password='s3c ret' user=me", "host=a user=me"),
-        ("postgresql://me:s3c&ss=word@host/db", "postgresql://me@host/db"),
-        ("postgresql://me:s3c?cd=ef@host/db", "postgresql://me@host/db"),
-        ("postgresql://me:s3c/x?cd=ef@host", "postgresql://me@host"),
-        (
-            " postgresql://me@corp.com:s3c@[::1]:5,b:6/db",
-            " postgresql://me@corp.com@[::1]:5,b:6/db",
-        ),
-        ("postgresql://host/db?password=a;s3c", "postgresql://host/db"),
-        ("host=h password = s3c", "host=h"),
-        ("me:s3c@account/db", "me@account/db"),
-    ],
-)
-def test_passwords_are_found_wherever_a_connection_has_them(connection, bare):
-    assert without_password(connection) == bare
-    assert "s3c" not in scrubbed(f"invalid: {connection}", connection)
 
 
 def test_a_database_given_as_a_path_is_refused_without_its_password(tmp_path):

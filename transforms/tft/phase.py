@@ -1,9 +1,8 @@
 """The analyzers of a `preprocessing_fn` that one pass over `train` can fit, as accumulators."""
 
 import functools
-import pickle
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from shardmill.graphs.running import failures_explained
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensor, Tensors, to_tensors, to_text
 from shardmill.records.files import storage
+from shardmill.records.files.sealing import Seal
 from shardmill.schemas.columns.parts import take_apart
 from shardmill.schemas.dtypes import BYTES
 from shardmill.transforms.accumulators import Accumulator, Counts
@@ -27,17 +27,21 @@ class Combined(Accumulator):
     """Runs one of tensorflow-transform's combiners. A summary is a row with a pickled state."""
 
     combiner: Any
+    seal: Seal = field(default_factory=Seal)
 
     def of_batch(self, arrays: tuple[np.ndarray, ...] | None) -> pa.Table:
         state = self.combiner.create_accumulator()
-        return _summary(self.combiner.add_input(state, arrays) if arrays else state)
+        return self._summary(self.combiner.add_input(state, arrays) if arrays else state)
 
     def combine(self, summaries: pa.Table) -> pa.Table:
-        states = [pickle.loads(own) for own in summaries.column(0).to_pylist()]
-        return _summary(self.combiner.compact(self.combiner.merge_accumulators(states)))
+        states = [self.seal.loads(own) for own in summaries.column(0).to_pylist()]
+        return self._summary(self.combiner.compact(self.combiner.merge_accumulators(states)))
 
     def outputs(self, summary: pa.Table) -> Any:
-        return self.combiner.extract_output(pickle.loads(summary.column(0)[0].as_py()))
+        return self.combiner.extract_output(self.seal.loads(summary.column(0)[0].as_py()))
+
+    def _summary(self, state: Any) -> pa.Table:
+        return pa.table({"state": pa.array([self.seal.dumps(state)], pa.large_binary())})
 
 
 @dataclass(frozen=True)
@@ -153,7 +157,3 @@ def _summarized(accumulator: Any, tensors: list[Tensor] | None) -> pa.Table:
     if tensors is None:
         return pa.schema({"value": BYTES.physical, "count": pa.int64()}).empty_table()
     return pa.table({"value": to_text(tensors[0], BYTES), "count": np.int64(tensors[1])})
-
-
-def _summary(state: Any) -> pa.Table:
-    return pa.table({"state": pa.array([pickle.dumps(state)], pa.large_binary())})

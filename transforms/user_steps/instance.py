@@ -10,6 +10,7 @@ from shardmill.graphs.lean_imports import BESIDE_TENSORFLOW, lean
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.records.files.sharing import Shared
 from shardmill.schemas.errors import UsageError, listed
+from shardmill.schemas.spec.connections import masked
 from shardmill.transforms.user_steps.base import Step, fields_of
 from shardmill.user_code.code import UserCode
 
@@ -71,6 +72,7 @@ class StepInstance:
             with self.code.value.importable():
                 yield
         except UsageError as error:
-            raise UsageError(f"{self.where}: {error}") from None
+            reason = masked(str(error), self.code.value.hidden)
+            raise UsageError(f"{self.where}: {reason}") from None
         except (Exception, SystemExit) as error:
             raise self.code.value.failure(error) from None

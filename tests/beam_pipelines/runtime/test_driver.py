@@ -20,6 +20,7 @@ from shardmill.beam_pipelines.runtime.mailbox import Inbox, Outbox
 from shardmill.beam_pipelines.runtime.progress import Progress, Reporter
 from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Skip, Stage, Work
 from shardmill.beam_pipelines.runtime.tasks import InParallel
+from shardmill.records.files.sealing import Seal
 from shardmill.rows.exchange import parcels
 from shardmill.rows.exchange.route import Route
 from shardmill.schemas.errors import DamagedError, DataError, ShardmillError
@@ -134,7 +135,8 @@ def test_the_mailbox_gives_each_event_once_and_sums_the_counts_of_all_workers(
 ):
     monkeypatch.setattr("shardmill.beam_pipelines.runtime.mailbox.WRITE_SECONDS", 0)
     folder = str(tmp_path / "events")
-    inbox, one, other = Inbox(folder), Outbox(folder, str(tmp_path)), Outbox(folder, str(tmp_path))
+    inbox = Inbox(folder, seal := Seal())
+    one, other = (Outbox(folder, str(tmp_path), seal) for _ in range(2))
     assert list(inbox.news()) == []
     one.send(Note("first"))
     one.send(Count("rows", 2))
