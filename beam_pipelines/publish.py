@@ -19,6 +19,7 @@ from shardmill.beam_pipelines.plan.origin import (
     save_spec_and_inputs,
     with_notes,
 )
+from shardmill.beam_pipelines.plan.request_rules import request_rules
 from shardmill.beam_pipelines.plan.states import NoNewRows, Started
 from shardmill.beam_pipelines.previous.append import with_old_columns
 from shardmill.beam_pipelines.previous.fitted_from import copy_graph
@@ -31,6 +32,7 @@ from shardmill.beam_pipelines.runtime.events import Count
 from shardmill.beam_pipelines.runtime.stage import DriverStage, Skip
 from shardmill.beam_pipelines.runtime.tasks import ForEach
 from shardmill.beam_pipelines.stages.write import Written
+from shardmill.graphs.description import rules_to_json
 from shardmill.records import revisions
 from shardmill.records.events import EventFile, without_partitions, write_events
 from shardmill.records.files import storage
@@ -38,8 +40,6 @@ from shardmill.records.manifest import Ledger, Manifest, Split, Stored, read_cur
 from shardmill.records.names import REJECTS_FILE, SPEC_FILE
 from shardmill.records.partitions import texts_of
 from shardmill.records.publish import publish, published
-from shardmill.rows.batches import cell_rules
-from shardmill.schemas.convert.casts import CellRules
 from shardmill.sources.format import Note
 from shardmill.stats.summary import Statistics
 from shardmill.transforms.growth import with_sizes
@@ -192,9 +192,9 @@ def _manifest_of_new_rows(written: Written) -> Manifest:
     origin = origin_of(
         context, context.request.code | (graph.code if graph else {}), rows.notes.value
     )
-    transform = None
+    transform, rules = None, request_rules(rows, tally.traits, _mapped(written))
     if graph:
-        described = replace(graph.description, rules=_unusual_rules(written))
+        described = replace(graph.description, rules=rules)
         if rows.change and rows.program.sees_targets:
             change, trained = rows.change.value, sorted({u.partition for u in rows.train_units})
             values = (change.values[at] for at in trained)
@@ -206,7 +206,9 @@ def _manifest_of_new_rows(written: Written) -> Manifest:
             origin | _inheritance(fitted.stored.manifest),
         )
     elif fitted and fitted.stored.manifest.transform and plan.graph:
-        transform = with_sizes(plan.graph, rows.sizes).to_json()
+        transform = replace(with_sizes(plan.graph, rows.sizes), rules=rules).to_json()
+    elif rules:
+        origin["rules"] = rules_to_json(rules)
     shuffled = {key.split for key in plan.routes}
     return replace(
         manifest_of(plan.draft, tally, plan.schema, splits, shuffled, rows.rows_read),
@@ -218,7 +220,7 @@ def _manifest_of_new_rows(written: Written) -> Manifest:
 
 def _inheritance(manifest: Manifest) -> dict[str, Any]:
     """The entries of a manifest's `origin` that the next build of its dataset carries over."""
-    kept = ("inherits", "class_names", "tokenizers", "tokenized_with")
+    kept = ("inherits", "class_names", "tokenizers", "tokenized_with", "rules")
     return {key: own for key, own in manifest.origin.items() if key in kept}
 
 
@@ -242,14 +244,6 @@ def _by_partition(written: Written) -> dict[int, dict[str, Split]]:
 
 def _mapped(written: Written) -> set[str]:
     return {name for types in written.rows.map_types if types for name in types.schema.by_name}
-
-
-def _unusual_rules(written: Written) -> dict[str, CellRules]:
-    """How the source spells each feature that it doesn't spell in the default way."""
-    source, options = written.plan.reader.source, written.rows.context.inputs.files[0].options
-    rules = {column.feature.name: cell_rules(column, source, options) for column in source.columns}
-    mapped = _mapped(written)
-    return {name: own for name, own in rules.items() if own != CellRules() and name not in mapped}
 
 
 def _save_for_later_builds(written: Written, folder: str) -> None:

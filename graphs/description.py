@@ -1,6 +1,6 @@
 """What the manifest says of a build's transforms, so that they can be applied again."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -68,7 +68,7 @@ class GraphDescription:
     Attributes:
       passed: For each output that bypasses the graph, the raw feature that it is a copy of.
       needs: For each output that the graph computes, the raw features that it is made from.
-      rules: How the source spelled each raw feature, where that is not the default.
+      rules: How a request's values are cleaned, for each raw feature that hasn't the default.
       vocabularies: For each, its `file` in the graph's assets and the `dtype` of its tokens.
       images: The raw features that the graph decodes. One broken image fails the whole call.
       slice_rows: The most rows to run at once, if outputs can be far larger than inputs.
@@ -111,11 +111,7 @@ class GraphDescription:
             "output": self.output.to_json(),
             "faults": [asdict(fault) for fault in self.faults],
             "growing": {key: asdict(growing) for key, growing in self.growing.items()},
-            "rules": {
-                name: asdict(rules)
-                | {"missing": rules.missing and [_finite(m) for m in rules.missing]}
-                for name, rules in self.rules.items()
-            },
+            "rules": rules_to_json(self.rules),
         }
 
     @staticmethod
@@ -126,7 +122,7 @@ class GraphDescription:
             data["passed"],
             data["needs"],
             [GraphFault(**fault) for fault in data["faults"]],
-            {name: CellRules(**rules) for name, rules in data["rules"].items()},
+            _rules_from_json(data["rules"]),
             data["vocabularies"],
             data.get("images", []),
             data.get("slice_rows"),
@@ -142,7 +138,21 @@ def description_of(manifest: Manifest) -> GraphDescription:
     if manifest.transform is not None:
         return GraphDescription.from_json(manifest.transform)
     unchanged = {name: name for name in manifest.schema.by_name}
-    return GraphDescription(manifest.schema, manifest.schema, unchanged)
+    rules = _rules_from_json(manifest.origin.get("rules", {}))
+    return GraphDescription(manifest.schema, manifest.schema, unchanged, rules=rules)
+
+
+def rules_to_json(rules: Mapping[str, CellRules]) -> dict[str, Any]:
+    """Each feature's rules, less those that are the default."""
+    found, usual = {}, asdict(CellRules())
+    for name, own in rules.items():
+        every = asdict(own) | {"missing": own.missing and list(map(_finite, own.missing))}
+        found[name] = {key: value for key, value in every.items() if value != usual[key]}
+    return found
+
+
+def _rules_from_json(data: Mapping[str, Any]) -> dict[str, CellRules]:
+    return {name: CellRules(**rules) for name, rules in data.items()}
 
 
 def _finite(spelling: Any) -> Any:

@@ -14,6 +14,7 @@ from shardmill.records.shards.runs import Run
 from shardmill.rows import rejects
 from shardmill.rows.operations.tracked_rows import TrackedRows
 from shardmill.rows.rejects import Reject
+from shardmill.rows.traits import Traits
 from shardmill.rows.units import SplitKey, SpooledRows
 from shardmill.schemas.columns.parts import take_apart
 from shardmill.schemas.features import RowSchema
@@ -77,6 +78,7 @@ class Tally:
       spooled: The tables in which the row operations left their rows.
       summaries: Where the statistics lie, for each split and numbered group of its features.
       doubts: The steps' warnings.
+      traits: What the raw values show about how a request may be cleaned.
     """
 
     splits: dict[SplitKey, SplitTally] = field(default_factory=dict)
@@ -90,6 +92,7 @@ class Tally:
     summaries: dict[tuple[SplitKey, int], Spilled] = field(default_factory=dict)
     graph: SavedGraph | None = None
     doubts: set[str] = field(default_factory=set)
+    traits: Traits = field(default_factory=Traits)
 
     def absorb(self, other: "Tally") -> None:
         for name, split in other.splits.items():
@@ -104,6 +107,7 @@ class Tally:
         self.summaries |= other.summaries
         self.graph = self.graph or other.graph
         self.doubts |= other.doubts
+        self.traits.absorb(other.traits)
 
     def by_split(self) -> dict[str, SplitTally]:
         """Each split's tally, added up over all partitions."""

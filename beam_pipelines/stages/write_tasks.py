@@ -27,6 +27,7 @@ from shardmill.rows.exchange.parcels import Bucket, Sent, send
 from shardmill.rows.exchange.sorting import SortedRows
 from shardmill.rows.packed_numbers import packed, unpacked
 from shardmill.rows.raw_features import fit_to_graph
+from shardmill.rows.traits import Traits
 from shardmill.rows.units import SplitKey, Unit
 from shardmill.schemas.columns import sizes
 from shardmill.schemas.columns.coded import decode_dictionaries
@@ -68,6 +69,7 @@ def encode_unit(unit: Unit | SaveGraph, plan: WritePlan) -> Iterator[Tally | Sen
         return
     batch, splits = plan.reader.read_coded(unit, is_last=True)
     tally, held = Tally(doubts=set(plan.program.doubts(batch.table))), dict[SplitKey, HeldRecords]()
+    tally.traits = Traits.of(batch.table, plan.reader.schema)
     summaries: dict[SplitKey, list[SplitSummary]] = {}
     for number, part in enumerate(transformed(unit, batch, splits, plan)):
         for at, split in enumerate(plan.reader.rule.targets(unit.split)):

@@ -43,13 +43,14 @@ class ServingInput:
             return spelled(batch, feature, self.rules, nan_is_missing=there is None)
         rows, longest, *inner = tf.unstack(tf.shape(dense, tf.int64))
         there = tf.ones([rows], tf.bool) if there is None else there
-        lengths = given.get(self.lengths or "", tf.fill([rows], longest))
+        lengths = given[self.lengths] if self.lengths in given else self._unpadded_lengths(dense)
         lengths = checked(
             lengths,
             (lengths < 0) | (lengths > longest),
             f"{quoted(self.lengths)} is not within the length of {quoted(self.key)}",
         ) * tf.cast(there, tf.int64)
         entries = tf.gather_nd(dense, tf.where(tf.range(longest) < lengths[:, None]))
+        entries = self._without_inner_padding(entries, lengths)
         shapes = tf.stack([lengths, *(tf.cast(there, tf.int64) * dim for dim in inner)], 1)
         values, offsets, indices = tf.reshape(entries, [-1]), [offsets_from(lengths)], None
         if feature.kind == "ragged":
@@ -65,6 +66,41 @@ class ServingInput:
         shapes = shapes if feature.has_shapes else None
         batch = Tensors(values, tuple(offsets), {0: there}, shapes, indices)
         return spelled(batch, feature, self.rules, nan_is_missing=True)
+
+    def _unpadded_lengths(self, dense: Tensor) -> Tensor:
+        """Each row's length, for a signature that isn't told it.
+
+        Empty text at a row's end is padding, if no list of the source ended so. Where zeros or
+        empty text could be either padding or values, a batch of several rows is refused.
+        """
+        tf, feature = tensorflow(), self.feature
+        rows, longest = tf.unstack(tf.shape(dense, tf.int64)[:2])
+        whole = tf.fill([rows], longest)
+        if not self.lengths or feature.kind == "sparse":
+            return whole
+        is_filled = tf.reduce_any(dense != tf.zeros_like(dense), list(range(2, feature.rank + 1)))
+        ends = tf.cast(is_filled, tf.int64) * tf.range(1, longest + 1)
+        trimmed = tf.maximum(tf.reduce_max(ends, 1), 0)
+        if feature.dtype.is_text and not self.rules.ends_empty:
+            return trimmed
+        if not self.rules.lengths_vary:
+            return whole
+        message = (
+            f"The end of {quoted(self.key)} could be padding or values. Use serving_masked, with "
+            f"{quoted(self.lengths)}"
+        )
+        return checked(whole, (trimmed < longest) & (rows > 1), message)
+
+    def _without_inner_padding(self, entries: Tensor, lengths: Tensor) -> Tensor:
+        """Fails the call if lists inside lists end in empty text that the source's never did."""
+        tf, feature = tensorflow(), self.feature
+        is_nested = feature.kind == "ragged" and feature.rank > 1 and feature.shape[-1] is None
+        if not (is_nested and feature.dtype.is_text) or self.rules.ends_empty:
+            return entries
+        is_padded = tf.reduce_any(entries[..., -1:] == "", list(range(1, feature.rank)))
+        wrong = Tensors(is_padded, (offsets_from(lengths),)).rows_with(is_padded)
+        message = f"The lists inside {quoted(self.key)} are padded. Use serving_examples"
+        return checked(entries, wrong, message)
 
 
 def inputs_for(features: Iterable[Feature], rules: Mapping[str, CellRules]) -> list[ServingInput]:
@@ -105,14 +141,16 @@ def checked(value: Tensor, wrong: Tensor, message: str) -> Tensor:
 
 
 def spelled(batch: Tensors, feature: Feature, rules: CellRules, *, nan_is_missing: bool) -> Tensors:
-    """Marks the values that the source's `missing` option names as missing.
+    """Cleans values as the source's were: strips spaces, and marks those that spell "missing".
 
     The result has a mask for exactly the feature's nullable levels. A missing value in a required
     feature fails the call.
     """
     tf, values, depth = tensorflow(), batch.values, len(batch.offsets)
     valid = {level: batch.is_valid(level) for level in feature.nullable}
-    batch = replace(batch, valid=valid)
+    if rules.strip_spaces:
+        values = tf.strings.regex_replace(values, "^ +| +$", "")
+    batch = replace(batch, values=values, valid=valid)
     if not feature.is_scalar and feature.kind != "ragged":
         return batch
     absent = tf.zeros_like(values, tf.bool)

@@ -172,8 +172,9 @@ def _converter_for(feature: Feature, rules: CellRules | None) -> _Converter:
     """
     dtype, words = feature.dtype, {str(word) for word in (rules and rules.missing) or ()}
     family = dtype.family if feature.is_scalar and not (rules and rules.encoding) else None
+    words -= set() if dtype.is_text else {""}  # No number is blank.
     family = None if words and family != "string" else family
-    typed = dtype.numpy.type
+    typed, strips = dtype.numpy.type, bool(rules and rules.strip_spaces)
     limits: Any = np.iinfo(typed) if family == "int" else None
     most = float(np.finfo(typed).max) if dtype.name in ("float32", "float64") else -1
 
@@ -182,6 +183,7 @@ def _converter_for(feature: Feature, rules: CellRules | None) -> _Converter:
         if value is None:
             return None if feature.optional and feature.is_scalar else _UNFIT
         if family == "string":
+            value = value.strip(" ") if strips and kind is str else value
             return value if kind is str and value not in words and _is_unicode(value) else _UNFIT
         if family == "bytes":
             return value if kind is bytes else _UNFIT

@@ -110,6 +110,8 @@ class Transformer:
             route = route[:-1] if is_marker else route
             for tree, rows in trees:
                 column, have, strays = tree.extract(route, feature.name, marker=is_marker)
+                if have.dtype.family == "string" and not feature.dtype.is_text:
+                    rules = replace(rules, strip_spaces=True)  # They are no part of a number.
                 column, misfits = conform(column, have, feature, rules)
                 _raise_first_fault(
                     [replace(fault, row=int(rows[fault.row])) for fault in strays + misfits]

@@ -23,12 +23,18 @@ class CellRules:
       missing: The values that mean "missing"; None for the default spellings.
       dates: One of `date_cells.ORDERS`, or a strptime format.
       encoding: Whether bytes that hold a tensor are `raw` or a serialized `tensor`; None to detect.
+      strip_spaces: Text loses the spaces around it. A source's parser has done this already.
+      ends_empty, lengths_vary: Of lists: whether some end in empty text, and whether their lengths
+        differ. They say what a request's padding could be mistaken for.
     """
 
     missing: tuple[bool | int | float | str, ...] | None = None
     decimal: str = "."
     dates: str = "year-first"
     encoding: str | None = None
+    strip_spaces: bool = False
+    ends_empty: bool = False
+    lengths_vary: bool = False
 
 
 def without_missing(array: pa.Array, dtype: DType, rules: CellRules) -> pa.Array:
@@ -62,6 +68,10 @@ def cast(
     Floats are rounded to a narrower float, since only a spec asks for that. Nothing else may
     change in value.
     """
+    if rules.strip_spaces and have.family == "string":
+        array = pc.utf8_trim(array, " ")
+    elif rules.strip_spaces and have.family == "bytes":
+        array = pc.replace_substring_regex(array, "^ +| +$", "")
     array = without_missing(array, have, rules)
     if have == want:
         return array, np.empty(0, np.int64)

@@ -97,7 +97,7 @@ def _cast_leaves(
     parts: Parts, have: Feature, want: Feature, rules: CellRules
 ) -> tuple[Parts, list[Fault]]:
     """Converts the single values to the wanted dtype, and leaves their arrangement as it is."""
-    if have.dtype == want.dtype and not rules.missing:
+    if have.dtype == want.dtype and not (rules.missing or rules.strip_spaces):
         return parts, []
     depth = len(parts.offsets)
     leaves = have.dtype.to_array(parts.values, parts.valid.get(depth))
