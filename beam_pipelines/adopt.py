@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,14 +39,14 @@ from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.escaping import escaped
 from shardmill.schemas.spec.model import TRAIN
 from shardmill.sources import unpacking
-from shardmill.sources.format import Chunk, Note, Piece, Place, SourceFile
+from shardmill.sources.format import Chunk, Piece, Place, SourceFile
 from shardmill.sources.formats.tfrecord_files import TFRecord, in_batches
 from shardmill.sources.inference.evidence import Hints
 from shardmill.sources.inference.source_plan import SourcePlan
 
 # Reading at random keeps about 40 KB of the inflater's state for each block that it has passed.
 _BLOCK_BYTES = 4 << 20
-_NUMBERED = re.compile(r"(.*)-\d+-of-(\d+)(.*)")
+_NUMBERED = re.compile(r"(.*)-(\d+)-of-(\d+)(.*)")
 
 
 _ROWS_SCANNED = "rows_scanned"
@@ -87,6 +86,7 @@ def adopt(
         {"source": {"path": by_split, "format": TFRecord.name, "schema": schema}}, None
     )
     context = make_context(*make_request(spec_file, output))
+    _check_complete(context.inputs.files, [path for own in by_split.values() for path in own])
     with drafting(context.request.output) as draft:
         with Driver(Engine(workers, None), draft.scratch, reporter) as driver:
             scanned: _Scanned = driver.apply(start_build(context, draft), _ScanFiles(driver.job))
@@ -101,7 +101,7 @@ def adopt(
                 f'The feature "{mixed.route[0]}" has different kinds in different records. '
                 "Use `shardmill build`, which can convert or reject them."
             )
-        notes = [*context.inputs.notes, *notes, *_lacking_shards(context.inputs.files)]
+        notes = [*context.inputs.notes, *notes]
         for note in notes:
             reporter.note(note)
         manifest = _manifest(draft, reader.source, found, sorted(scanned.shards))
@@ -240,15 +240,20 @@ def _manifest(
     )
 
 
-def _lacking_shards(files: Sequence[SourceFile]) -> Iterator[Note]:
-    """Warns where names such as `data-00001-of-00008` announce more files than were found."""
-    counts: dict[tuple[str, ...], int] = {}
-    for file in files:
-        if match := _NUMBERED.fullmatch(file.name):
-            counts[match.groups()] = counts.get(match.groups(), 0) + 1
-    for (stem, total, _), count in counts.items():
+def _check_complete(files: Sequence[SourceFile], given: Sequence[str]) -> None:
+    """Raises where names such as `data-00001-of-00008` announce more files than there are.
+
+    Files that are named one by one, or that a pattern picks from a whole set, were chosen.
+    """
+    named = {storage.locate(path) for path in given}
+    found = (_NUMBERED.fullmatch(file.path) for file in files if escaped(file.path) not in named)
+    for stem, total, end in dict.fromkeys(match.group(1, 3, 4) for match in found if match):
+        folder = stem.rpartition("/")[0]
+        beside = (storage.join(folder, name) for name in storage.store_of(folder).names_in(folder))
+        matches = filter(None, map(_NUMBERED.fullmatch, beside))
+        count = sum(match.group(1, 3, 4) == (stem, total, end) for match in matches)
         if count < int(total):
-            name = os.path.join(*stem.split("/")[-2:])
-            yield Note(
-                f"{name}: the names announce {int(total):,} shards, but {count:,} were found", True
+            raise DataError(
+                f"{storage.shown(stem)}-*: the names announce {int(total):,} shards, but there are "
+                f"{count:,}.\nCopy the others too. To adopt only these, name each of them."
             )

@@ -150,8 +150,8 @@ def survey_of(chunk: Chunk, piece: Piece, hints: Hints) -> Survey:
     names = dict.fromkeys(name for table, _ in chunk.tables for name in table.column_names)
     size = sum(hints.used(table).nbytes for table, _ in chunk.tables)
     unparsed = len({fault.row for fault in chunk.faults})
-    if notes := chunk.notes():
-        piece = replace(piece, file=replace(piece.file, notes=(*piece.file.notes, *notes)))
+    if chunk.check:
+        chunk.check()
     counted = SurveyedPiece(piece, chunk.rows, size, unparsed, min(chunk.empty_rows, default=None))
     if hints.partition:
         cells = (_distinct(table, hints.partition, piece) for table, _ in chunk.tables)
@@ -186,8 +186,8 @@ def _warning_of_empty_rows(pieces: list[SurveyedPiece]) -> list[SurveyedPiece]:
     if first is None:
         return pieces
     text = (
-        f"line {first.first_empty} has only separators. Such rows are passed over; "
-        "if they are rows of missing values, write `NA` in them and list that in `missing`"
+        f"line {first.first_empty} has only separators, or repeats the header. Such rows are "
+        "passed over; for a row of missing values, write `NA` in it and list that in `missing`"
     )
     file = replace(first.piece.file, notes=(*first.piece.file.notes, Note(text, warning=True)))
     return [replace(c, piece=replace(c.piece, file=file)) if c is first else c for c in pieces]

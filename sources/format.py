@@ -134,9 +134,9 @@ class Chunk:
       locate: Finds where the row at a position came from, for error messages.
       cells: The columns that are untyped text, whose types are still to be inferred.
       unnamed: The columns that had no name, and are dropped if they prove empty.
-      empty_rows: The line numbers of rows that hold only separators, which were skipped.
+      empty_rows: The line numbers of skipped rows, which are bare separators or a header again.
       numbers: Returns every row's line number at once. None if they are consecutive.
-      notes: Looks for signs that these rows were misread. Only the first pass calls it.
+      check: Raises if there are signs that these rows were misread. Only the first pass calls it.
     """
 
     rows: int
@@ -147,7 +147,7 @@ class Chunk:
     unnamed: frozenset[str] = frozenset()
     empty_rows: Sequence[int] = ()
     numbers: Callable[[], np.ndarray] | None = None
-    notes: Callable[[], list[Note]] = list
+    check: Callable[[], None] | None = None
 
     def first(self, count: int) -> "Chunk":
         """The chunk cut down to its first `count` rows."""

@@ -21,10 +21,11 @@ import pyarrow as pa
 
 from shardmill.records.files import storage
 from shardmill.records.shards.framing import is_frame
-from shardmill.schemas.errors import listed
+from shardmill.schemas.errors import listed, quoted
 from shardmill.sources.format import MAX_RECORD_BYTES, Note, SourceFile
 from shardmill.sources.path_patterns import natural_order
 from shardmill.sources.split_names import paths_by_split
+from shardmill.sources.text.table_head import looks_like_rows
 
 EXTENSIONS = (".gz", ".gzip", ".bz2", ".zst", ".zstd", ".xz", ".zip", ".zlib", ".zz")
 # Past this many bytes, a file may not have grown to more than MAX_RATIO times its packed size.
@@ -106,7 +107,7 @@ def spool_unpacked(
             return
         with unzipping(file):
             archive = zipfile.ZipFile(packed)
-            names, notes = _data_members(archive, is_known)
+            names, notes = _data_members(archive, file, is_known)
             if not names:
                 raise file.error("the archive holds no data file.")
             total = sum(archive.getinfo(name).file_size for name in names)
@@ -204,20 +205,30 @@ def is_hidden(name: str) -> bool:
 
 
 def _data_members(
-    archive: zipfile.ZipFile, is_known: Callable[[str], Any]
+    archive: zipfile.ZipFile, file: SourceFile, is_known: Callable[[str], Any]
 ) -> tuple[list[str], tuple[Note, ...]]:
-    """The members to read, with `part-2` before `part-10`; and a note on the others."""
+    """The members to read, with `part-2` before `part-10`; and a note on the others.
+
+    Raises if those hold several splits, or if one of the others looks like a table too.
+    """
     names = sorted(filter(_is_data, archive.namelist()), key=natural_order)
     likely = [name for name in names if not COMPANIONS.fullmatch(posixpath.basename(name))]
     chosen = list(filter(is_known, likely)) or likely
-    notes = []
-    if others := sorted(set(names) - set(chosen)):
-        text = f"passed over the archive's {listed(others, 5)}; unpack it to choose its files"
-        notes.append(Note(text, warning=len(chosen) < len(likely)))
+    for name in sorted(set(likely) - set(chosen)):
+        start = archive.open(name).read(4096)
+        if b"\0" not in start and looks_like_rows(start):
+            raise file.error(
+                f"its {quoted(name)} may hold rows too, beside {quoted(chosen[0])}. "
+                "Unpack the archive, and name the files to read in `path`."
+            )
     if splits := paths_by_split(chosen)[0]:
-        text = f"the archive's files for {listed(splits)} are all read as one split"
-        notes.append(Note(f"{text}; unpack it to keep them apart", warning=True))
-    return chosen, tuple(notes)
+        raise file.error(
+            f"it holds files for the splits {listed(splits)}. "
+            "Unpack the archive, and give its folder as the `path`."
+        )
+    others = sorted(set(names) - set(chosen))
+    text = f"passed over the archive's {listed(others, 5)}; unpack it to choose its files"
+    return chosen, (Note(text, warning=len(chosen) < len(likely)),) if others else ()
 
 
 def _is_data(member: str) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from shardmill.records.files import storage
@@ -19,7 +20,6 @@ from shardmill.sources.format import (
     MAX_RECORD_BYTES,
     Chunk,
     Format,
-    Note,
     Piece,
     Place,
     SourceFile,
@@ -91,7 +91,7 @@ class Csv(Format):
             if found["opened"] is not None:
                 opened = len(starts) - 1, piece.line + found["opened"]
         file = starts[0].file
-        if inside and pieces[-1].stop >= storage.size(file.path):
+        if inside and pieces[-1].stop >= text_lines.end_of(file):
             raise _never_closed(starts[opened[0]], opened[1])
         settled = []
         for piece, stop in zip(
@@ -109,7 +109,7 @@ class Csv(Format):
         content, syntax = original.simplified()
         # With one column, the blank line that a comment leaves would be a row.
         skipped = original.comments.tolist() if len(names) == 1 and original.syntax.comment else []
-        if len(names) == 1 and piece.stop == storage.size(piece.file.path):
+        if len(names) == 1 and piece.stop == text_lines.end_of(piece.file):
             content = content.rstrip(b"\r\n")
         clean = functools.cache(lambda: CsvText(content, syntax))
         table, faults = None, {}
@@ -123,6 +123,8 @@ class Csv(Format):
             if table is None:
                 raise piece.file.error("these rows can't be parsed as CSV.", piece.line)
         empty = _empty_rows(table)
+        if detail["has_header"]:
+            empty = np.union1d(empty, _repeated_headers(table, detail["unnamed"]))
 
         @functools.cache
         def sorted_out() -> tuple[np.ndarray, np.ndarray]:
@@ -162,7 +164,7 @@ class Csv(Format):
             unnamed=frozenset(detail["unnamed"]),
             empty_rows=lines_of(sorted_out()[1]).tolist() if len(empty) else (),
             numbers=None if lines == rows else lambda: lines_of(records()),
-            notes=list if lines == rows else lambda: _notes_on_quotes(original, piece),
+            check=None if lines == rows else lambda: _check_quotes(original, piece),
         )
 
 
@@ -225,17 +227,18 @@ def _never_closed(piece: Piece, line: int) -> Exception:
     return file.error(f"a quote opens here and is never closed. {advice}.", line)
 
 
-def _notes_on_quotes(text: CsvText, piece: Piece) -> list[Note]:
-    """A warning if a quoted cell seems to have swallowed whole rows."""
+def _check_quotes(text: CsvText, piece: Piece) -> None:
+    """Raises if a quoted cell seems to have swallowed whole rows."""
     width = len(piece.file.detail["names"])
     if width < 2 or not len(text.switches) or piece.file.options.own(CsvOptions).quote:
-        return []
-    if (found := csv_trials.swallowed_rows(text, width)) is None:
-        return []
-    doubt = f"a quote in line {piece.line + found[0]} makes one cell of lines that look like rows"
-    return [
-        Note(f"{doubt}; `quote: false` reads {found[1]:,} more, and `quote: true` as now", True)
-    ]
+        return
+    if found := csv_trials.swallowed_rows(text, width):
+        raise piece.file.error(
+            f"a quote here makes one cell of lines that look like {found[1]:,} more row(s).\n"
+            "If quotes are ordinary characters, set `quote: false` under `source`. If the cell "
+            "does hold those lines, set `quote: true`.",
+            piece.line + found[0],
+        )
 
 
 def _faults(text: CsvText, original: CsvText, width: int) -> dict[int, tuple[str, str]]:
@@ -270,3 +273,15 @@ def _empty_rows(table: pa.Table) -> np.ndarray:
     if table.num_columns < 2 or not all(column.null_count for column in table.columns):
         return np.empty(0, np.int64)
     return np.flatnonzero(np.all([np.asarray(c.is_null()) for c in table.columns], axis=0))
+
+
+def _repeated_headers(table: pa.Table, unnamed: Sequence[str]) -> np.ndarray:
+    """The rows that spell the header again, as where files were concatenated."""
+    names = [name for name in table.column_names if name not in unnamed]
+    rows = np.empty(0, np.int64)
+    if len(names) > 1 and table.num_rows:
+        rows = np.flatnonzero(pc.equal(table[names[-1]], names[-1]).fill_null(False))
+    for name in names[:-1] if len(rows) else ():
+        cells = pc.utf8_trim(table[name].take(rows), '\ufeff"')  # A byte-order mark hides quotes.
+        rows = rows[np.asarray(pc.equal(cells, name).fill_null(False))]
+    return rows

@@ -18,6 +18,7 @@ from shardmill.schemas.columns.arrow_tree import MAX_COLUMNS, MAX_DEPTH
 from shardmill.schemas.columns.python_rows import MAX_CELLS
 from shardmill.schemas.errors import DataError, quoted
 from shardmill.schemas.spec.sections import Name
+from shardmill.sources import unpacking
 from shardmill.sources.format import (
     Chunk,
     Piece,
@@ -74,7 +75,7 @@ class JsonLines(text_lines.LineFormat):
         except DataError as error:
             raise piece.file.error(str(error), piece.line) from None
         # A COCO file that mixes polygons and masks is one faulty row. It leaves no evidence, so
-        # `inference.doubts`, which recognises all other COCO files, never sees it.
+        # `inference.misread_rows`, which recognises all other COCO files, never sees it.
         if len(filled) == 1 and faults and faults[0].column == "annotations/segmentation":
             faults = [replace(faults[0], fix="set `format: coco` for a row for each image")]
         return Chunk(len(filled), tables, locate, faults, numbers=all_numbers)
@@ -195,4 +196,5 @@ def _spans_lines(start: bytes, file: SourceFile) -> bool:
     first = start.lstrip().split(b"\n")[0].strip()
     if first.startswith(b"["):
         return file.format == "json" or first[1:].lstrip()[:1] in (b"", b"{")
-    return first == b"{" or (file.format == "json" and first[:1] == b"{" and first[-1:] != b"}")
+    is_json = file.format == "json" or unpacking.plain_name(file.name).endswith(".json")
+    return first == b"{" or (is_json and first[:1] == b"{" and first[-1:] != b"}")

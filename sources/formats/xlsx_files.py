@@ -44,7 +44,7 @@ class Xlsx(Csv):
             if isinstance(error, OSError) and error.errno:
                 raise
             raise file.error(f"this workbook can't be read: {error}. Save it again.") from None
-        options = file.options.with_values(delimiter=",", encoding="utf-8")
+        options = file.options.with_values(delimiter=",", encoding="utf-8", quote=True)
         return super().open(
             replace(file, path=path, options=options, notes=file.notes + notes), workspace
         )
@@ -96,13 +96,17 @@ def _sheet_name(book: Any, file: SourceFile) -> tuple[str, tuple[Note, ...]]:
     visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     filled = [sheet.title for sheet in visible if any(map(_width, sheet.values))]
     tables = [name for name in filled if any(_width(row) > 1 for row in book[name].values)]
-    if len(filled) > 1 and len(tables) == 1:
+    if len(filled) > 1 and tables == [max(filled, key=lambda name: _height(book[name]))]:
         text = f"read the sheet {quoted(tables[0])}, the only one with several columns"
         return tables[0], (Note(f"{text}; `sheet` chooses another", warning=True),)
     if len(filled) > 1:
         raise file.error(f"it has the sheets {listed(filled)}. Choose one with `sheet`.")
     name = (filled or names)[0]
     return name, (Note(f"read the sheet {quoted(name)}"),) if len(names) > 1 else ()
+
+
+def _height(sheet: Any) -> int:
+    return sum(map(bool, map(_width, sheet.values)))
 
 
 def _width(row: tuple[Any, ...]) -> int:

@@ -133,11 +133,16 @@ def cell_type(
     if not habit_seen and traits & {"comma", "spaced", *(["point"] if style == "," else [])}:
         habit_seen = "thousands marks"
     note = Note(f"{column}: numbers have {habit_seen}") if habit_seen else None
-    has_commas = "," in (style, habits.decimals.get(","))
-    if has_commas and (",", ",") in item.grouped and not given_decimal:
-        mark = "thousands mark" if style == "," else "decimal point"
-        text = f"{column}: the point in numbers such as 1.250 is read as a {mark}"
-        note = Note(f"{text}, and the source has decimal commas. {_SETTLES[family]}", True)
+    if (",", ",") in item.grouped and not given_decimal:
+        text = f"{column} has numbers such as 1.250"
+        if style == ",":
+            text += ", and others with a decimal comma, so the point is read as a thousands mark"
+            note = Note(f"{text}. {_SETTLES[family]}", warning=True)
+        elif habits.decimals.get(",") == "," and counts[","] == best:
+            raise DataError(
+                f"{text[0].upper()}{text[1:]}, and another has decimal commas, so the point may "
+                f"be a decimal or a thousands mark.\n{_SETTLES[family]}"
+            )
     return CellType(declared or _number_type(traits), decimal=style, note=note)
 
 

@@ -1,5 +1,6 @@
 """Settles a source's columns and their types, from the evidence of all its rows."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -95,11 +96,8 @@ def plan_source(
         hints, tuple(columns), schema, aliases, {s: tuple(n) for s, n in absent.items()}
     )
     notes = [Note(f"took the column {quoted(a)} for {quoted(b)}") for a, b in aliases.items()]
-    return plan, [
-        *notes,
-        *resolver.notes,
-        *(_unrelated_files(heads) or _uneven_files(heads, aliases, schema)),
-    ]
+    _check_same_table(heads, aliases, schema, hints)
+    return plan, [*notes, *resolver.notes, *_uneven_files(heads, aliases, schema)]
 
 
 def check_declared(names: Iterable[str], schema: RowSchema, spec_file: SpecFile) -> None:
@@ -130,15 +128,39 @@ def _aliases(heads: Sequence[FileHead]) -> dict[str, str]:
     }
 
 
-def _unrelated_files(heads: Sequence[FileHead]) -> list[Note]:
-    """A warning if two files of different formats share no column: one may only be a summary."""
-    firsts: dict[str, FileHead] = {}
-    for head in (head for head in heads if head.names):
-        first = firsts.setdefault(head.file.split, head)
-        if first.file.format != head.file.format and not set(first.names) & set(head.names):
-            text = f"{first.file.name} and {head.file.name} share no column, and both give rows"
-            return [Note(f"{text}. If one only describes the data, leave it out of `path`", True)]
-    return []
+def _check_same_table(
+    heads: Sequence[FileHead], aliases: dict[str, str], schema: RowSchema, hints: Hints
+) -> None:
+    """Raises if two files of a split each have a column that the other lacks.
+
+    A column was then renamed, or the files hold different tables. One that the spec declares as
+    optional doesn't count. Formats without a header only need to share a column with the others.
+    """
+    counted = {
+        name
+        for name in {aliases.get(name, name) for head in heads for name in head.names}
+        if nests.find(schema.structure, name)
+        and name not in hints.unused
+        and not (name in hints.declared and hints.declared[name].optional)
+    }
+    columns = [(head.file, counted & {aliases.get(n, n) for n in head.names}) for head in heads]
+    # Files without a header may have any number of different sets of keys, so one stands for them.
+    firsts = {(file.split, file.format): (file, names) for file, names in reversed(columns)}
+    tables = [pair for pair in columns if FORMATS[pair[0].format].has_header]
+    tables.sort(key=lambda pair: (pair[0].split, len(pair[1])))
+    unrelated = (
+        (one, other)
+        for one, other in itertools.combinations(firsts.values(), 2)
+        if one[1].isdisjoint(other[1].difference(other[0].partition))
+    )
+    for (one, ours), (other, theirs) in itertools.chain(itertools.pairwise(tables), unrelated):
+        if one.split == other.split and ours - theirs and theirs - ours:
+            raise DataError(
+                f"{one.name} has {listed(sorted(ours - theirs), 5)}, and {other.name} has "
+                f"{listed(sorted(theirs - ours), 5)} instead.\nIf a file holds another table, "
+                "leave it out of `path`. If a column was renamed, give it one name. If rows may "
+                "lack these columns, declare each as `optional: true` under `features`."
+            )
 
 
 def _uneven_files(

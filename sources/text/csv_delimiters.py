@@ -31,8 +31,11 @@ def choose_delimiter(
                 delimiter, notes = rare, []
                 break
         elif delimiter in rare and rare.strip(delimiter) and len(rows[0]) > 2 and all(rows[0]):
-            doubt = f"every row has {quoted(rare)}, and is cut at its {NAMES[delimiter]}"
-            notes.append(Note(f"{doubt}; {option_text('delimiter', rare)} settles this", True))
+            raise file.error(
+                f"either {quoted(rare)} or {NAMES[delimiter]} may separate the cells.\nSet "
+                f"{option_text('delimiter', rare)} or {option_text('delimiter', delimiter)} under "
+                "`source`."
+            )
     if delimiter not in (expected.delimiter, NO_DELIMITER):
         name = NAMES.get(delimiter) or (delimiter if delimiter == WHITESPACE else quoted(delimiter))
         notes.append(Note(f"separated by {name}"))
@@ -54,9 +57,10 @@ def _is_evident(delimiter: str, rows: list[list[str]], sample: bytes, is_table: 
 def _usual_delimiter(sample: bytes, syntax: Syntax, file: SourceFile) -> tuple[str, list[Note]]:
     """The delimiter that gives most rows, and above all the header, the same number of cells.
 
-    The notes warn if another delimiter fits as well.
+    Where several fit, the one that leaves the most numbers whole wins. Raises if none does.
     """
-    scores, numeric, doubts = {}, {}, []
+    scores, numeric, notes = {}, {}, []
+    may_have_title = None
     options = file.options.own(CsvOptions)
     for delimiter in (d for d in NAMES if d.encode() in sample):
         candidate = replace(syntax, delimiter=delimiter)
@@ -66,8 +70,10 @@ def _usual_delimiter(sample: bytes, syntax: Syntax, file: SourceFile) -> tuple[s
         given = options.skip_rows is not None
         top = 0 if given else table_head.title_rows(rows, has_header=has_header)
         if not options.columns and table_head.is_one_column(rows, top):
-            doubt = f"read as one column, though its rows hold {NAMES[delimiter]}"
-            doubts = [Note(f"{doubt}; `skip_rows` settles this, if a title comes first", True)]
+            taken = f"read as one column, though its rows hold {NAMES[delimiter]}"
+            notes = [Note(f"{taken}; `skip_rows` settles this, if a title comes first", True)]
+            if _could_be_table(rows[top:]) and f"{delimiter} ".encode() not in sample:
+                may_have_title = delimiter, text.lines_before(int(text.record_bounds[top]))
             continue
         table = [row for row in rows[top:] if any(row)]
         width = len(options.columns or ()) or (len(table[0]) if table else 0)
@@ -77,15 +83,32 @@ def _usual_delimiter(sample: bytes, syntax: Syntax, file: SourceFile) -> tuple[s
             clean = not len(text.stray_quotes)
             scores[delimiter] = (usual == width, round(fitting / len(table), 1), -top, clean)
             numbers = sum(table_head.is_number(cell) for row in table for cell in row)
-            # A decimal comma can make other files look like ones of commas, but not the reverse.
-            numeric[delimiter] = (numbers / sum(map(len, table)), delimiter != ",", width)
+            numeric[delimiter] = numbers / sum(map(len, table))
+    if not scores and may_have_title:
+        delimiter, lines = may_have_title
+        raise file.error(
+            f"its first line has no {NAMES[delimiter]}, and every other has as many as the next.\n"
+            f"If it is a title, set `skip_rows: {lines}` under `source`. If it names the only "
+            "column, set `skip_rows: 0`."
+        )
     if not scores:
-        return NO_DELIMITER, doubts
+        return NO_DELIMITER, notes
     best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
-    chosen = max(best, key=numeric.__getitem__)
-    if len(best) == 1:
+    chosen, *others = sorted(best, key=numeric.__getitem__, reverse=True)
+    if not others:
         return chosen, []
-    doubt = f"{' or '.join(map(NAMES.__getitem__, best))} might separate the cells"
+    either = f"{' or '.join(map(NAMES.__getitem__, best))} might separate the cells"
+    if numeric[chosen] == numeric[others[0]]:
+        choices = " or ".join(option_text("delimiter", delimiter) for delimiter in best)
+        raise file.error(f"{either}.\nSet {choices} under `source`.")
     return chosen, [
-        Note(f"{doubt}, and {NAMES[chosen]} were taken; `delimiter` settles this", True)
+        Note(f"{either}, and {NAMES[chosen]} were taken; `delimiter` settles this", True)
     ]
+
+
+def _could_be_table(rows: list[list[str]]) -> bool:
+    """Whether rows have one width, and the first holds names that don't come again."""
+    first, *below = (row for row in rows if any(row))
+    is_even = bool(below) and all(len(row) == len(first) for row in below)
+    is_apart = not any(set(row) & set(first) for row in below)
+    return is_even and is_apart and table_head.could_be_header(first)

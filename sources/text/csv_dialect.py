@@ -9,14 +9,13 @@ import numpy as np
 from shardmill.records.files import storage
 from shardmill.schemas.errors import quoted
 from shardmill.sources.format import MAX_RECORD_BYTES, Note, SourceFile
-from shardmill.sources.text import csv_heads, table_head
+from shardmill.sources.text import csv_footers, csv_heads, table_head
 from shardmill.sources.text.csv_delimiters import NAMES, choose_delimiter
 from shardmill.sources.text.csv_quotes import CsvText, Syntax
 from shardmill.sources.text.csv_trials import SAMPLE_ROWS, option_text
-from shardmill.sources.text.options import WHITESPACE, CsvOptions
-from shardmill.sources.text.text_lines import LINE_END, head_text, too_long
+from shardmill.sources.text.options import CsvOptions
+from shardmill.sources.text.text_lines import LINE_END, too_long
 
-_TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
 _SAMPLE_BYTES = 1 << 16
 _TABLE_NAME = re.compile(r"\.(csv|tsv|tab)\b", re.IGNORECASE)
 _NOT_TEXT = (
@@ -29,6 +28,8 @@ _SQLITE = (
     '`source: {sql: "SELECT * FROM TABLE", connection: "sqlite:///FILE"}`.'
 )
 _JSON_OBJECT = re.compile(rb'\{\s*"[^"]*"\s*:')
+# A first line of quoted cells, or a quoted cell with a doubled quote.
+_QUOTED_CELLS = re.compile(rb'\A("[^"\t]*"\t)+"[^"\t]*"\r?$|(^|\t)"[^"\t]+""[^\t]*"(\t|\r?$)', re.M)
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?(\r\n?|\n)')
 
 
@@ -61,6 +62,9 @@ def sniff(file: SourceFile, start: int, expected: str) -> tuple[SourceFile, int,
     if len(first) == _SAMPLE_BYTES << 6 and b'"' not in first:
         marks = [delimiter] if delimiter else NAMES
         table_head.check_width(max(first.count(mark.encode()) for mark in marks), file)
+    if not options.columns:
+        csv_heads.check_arff(sample, line, file)
+        csv_heads.check_row_names(sample, syntax, line, file)
     if not delimiter:
         syntax, notes = choose_delimiter(sample, syntax, file, is_table=is_table)
     elif not delimiter.isascii() and delimiter.encode() not in sample:
@@ -70,25 +74,29 @@ def sniff(file: SourceFile, start: int, expected: str) -> tuple[SourceFile, int,
     text = CsvText(sample, syntax)
     if options.quote is None and syntax.delimiter == "\t" and len(text.stray_quotes):
         # Many programs write tab-separated text with no quoting at all.
-        is_escaped = not len(CsvText(sample, replace(syntax, escape="\\")).stray_quotes)
-        settles = option_text("escape", "\\") if is_escaped else "`quote`"
+        _check_unquoted(text, file)
         text = CsvText(sample, syntax := replace(syntax, quote=False))
-        notes.append(Note(f"quotes are read as ordinary characters; {settles} settles this", True))
+        notes.append(Note("quotes are read as ordinary characters; `quote` settles this", True))
     rows = text.first_rows(SAMPLE_ROWS + len(text.comments))
     csv_heads.check_columns(text, rows, file)
     head = table_head.read_head(rows, file)
     if options.header is None and not options.columns:
         head = csv_heads.reviewed(head, text, rows, file, is_table=is_table)
+    if options.skip_rows is None and head.has_header and not options.columns:
+        csv_heads.check_one_header(head, text, rows, line, file)
     end = int(text.record_bounds[head.rows])
     if text.ends_inside and head.rows and end == len(sample):
         raise file.error("a quote in the header is never closed. Close it, or remove it.", line)
-    notes += _totals(file, start + end, syntax) if len(head.names) > 1 else []
+    stop, below = csv_footers.end_of_rows(file, start + end, syntax, len(head.names))
     detail = {
         "syntax": asdict(syntax),
         "names": head.names,
         "unnamed": head.unnamed,
+        "has_header": head.has_header,
+        "end": stop,
     }
-    file = replace(file, detail=file.detail | detail, notes=(*file.notes, *notes, *head.notes))
+    notes += [*head.notes, *below]
+    file = replace(file, detail=file.detail | detail, notes=(*file.notes, *notes))
     return file, start + end, line + text.lines_before(end)
 
 
@@ -99,17 +107,18 @@ def _is_binary(sample: bytes) -> bool:
     return bool(counts.sum() - counts[1:].max() > 4 + min(len(sample), _SAMPLE_BYTES) // 20)
 
 
-def _totals(file: SourceFile, start: int, syntax: Syntax) -> list[Note]:
-    """A warning if the last line seems to sum up the others."""
-    tail = storage.read_range(file.path, max(start, storage.size(file.path) - 4096), 4096)
-    delimiter = " " if syntax.delimiter == WHITESPACE else syntax.delimiter
-    blank = f'{delimiter} "\r\n'
-    last = head_text(LINE_END.split(tail.rstrip(blank.encode()))[-1])
-    label = last.lstrip(blank).split(delimiter)[0].strip(' ":')
-    if label.lower() not in _TOTALS:
-        return []
-    text = f"the last row begins with {quoted(label)}, and is read as data like any other"
-    return [Note(f"{text}. If it holds totals, remove it or `filter` it out", warning=True)]
+def _check_unquoted(text: CsvText, file: SourceFile) -> None:
+    """Raises if tab-separated text with stray quotes shows signs of a writer that does quote."""
+    if not len(CsvText(text.content, replace(text.syntax, escape="\\")).stray_quotes):
+        advice = f"If a backslash escapes quotes, set {option_text('escape', chr(92))}"
+    elif _QUOTED_CELLS.search(text.content):
+        advice = "If quotes enclose cells, set `quote: true`, which rejects such rows"
+    else:
+        return
+    raise file.error(
+        f"text follows a cell's closing quote.\n{advice}. "
+        "If they are ordinary characters, set `quote: false`."
+    )
 
 
 def _skip_lines(file: SourceFile, start: int, count: int) -> tuple[int, int]:

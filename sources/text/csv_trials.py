@@ -92,6 +92,9 @@ def fix_for(text: CsvText, record: int, width: int, otherwise: str) -> str:
     if re.search(rb"(^|%b) *'" % re.escape(text.syntax.delimiter.encode()), text.record(record)):
         return "write it with double quotes, since single ones are ordinary characters"
     counts = text.cell_counts()
+    if record and width > 1 and (counts[record:] <= 1).all():
+        lines = np.count_nonzero(counts[record:])
+        otherwise = f"set `skip_footer: {lines}` if it begins a footnote, or {otherwise}"
     counts = counts[counts > 0]
     if len(counts) > 1 and (counts == counts[0]).all() and counts[0] != width:
         return f"name all {counts[0]} cells of a row with `columns`, and set `header: true`"

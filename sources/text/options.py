@@ -34,6 +34,7 @@ class TableOptions(Section):
     header: bool | None = None
     columns: Names | None = None
     skip_rows: Annotated[int, Field(ge=0)] | None = None
+    skip_footer: Annotated[int, Field(ge=0)] | None = None
 
 
 class CsvOptions(TextOptions, TableOptions):

@@ -1,5 +1,6 @@
 """Works out from a table's first rows where its header is and what its columns are called."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +16,11 @@ Row = Sequence[str]
 _MAX_TITLE_ROWS = 30
 _SENTENCE_WORDS = 4
 _LINES_COMPARED = 10
+_MISSING = DEFAULT_MISSING | {"?"}
+_DATE_OR_TIME = re.compile(r"\d+([-./: T+]\d+)+Z?")
+# A row of 0, 1, 2, ... that is shorter than this may be data.
+_FEWEST_COUNTED = 3
+_FEWEST_COUNTED_OVER_INTEGERS = 8
 # In prose, a space follows a comma or a semicolon.
 _BETWEEN_CELLS = [re.compile(mark) for mark in (rb"\t", rb",(?! )", rb";(?! )", rb"\|", rb'^\{"')]
 
@@ -30,6 +36,7 @@ class TableHead:
     names: list[str]
     unnamed: list[str]
     notes: list[Note]
+    has_header: bool = False
 
 
 def usual_width(rows: Sequence[Row]) -> int:
@@ -85,23 +92,16 @@ def read_head(rows: Sequence[Row], file: SourceFile) -> TableHead:
     if options.skip_rows is None:
         top = title_rows(rows, has_header=header or (header is None and not given))
     if top > blank:
+        _check_title(rows[blank:], top - blank, top, file)
         title = quoted(next(cell for cell in rows[blank] if cell), 40)
         text = f"passed over {top} row(s) above the table, from {title}; `skip_rows` settles this"
         notes.append(Note(text, warning=True))
     if top == len(rows):
         return TableHead(top, list(given or ()), [], notes)
     first, below = rows[top], [row for row in rows[top + 1 :] if any(row)]
-    if header is None and given:
-        header = [cell.casefold() for cell in _trimmed(first)] == [n.casefold() for n in given]
-    elif header is None:
-        header = _is_counting(first, below) or not _looks_like_data(first, below)
-        if header and all(map(is_number, first)):
-            text = "the first row is all numbers, and is taken for the columns' names"
-            notes.append(Note(f"{text}; `header` settles this", warning=True))
-        elif header and (cell := _like_the_rest(first, below)):
-            text = f"the first row is taken for the columns' names, though {quoted(cell, 40)} looks"
-            notes.append(Note(f"{text} like data; `header` or `columns` settles this", True))
-        if not header:
+    if header is None:
+        header = _has_header(first, below, given, file)
+        if not (header or given):
             text = "the first row looks like data, so the columns are named column_1, column_2, ..."
             notes.append(Note(f"{text}; `header` or `columns` settles this", warning=True))
     names = list(given or (first if header else [""] * len(first)))
@@ -127,7 +127,70 @@ def read_head(rows: Sequence[Row], file: SourceFile) -> TableHead:
         while names[at] in taken:
             names[at] += "_"
         unnamed.append(names[at])
-    return TableHead(top + bool(header), names, unnamed, notes)
+    return TableHead(top + header, names, unnamed, notes, header)
+
+
+def _check_title(rows: Sequence[Row], count: int, skipped: int, file: SourceFile) -> None:
+    """Raises if the first `count` rows, which seem to be a title, may be the table's own."""
+    is_like_cells = any(sum(map(bool, row)) > 1 or has_number(row) for row in rows[:count])
+    below = [row for row in rows[count + 1 :] if any(row)]
+    if is_like_cells and any(rows[count - 1]) and below and not stands_out(rows[count], below):
+        raise file.error(
+            f"the first {count} row(s) have fewer cells than the rest.\nIf they are a title, set "
+            f"`skip_rows: {skipped}` under `source`. If they are the table's, set `skip_rows: 0`."
+        )
+
+
+def _has_header(
+    first: Row, below: Sequence[Row], given: Sequence[str] | None, file: SourceFile
+) -> bool:
+    """Whether the first row names the columns. Raises if it may just as well be data."""
+    if given:
+        if [cell.casefold() for cell in _trimmed(first)] == [name.casefold() for name in given]:
+            return True
+        words = words_over_values(first, below, file.options.missing) if len(below) > 1 else []
+        if words:
+            raise unclear_header(
+                f"it has {quoted(words[0], 40)} where the others have numbers", file
+            )
+        return False
+    others = [row for row in below if row[1:] != first[1:]]  # A header may come again.
+    if is_known_header(first, file) or (others != below and words_over_values(first, others)):
+        return True
+    if _is_counting(first, below):
+        over_integers = any(cell.isdigit() for row in below for cell in row[not first[0] :])
+        fewest = _FEWEST_COUNTED_OVER_INTEGERS if over_integers else _FEWEST_COUNTED
+        if first[0] and (len(first) < fewest or any(map(_is_evenly_spaced, below))):
+            raise unclear_header("it counts from 0, as pandas names columns", file)
+        return True
+    if _looks_like_data(first, below):
+        if _is_evenly_spaced(first) and not any(map(_is_evenly_spaced, below)):
+            raise unclear_header("its numbers alone rise in equal steps", file)
+        return False
+    is_years = sum(len(cell) == 4 and "1800" <= cell <= "2200" for cell in first) > 1
+    cell = first[0] if all(map(is_number, first)) else _like_the_rest(first, below)
+    if cell and not is_years:
+        raise unclear_header(f"{quoted(cell, 40)} looks like the cells below it", file)
+    return True
+
+
+def is_known_header(row: Row, file: SourceFile) -> bool:
+    """Whether a row has the name of a column that the spec, or an earlier build, knows."""
+    return not (file.needs.texts | file.needs.unused).isdisjoint(row)
+
+
+def unclear_header(reason: str, file: SourceFile) -> Exception:
+    return file.error(
+        f"the first row may be names or data: {reason}.\nIf it names the columns, set "
+        "`header: true` under `source`. If not, set `header: false`, and name them in `columns`."
+    )
+
+
+def _is_evenly_spaced(row: Row) -> bool:
+    """Whether a row's whole numbers, at least three, rise in equal steps, as names of bins do."""
+    numbers = [int(cell) for cell in row if cell.isascii() and cell.isdigit() and len(cell) < 10]
+    steps = {after - before for before, after in itertools.pairwise(numbers)}
+    return len(numbers) > 2 and len(steps) == 1 and min(steps) > 0
 
 
 def looks_like_rows(start: bytes) -> bool:
@@ -149,9 +212,24 @@ def is_number(cell: str) -> bool:
     return cell[-1:].isdigit() and any(pattern.match(cell) for pattern in LOOKS_LIKE.values())
 
 
+def is_value(cell: str) -> bool:
+    """Whether a cell is a number, or a date or a time in digits."""
+    return is_number(cell) or bool(_DATE_OR_TIME.fullmatch(cell))
+
+
+def words_over_values(
+    row: Row, others: Sequence[Row], missing: Sequence[object] | None = None
+) -> list[str]:
+    """A row's words in the columns where the others have only values; none if it has a value."""
+    columns = ((cell, _present_cells(others, at)) for at, cell in enumerate(row))
+    cells = [cell for cell, own in columns if own and all(map(is_value, own))]
+    words = [cell for cell in cells if cell not in _MISSING and cell not in (missing or ())]
+    return [] if any(map(is_value, words)) else words
+
+
 def is_numeric(cells: Sequence[str]) -> bool:
     """Whether a column has numbers, and nothing else but missing values."""
-    there = [cell for cell in cells if cell and cell not in DEFAULT_MISSING and cell != "?"]
+    there = [cell for cell in cells if cell not in _MISSING]
     return bool(there) and all(map(is_number, there))
 
 
@@ -199,7 +277,7 @@ def _looks_like_data(first: Row, below: Sequence[Row]) -> bool:
     numeric = []
     for at, cell in enumerate(first):
         cells = _present_cells(below, at)
-        if cells and all(map(is_number, cells)) and cell not in DEFAULT_MISSING:
+        if cells and all(map(is_number, cells)) and cell not in _MISSING:
             numeric.append(cell)
     if not numeric or not all(map(is_number, numeric)):
         return False
@@ -214,24 +292,29 @@ def _looks_like_data(first: Row, below: Sequence[Row]) -> bool:
 def stands_out(first: Row, below: Sequence[Row]) -> bool:
     """Whether the first row looks like a header, by being unlike the rows below.
 
-    It does if one of its cells has no digit, over cells that all have digits or are much longer.
+    It does if one of its cells is a word, over cells that all have digits or are much longer.
     """
-    return any(
-        not re.search(r"\d", name)
-        and (
-            all(re.search(r"\d", cell) for cell in cells)
-            or _mean_words([name]) * _SENTENCE_WORDS <= _mean_words(cells)
-        )
+    return is_over_digits(first, below) or any(
+        not re.search(r"\d", name) and _mean_words([name]) * _SENTENCE_WORDS <= _mean_words(cells)
         for name, cells in _columns(first, below)
+    )
+
+
+def is_over_digits(first: Row, below: Sequence[Row]) -> bool:
+    """Whether a cell is a word over numbers, or has no digit over cells that all have one."""
+    return any(
+        (is_numeric(cells) and not is_number(name))
+        or (not re.search(r"\d", name) and all(re.search(r"\d", cell) for cell in cells))
+        for name, cells in _columns(first, below)
+        if name not in _MISSING
     )
 
 
 def _like_the_rest(first: Row, below: Sequence[Row]) -> str | None:
     """A cell of a would-be header that is of the same kind as the cells below it, if any."""
-    columns = _columns(first, below)
-    if any(not re.search(r"\d", name) and is_numeric(cells) for name, cells in columns):
+    if is_over_digits(first, below):
         return None
-    for name, cells in columns:
+    for name, cells in _columns(first, below):
         is_code = re.search(r"\d|@|/", name) and any(
             2 * sum(form(cell) == form(name) for cell in cells) > len(cells)
             for form in ([_digits_alike, _marks] if re.search(r"[^\w ]", name) else [_digits_alike])
@@ -257,7 +340,7 @@ def _columns(first: Row, below: Sequence[Row]) -> list[tuple[str, list[str]]]:
 
 def _present_cells(rows: Sequence[Row], at: int) -> list[str]:
     """The cells of column `at` that don't spell "missing"."""
-    return [row[at] for row in rows if at < len(row) and row[at] not in DEFAULT_MISSING]
+    return [row[at] for row in rows if at < len(row) and row[at] not in _MISSING]
 
 
 def _mean_words(cells: Sequence[str]) -> float:

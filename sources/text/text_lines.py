@@ -85,9 +85,14 @@ def spool_as_utf8(file: SourceFile, workspace: Workspace) -> tuple[SourceFile, i
     ), 0
 
 
+def end_of(file: SourceFile) -> int:
+    """The offset at which a file's rows end: before a table's footer, or else at its end."""
+    return int(file.detail["end"]) if "end" in file.detail else storage.size(file.path)
+
+
 def ranges(file: SourceFile, start: int, line: int, workspace: Workspace) -> list[Piece]:
-    """Equal byte ranges from `start`, which is the start of line `line`, to the file's end."""
-    length = storage.size(file.path) - start
+    """Equal byte ranges from `start`, which is the start of line `line`, to the end of the rows."""
+    length = end_of(file) - start
     count = max(1, -(-length // workspace.piece_bytes))
     cuts = [start + length * number // count for number in range(count + 1)]
     return [Piece(file, cuts[n], cuts[n + 1], 0, line, scan=n == 0) for n in range(count)]

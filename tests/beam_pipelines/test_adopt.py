@@ -54,7 +54,7 @@ def test_real_files_are_adopted_and_built_alike_and_match_protobufs_reading(
     monkeypatch.setattr(adopting, "_BLOCK_BYTES", 40_000)
     folder = data / "tfrecord" / name
     adopted, built = (
-        adopt([folder], tmp_path / "adopted"),
+        adopt(sorted(folder.glob("*.gz")) if name == "taxi" else [folder], tmp_path / "adopted"),
         shardmill.build(folder, tmp_path / "built"),
     )
     assert adopted.splits == built.splits == FOLDERS[name]
@@ -86,14 +86,22 @@ def test_real_files_are_adopted_and_built_alike_and_match_protobufs_reading(
 
 def test_what_the_records_hold_overrides_the_schemas_claims(tmp_path, data):
     folder = data / "tfrecord" / "taxi"
-    with pytest.warns(shardmill.ShardmillWarning, match="announce 12 shards, but 3"):
-        dataset = adopt([folder / "*.gz"], tmp_path, str(folder / "schema.pbtxt"))
+    dataset = adopt(sorted(folder.glob("*.gz")), tmp_path, str(folder / "schema.pbtxt"))
     assert types_of(dataset)["company"] == "string?"
     assert (
         column(dataset, "company").count(None)
         == manifest_of(dataset)["splits"]["train"]["missing"]["company"]
         > 0
     )
+
+
+def test_a_set_of_shards_must_be_whole_unless_its_files_are_chosen(tmp_path):
+    for number in range(2):
+        write_examples(tmp_path / f"a-{number}-of-2", [{"n": [number]}])
+    assert adopt([tmp_path / "a-1-*"], tmp_path / "chosen").splits == {"train": 1}
+    (tmp_path / "a-0-of-2").unlink()
+    with pytest.raises(shardmill.ShardmillError, match="announce 2 shards, but there are 1"):
+        adopt([tmp_path / "a-*"], tmp_path / "out")
 
 
 def write_examples(path, rows):

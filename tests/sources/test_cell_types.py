@@ -97,7 +97,6 @@ def read_files(folder, *contents, **options):
 @pytest.mark.parametrize(
     ("contents", "values", "warns"),
     [
-        (['x,y\n1.250,"1,5"\n'], [1.25], True),
         (['x,y\n1.250,1\n"2,5",1\n'], [1250, 2.5], True),
         (["x,y\n1.250,1\n", "x;y\n2;1,5\n"], [1.25, 2], False),
         (["x,y\n1.250,1\n", "x;y\n2,5;1\n"], ["1.250", "2,5"], True),
@@ -116,10 +115,17 @@ def test_a_mark_groups_thousands_only_where_such_files_show_it(tmp_path, content
         assert any("`decimal:" in warning for warning in found.warnings) == warns
 
 
+def test_a_point_beside_another_columns_decimal_commas_is_refused(tmp_path):
+    text = 'x,y\n1.250,"1,5"\n'
+    with pytest.raises(ShardmillError, match="`decimal: "):
+        read(tmp_path, text)
+    values = [read(tmp_path, text, source={"decimal": mark}).column("x") for mark in ".,"]
+    assert values == [[1.25], [1250]]
+
+
 @pytest.mark.parametrize(
     ("last", "said"),
     [
-        ("Total,6\n,\n", 'begins with "Total"'),
         ("d,\uff14\n", '"\uff14" at'),
         ("d,#DIV/0!", "#DIV/0!"),
     ],

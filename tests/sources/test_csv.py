@@ -105,6 +105,7 @@ def test_the_parsers_blocks_may_end_anywhere(tmp_path, monkeypatch, end, block_b
         ["x", *["ab", "", "cd", "", "", "e"] * 9],
         ["x,y", *['1,"a', "", 'b"', "2,", '3,""""'] * 9],
     ]
-    whole = [read(tmp_path, end.join(lines)).rows for lines in samples]
+    source = {"header": True}
+    whole = [read(tmp_path, end.join(lines), source=source).rows for lines in samples]
     monkeypatch.setattr("shardmill.sources.formats.csv_files._BLOCK_BYTES", block_bytes)
-    assert [read(tmp_path, end.join(lines)).rows for lines in samples] == whole
+    assert [read(tmp_path, end.join(lines), source=source).rows for lines in samples] == whole

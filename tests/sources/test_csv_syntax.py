@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from shardmill import ShardmillError
 from tests.reading import Read, read
-from tests.sources.advice import advised, after_refusal, after_warning
+from tests.sources.advice import advised, after_refusal, refusal_of, ways_on
 
 CELLS = st.text('ab,"\n\\#: é', max_size=5).map(lambda text: f"x{text}y")
 ROWS = st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=6)
@@ -81,8 +81,8 @@ def test_a_rare_delimiter_that_fits_every_row_is_found(tmp_path, text, second):
     assert "separated by" in found.notes
 
 
-def test_a_long_delimiter_that_holds_a_usual_one_gets_a_warning(tmp_path):
-    found = after_warning(tmp_path, "a~|~b~|~c\nx~|~y~|~z\nu~|~v~|~w\n")
+def test_a_long_delimiter_that_holds_a_usual_one_is_refused(tmp_path):
+    found = after_refusal(tmp_path, "a~|~b~|~c\nx~|~y~|~z\nu~|~v~|~w\n")
     assert found.rows[0] == {"a": "x", "b": "y", "c": "z"}
 
 
@@ -100,8 +100,8 @@ def test_text_that_is_no_table_is_refused_with_the_format_that_reads_it(tmp_path
     assert after_refusal(tmp_path, text, "notes.txt").column("text") == text.splitlines()
 
 
-def test_a_list_of_words_with_no_sign_of_a_header_gets_a_warning(tmp_path):
-    assert after_warning(tmp_path, "apple\npear\n", "words.txt").column("text") == ["apple", "pear"]
+def test_a_list_of_words_with_no_sign_of_a_header_is_refused(tmp_path):
+    assert after_refusal(tmp_path, "apple\npear\n", "words.txt").column("text") == ["apple", "pear"]
 
 
 @pytest.mark.parametrize(
@@ -113,9 +113,10 @@ def test_a_list_of_words_with_no_sign_of_a_header_gets_a_warning(tmp_path):
         "ann@a.org\tAnn\nbob@b.org\tBob\n",
     ],
 )
-def test_a_first_row_like_the_others_gets_a_warning(tmp_path, text):
-    (warning,) = read(tmp_path, text, "data.tsv").warnings
-    assert "`header` or `columns`" in warning
+def test_a_first_row_like_the_others_is_refused(tmp_path, text):
+    ways = ways_on(refusal_of(tmp_path, text, "data.tsv"))
+    counts = [len(read(tmp_path, text, "data.tsv", source=way).rows) for way in ways]
+    assert counts == [text.count("\n") - 1, text.count("\n")]
     found = read(tmp_path, text, "data.tsv", source={"columns": ["a", "b"]})
     assert (len(found.rows), found.warnings) == (text.count("\n"), [])
 
@@ -137,6 +138,9 @@ def test_a_first_row_like_the_others_gets_a_warning(tmp_path, text):
         ("a.csv", "review text here,label\nIt was far too long,bad\nI liked it a lot,good\n"),
         ("a.txt", "Temperature [C]\n1.5\n2.5\n"),
         ("a.txt", "id\n17\n18\n"),
+        ("a.csv", "PM2.5,PM10\n1.5,2.5\n3.5,4.5\n"),
+        ("a.csv", "land,2019,2020,2021\nx,5,6,1\ny,7,8,2\n"),
+        ("a.csv", "Day on which it was sold (local)\n2020-01-01\n2020-01-02\n"),
         ("a.txt", "text\nIt was far too long\nI liked it a lot\n"),
     ],
 )
@@ -153,13 +157,19 @@ def test_a_clean_file_gets_no_warning(tmp_path, name, text):
         ("a.csv", "name city job\nAnn London cook\nBob Paris vet\n", ["Ann", "London", "cook"]),
         ("a.csv", "a.jpg cat\nb.jpg dog\n", ["a.jpg cat"]),
         ("a.csv", "<html>\n<p>Not found</p>\n", ["<html>"]),
-        ("a.csv", "# exported today, by me\nname,city\nAnn,London\n", ["Ann", "London"]),
+        ("a.csv", "# exported today, by me\nname,age\nAnn,7\n", ["Ann", 7]),
         ("a.txt", "Hello, world\nThis is it, my friend\n", ["Hello, world"]),
     ],
 )
-def test_a_doubtful_header_gets_a_warning_whose_option_works(tmp_path, name, text, first):
-    found = read(tmp_path, text, name, source=advised(read(tmp_path, text, name).warnings[0]))
+def test_a_doubtful_header_is_refused_with_an_option_that_works(tmp_path, name, text, first):
+    found = read(tmp_path, text, name, source=advised(refusal_of(tmp_path, text, name)))
     assert list(found.rows[0].values()) == first
+
+
+def test_names_may_be_in_a_comment_or_in_the_row_below_it(tmp_path):
+    text, source = "# name,city\nAnn,London\nBob,Paris\n", {"comment": "#"}
+    ways = ways_on(refusal_of(tmp_path, text, source=source))
+    assert [len(read(tmp_path, text, source=source | way).rows) for way in ways] == [1, 2]
 
 
 def test_json_lines_and_single_quotes_are_named_as_the_cause(tmp_path):
@@ -169,11 +179,24 @@ def test_json_lines_and_single_quotes_are_named_as_the_cause(tmp_path):
 
 
 @pytest.mark.parametrize(("rows", "at", "mark"), [(8, 1, "\t"), (8000, 6000, "\t"), (8, 1, ",")])
-def test_quotes_that_swallow_rows_get_a_warning(tmp_path, rows, at, mark):
+def test_quotes_that_swallow_rows_are_refused(tmp_path, rows, at, mark):
     texts = [f"Sentence {number}." for number in range(rows)]
     texts[at], texts[at + 3] = '"Come here.', 'And go home."'
     lines = ["path,text,votes", *(f"c{n}.mp3,{text},2" for n, text in enumerate(texts))]
-    assert after_warning(tmp_path, "\n".join(lines).replace(",", mark)).column("text") == texts
+    assert after_refusal(tmp_path, "\n".join(lines).replace(",", mark)).column("text") == texts
+
+
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        ('id\ttext\n1\t"say \\"no\\" now"\n2\tx\n', ['say "no" now', "x"]),
+        ('"id"\t"text"\n1\t"a" b\n2\t"x"\n', ["x"]),
+    ],
+)
+def test_quotes_in_tab_separated_text_are_not_kept_if_its_writer_quotes(tmp_path, text, cells):
+    source = advised(refusal_of(tmp_path, text, "a.tsv"))
+    found = read(tmp_path, text, "a.tsv", source=source, rejects={"max_rows": 1})
+    assert found.column("text") == cells
 
 
 def test_comments_among_rows_are_named_as_the_cause(tmp_path):
@@ -188,8 +211,10 @@ def test_the_names_that_numpy_writes_as_a_comment_are_kept(tmp_path, delimiter):
     np.savetxt(
         text := io.StringIO(), [[1, 2], [3, 4]], delimiter=delimiter, header=f"a{delimiter}b"
     )
-    follow = after_warning if delimiter == "," else after_refusal
-    assert follow(tmp_path, text.getvalue(), "a.txt").rows == [{"a": 1, "b": 2}, {"a": 3, "b": 4}]
+    assert after_refusal(tmp_path, text.getvalue(), "a.txt").rows == [
+        {"a": 1, "b": 2},
+        {"a": 3, "b": 4},
+    ]
 
 
 @pytest.mark.parametrize("texts", [['said "no" twice', 'a 5" nail'], ["a, b", 'ends with "']])

@@ -51,9 +51,10 @@ def test_other_names_get_no_warning(tmp_path, names):
     assert not context_of({"source": tables(tmp_path / "d", names)}, tmp_path / "o").inputs.notes
 
 
-def test_an_archive_of_splits_gets_a_warning(tmp_path):
+def test_an_archive_of_splits_is_refused(tmp_path):
     (tmp_path / "a.zip").write_bytes(zipped({"train.csv": "x\n1\n", "test.csv": "x\n2\n"}))
-    assert "keep them apart" in Read(tmp_path, str(tmp_path / "a.zip")).warnings[0]
+    with pytest.raises(shardmill.ShardmillError, match='splits "train", "test". Unpack'):
+        Read(tmp_path, str(tmp_path / "a.zip"))
 
 
 def drafted(folder, path):
@@ -64,20 +65,6 @@ def drafted(folder, path):
 def test_init_drafts_the_splits(tmp_path):
     path = tables(tmp_path / "d", ["train-0.csv", "train-1.csv", "test-0.csv"])
     assert drafted(tmp_path, path).splits == {"train": 2, "test": 1}
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        ["cat/images/1", "cat/images/2", "dog/images/3", "dog/images/4"],
-        ["cat/1", "cat/extra/2", "dog/3", "dog/extra/4"],
-    ],
-)
-def test_folders_within_class_folders_get_a_warning_whose_pattern_works(tmp_path, names):
-    path = write(tmp_path / "photos", {f"{name}.jpg": picture() for name in names})
-    found = Read(tmp_path, path, source=advised(Read(tmp_path, path).warnings[0]))
-    assert (found.column("label"), found.warnings) == (["cat", "cat", "dog", "dog"], [])
-    assert not Read(tmp_path, path, drop="label").warnings
 
 
 def test_class_folders_within_other_folders_get_no_warning(tmp_path):

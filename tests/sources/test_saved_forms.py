@@ -7,13 +7,12 @@ import gzip
 import io
 import lzma
 
-import openpyxl
 import pyarrow as pa
 import pytest
 
 from shardmill import ShardmillError
 from tests.reading import read
-from tests.sources.sample_files import zipped
+from tests.sources.sample_files import workbook, zipped
 
 CLEAN = 'id,name,price,ok,day\n1,Zoë,12.5,true,2020-01-31\n2,"b, c",1234.25,false,2020-03-04\n3,d,,true,2021-12-25\n'
 TYPES = {"id": "int64", "name": "string", "price": "float32?", "ok": "bool", "day": "date"}
@@ -37,18 +36,6 @@ def swapped(cells, delimiter=","):
 
 def dated(*days):
     return swapped(dict(zip(["2020-01-31", "2020-03-04", "2021-12-25"], days, strict=True)))
-
-
-def workbook(sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    saved = io.BytesIO()
-    book.save(saved)
-    return saved.getvalue()
 
 
 CELLS = [list(TYPES), *(list(row.values()) for row in ROWS)]

@@ -103,7 +103,9 @@ def test_files_that_only_share_a_stem_are_not_taken_for_a_row(tmp_path, names):
         Read(tmp_path, packed(tmp_path / "a.tar", [(name, picture()) for name in names]))
 
 
-def test_a_summary_beside_the_shards_gets_a_warning(tmp_path):
+def test_a_summary_beside_the_shards_is_refused(tmp_path):
     folder = write(tmp_path / "d", {"0_stats.json": '{"count": 1}'})
     shard(f"{folder}/0.tar", [{"jpg": picture(), "cls": 1}])
-    assert "share no column" in Read(tmp_path, folder).warnings[0]
+    with pytest.raises(ShardmillError, match="leave it out of `path`"):
+        Read(tmp_path, folder)
+    assert Read(tmp_path, f"{folder}/*.tar").column("cls") == [1]
