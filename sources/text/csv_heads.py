@@ -58,25 +58,16 @@ def check_row_names(sample: bytes, syntax: Syntax, line: int, file: SourceFile) 
     """Raises if the header has one name too few, as R writes a table with its row names."""
     given = file.options.own(CsvOptions)
     top, second, *_ = [*LINE_END.split(sample, maxsplit=2), b""]
-    is_quoted = top.startswith(b'"') and second.startswith(b'"')
+    usual = [mark.encode() for mark in NAMES]
+    is_even = any(top.count(mark) == second.count(mark) > 0 for mark in usual)
+    if given.header is False or is_even:
+        return
     for delimiter in [given.delimiter] if given.delimiter else [*NAMES, " "]:
         mark = b" " if delimiter == WHITESPACE else delimiter.encode()
         is_prose = mark + b" " in second and mark + b" " not in top
-        if given.header is False or is_prose or second.count(mark) <= top.count(mark):
+        if is_prose or second.count(mark) <= top.count(mark):
             continue
-        text = CsvText(sample, replace(syntax, delimiter=delimiter))
-        names, *below = text.first_rows(SAMPLE_ROWS)
-        below = [row for row in below if row]
-        is_one_short = all(len(row) == len(names) + 1 for row in below)
-        if not (below and is_one_short and table_head.could_be_header(names)):
-            continue
-        has_row_names = len({row[0] for row in below}) == len(below)
-        is_whole = any(row[-1] for row in below) and not table_head.is_over_digits(
-            below[0], below[1:]
-        )
-        is_numeric = all(table_head.is_numeric(row[1:]) for row in below)
-        is_clear = is_quoted or (len(names) > 1 and (delimiter != " " or is_numeric))
-        if has_row_names and is_whole and is_clear and not (delimiter == " " and b"," in second):
+        if names := _names_but_one(CsvText(sample, replace(syntax, delimiter=delimiter))):
             raise file.error(
                 f"the header has {len(names)} name(s), and each row one cell more.\nIf the first "
                 f"cell is the row's name, as R writes it, set `skip_rows: {line}`, "
@@ -84,6 +75,23 @@ def check_row_names(sample: bytes, syntax: Syntax, line: int, file: SourceFile) 
                 f"{option_text('delimiter', delimiter)} under `source`. If another name is "
                 "lacking, put that in `columns`."
             )
+
+
+def _names_but_one(text: CsvText) -> list[str] | None:
+    """The first row, if it names all cells of the others but their first, which is distinct."""
+    names, *below = text.first_rows(SAMPLE_ROWS)
+    below = [row for row in below if row]
+    is_one_short = bool(below) and all(len(row) == len(names) + 1 and row[0] for row in below)
+    if not is_one_short or len(text.stray_quotes) or not table_head.could_be_header(names):
+        return None
+    is_title = table_head.is_over_digits(below[0], below[1:])
+    if is_title or len({row[0] for row in below}) < len(below) or not any(r[-1] for r in below):
+        return None
+    # Without R's quotes, a name over values with a comma or a space in them looks the same.
+    is_quoted = text.record(0).startswith(b'"') and text.record(1).startswith(b'"')
+    is_numeric = all(table_head.is_numeric(row[1:]) for row in below)
+    is_clear = len(names) > 1 and (text.syntax.delimiter != " " or is_numeric)
+    return names if is_quoted or is_clear else None
 
 
 def check_one_header(

@@ -138,6 +138,7 @@ def test_a_first_row_like_the_others_is_refused(tmp_path, text):
         ("a.csv", "review text here,label\nIt was far too long,bad\nI liked it a lot,good\n"),
         ("a.txt", "Temperature [C]\n1.5\n2.5\n"),
         ("a.txt", "id\n17\n18\n"),
+        ("a.csv", '"tract","payment"\n"17","Credit Card"\n"18","No Charge"\n'),
         ("a.csv", "PM2.5,PM10\n1.5,2.5\n3.5,4.5\n"),
         ("a.csv", "land,2019,2020,2021\nx,5,6,1\ny,7,8,2\n"),
         ("a.csv", "Day on which it was sold (local)\n2020-01-01\n2020-01-02\n"),
