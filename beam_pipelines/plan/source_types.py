@@ -9,6 +9,7 @@ from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.inputs import decoded_images, side_spec
 from shardmill.beam_pipelines.previous.kept_types import KeptHints, kept_hints
 from shardmill.rows import rejects
+from shardmill.rows.operations.joining import side_key_dtype
 from shardmill.rows.operations.tracked_rows import one_value
 from shardmill.rows.splitting import SplitRule
 from shardmill.rows.survey import Survey
@@ -77,7 +78,7 @@ def side_table(context: BuildContext, at: int, schema: RowSchema) -> InputTable:
     join, where = context.spec.join[at], context.spec_file.where("join", at)
     keys = {
         theirs: join.features.get(theirs, Declared()).model_copy(
-            update={"dtype": one_value(schema, ours, where).dtype.name}
+            update={"dtype": side_key_dtype(one_value(schema, ours, where).dtype).name}
         )
         for ours, theirs in zip(join.key, join.side_keys, strict=True)
     }

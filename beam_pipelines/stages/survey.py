@@ -233,7 +233,9 @@ def _type_side(rows: Surveyed, survey: Survey) -> Iterator[Surveyed | Event]:
     reader, notes = typed_reader(survey, table, context)
     yield from _shown(notes)
     units = Shared(units_of(survey.pieces, context.request.piece_bytes), rows.scratch)
-    side = SideTable.of(context.spec.join[at], context.spec_file.where("join", at), reader, units)
+    join, schema = context.spec.join[at], joined_schema(rows.reader.schema, rows.sides)
+    keys = tuple(schema[name].dtype for name in join.key)
+    side = SideTable.of(join, context.spec_file.where("join", at), reader, units, keys)
     yield replace(rows, sides=(*rows.sides, side))
 
 

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from shardmill.records.files.sharing import Shared
 from shardmill.records.files.tables import load_table
 from shardmill.rows.operations.side_rows import KEY, SideRows, TimedRows
-from shardmill.rows.operations.times import TIME, are_known, in_unit_of, times_of
+from shardmill.rows.operations.times import TIME, are_known, epoch_dtype, in_unit_of, times_of
 from shardmill.rows.operations.tracked_rows import (
     TrackedRows,
     exact_keys,
@@ -28,7 +28,7 @@ from shardmill.schemas import nests
 from shardmill.schemas.columns import sizes
 from shardmill.schemas.columns.listing import list_feature, lists_of
 from shardmill.schemas.columns.parts import contiguous, offsets_of
-from shardmill.schemas.dtypes import DType
+from shardmill.schemas.dtypes import FLOAT64, DType
 from shardmill.schemas.errors import DataError, UsageError, listed, quoted
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.operations import AsOf, Join
@@ -46,7 +46,7 @@ class SideTable:
     """The surveyed table of one `join`, which it adds to the source's rows.
 
     `bytes` is about how much memory it would take, with its index. One that `is_large` is never
-    held whole: its rows are matched through the exchange.
+    held whole: its rows are matched through the exchange. `key_dtypes` are the source's.
     """
 
     spec: Join
@@ -56,15 +56,29 @@ class SideTable:
     rows: int
     bytes: int
     is_large: bool
+    key_dtypes: tuple[DType, ...]
 
     @staticmethod
-    def of(spec: Join, where: str, reader: UnitReader, units: Shared[list[Unit]]) -> "SideTable":
+    def of(
+        spec: Join,
+        where: str,
+        reader: UnitReader,
+        units: Shared[list[Unit]],
+        key_dtypes: tuple[DType, ...],
+    ) -> "SideTable":
         rows = sum(unit.rows for unit in units.value)
         # A unit's size counts each word of a categorical column once, and a column's size doesn't.
         counted = (sum(each.bytes for each in own) for own in (units.value, reader.source.columns))
         size = max(counted) + KEY_BYTES * rows
         return SideTable(
-            spec, where, reader, units, rows, size, size > _HELD_PARTS * sizes.PART_BYTES
+            spec,
+            where,
+            reader,
+            units,
+            rows,
+            size,
+            size > _HELD_PARTS * sizes.PART_BYTES,
+            key_dtypes,
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -124,6 +138,13 @@ class SideTable:
         """The KEY of each of the source's rows; and for `as_of`, its TIME in the side's unit."""
         as_of = self.spec.as_of
         require(table, [*self.spec.key, *([as_of.time] if as_of else [])], self.where)
+        for name, dtype in zip(self.spec.key, self.key_dtypes, strict=True):
+            if (wide := side_key_dtype(dtype)) != dtype:
+                column = contiguous(table[name])
+                values = dtype.to_values(column).astype(np.float64)
+                widened = pa.array(values, mask=np.asarray(column.is_null()))
+                table = table.set_column(table.schema.get_field_index(name), name, widened)
+                schema = schema.updated([replace(schema[name], dtype=wide)])
         keys = exact_keys(table, schema, self.spec.key)
         if as_of is None:
             return pa.table({KEY: keys})
@@ -148,6 +169,7 @@ class SideTable:
             )
         wanted = self.wanted(rows.table, schema)
         if isinstance(side, TimedRows):
+            self._check_units(wanted, side, schema)
             every = side.latest(contiguous(wanted[KEY]), wanted[TIME].to_numpy())
         else:
             every = side.find(contiguous(wanted[KEY]))
@@ -165,6 +187,20 @@ class SideTable:
                 part.keep(np.asarray(found.is_valid()), "join")
             yield part
 
+    def _check_units(self, wanted: pa.Table, side: TimedRows, schema: RowSchema) -> None:
+        """Raises if both times are plain numbers, and seem to count in different units."""
+        as_of = self.spec.as_of
+        if as_of is None or schema[as_of.time].dtype.is_temporal:
+            return
+        ours, theirs = epoch_dtype(wanted[TIME].to_numpy()), side.epoch_dtype
+        if ours and theirs and ours != theirs:
+            raise DataError(
+                f"{self.where}: {quoted(as_of.time)} seems to be {ours}, and the side table's "
+                f"{quoted(as_of.side_name)} {theirs}, so their numbers can't be compared.\n"
+                "Declare those dtypes: the first under `features`, and the second under this "
+                "join's `features`."
+            )
+
     def read(self, unit: Unit) -> pa.Table:
         """Reads a unit of the side table, and adds its KEY column.
 
@@ -181,6 +217,11 @@ class SideTable:
             name, dtype = as_of.side_name, schema[as_of.side_name].dtype
             table = table.filter(are_known(table[name], dtype))
             table = table.append_column(TIME, pa.array(times_of(table[name], dtype)))
+        for name, dtype in zip(self.spec.side_keys, self.key_dtypes, strict=True):
+            if dtype != schema[name].dtype:
+                table = table.filter(_are_held_by(dtype, table[name].to_numpy()))
+                held = table[name].to_numpy().astype(dtype.numpy).astype(np.float64)
+                table = table.set_column(table.schema.get_field_index(name), name, pa.array(held))
         return table.append_column(KEY, exact_keys(table, schema, self.spec.side_keys))
 
     def indexed(self, tables: Iterable[pa.Table]) -> SideRows:
@@ -215,6 +256,21 @@ class SideTable:
     def _no_rows(self) -> pa.Table:
         columns = [(f.name, f.column_type) for f in self.reader.source.schema.features]
         return self._keyed(pa.schema(columns).empty_table())
+
+
+def side_key_dtype(dtype: DType) -> DType:
+    """The dtype that a side table's key is read with. It must not round any."""
+    return FLOAT64 if dtype.family == "float" else dtype
+
+
+def _are_held_by(dtype: DType, values: np.ndarray) -> np.ndarray:
+    """Which float64 values a narrower float holds exactly, or as its shortest digits."""
+    with np.errstate(over="ignore"):
+        narrow = values.astype(dtype.numpy)
+    held = narrow.astype(np.float64) == values
+    fractions = ~held & (values != np.floor(values))
+    held[fractions] = narrow[fractions].astype(str).astype(np.float64) == values[fractions]
+    return np.asarray(held)
 
 
 def _clock(dtype: DType) -> str:

@@ -1,6 +1,6 @@
 """`file` features: replaces a column's paths, or its embedded files, by what the files hold."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import pyarrow as pa
@@ -11,6 +11,7 @@ from shardmill.schemas.dtypes import BYTES, STRING
 from shardmill.schemas.errors import UsageError, quoted
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import RowSchema
+from shardmill.schemas.language.expression import Expression
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.sources.media import Loader
 
@@ -41,6 +42,22 @@ def loaders_of(
             loader = Loader(declared.file, name not in decoded, rate, True, channels)
             loaders[name] = replace(loader, root=root, suffix=declared.suffix or "")
     return loaders
+
+
+def check_not_measured(
+    expression: Expression, loaders: Mapping[str, Loader], schema: RowSchema
+) -> None:
+    """Raises if a condition seems to be about files' content, where it would see their paths."""
+    searched = expression.arguments_of("contains", "matches")
+    for name, loader in loaders.items():
+        is_as_loaded = schema[name].dtype == loader.feature(name).dtype == BYTES
+        is_measured = name in expression.arguments_of("len") and not is_as_loaded
+        if is_measured or (name in searched and loader.kind == "text"):
+            raise UsageError(
+                f"{expression.where}: {quoted(name)} is not loaded yet, so in "
+                f"{quoted(expression.text)} it would not be the file's content.\nHave a `map` with "
+                f"`features: [{name}]` return a new column, such as the length, and test that."
+            )
 
 
 def load_files(

@@ -10,7 +10,7 @@ from shardmill.rows.operations.dividing import Divider
 from shardmill.rows.operations.exploding import Exploder
 from shardmill.rows.operations.filtering import Filter, apply_filter
 from shardmill.rows.operations.grouping import Grouper
-from shardmill.rows.operations.loading import load_files, loaders_of
+from shardmill.rows.operations.loading import check_not_measured, load_files, loaders_of
 from shardmill.rows.operations.sampling import Sampler
 from shardmill.rows.operations.tracked_rows import LOADED_FROM, TrackedRows
 from shardmill.rows.operations.windowing import Windower
@@ -162,6 +162,11 @@ def plan_operations(
         (spec.splits and spec.splits.stratify) or (), where("splits", "stratify")
     )
     loaders = loaders_of(spec_file, joined, joined.by_name.keys() - contents, decoded)
+    conditions = [filter_ for filter_ in filters if isinstance(filter_, Expression)]
+    if spec.sample and spec.sample.where:
+        conditions.append(Expression(spec.sample.where, where("sample", "where")))
+    for condition in conditions:
+        check_not_measured(condition, loaders, joined)
     sampler = None
     if spec.sample:
         key = joined.resolve(spec.sample.key or row_key, where("sample", "key"))

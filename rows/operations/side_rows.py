@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.rows.exchange.sorting import SortedRows
-from shardmill.rows.operations.times import TIME, places_among
+from shardmill.rows.operations.times import TIME, epoch_dtype, places_among
 from shardmill.rows.operations.tracked_rows import first_of_each, group_numbers
 from shardmill.schemas.columns import sizes
 from shardmill.schemas.columns.parts import contiguous
@@ -74,6 +74,10 @@ class TimedRows(SideRows):
         order = np.lexsort((times := table[TIME].to_numpy(), groups))
         self.table = table.take(order).combine_chunks()
         self._groups, self._times = groups[order], times[order]
+
+    @functools.cached_property
+    def epoch_dtype(self) -> str | None:
+        return epoch_dtype(self._times)
 
     def latest(self, keys: pa.Array, times: np.ndarray) -> pa.Array:
         """The last row with each key whose time is not after the one beside it, or null."""

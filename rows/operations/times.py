@@ -16,6 +16,7 @@ from shardmill.schemas.spec.operations import STEP
 # The column with each row's `times_of`.
 TIME = "\0time"
 LEAST, MOST = -(1 << 63), (1 << 63) - 1
+_YEAR_1980, _YEAR_2100 = 315_532_800, 4_102_444_800
 _MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 
 
@@ -29,6 +30,17 @@ def are_known(column: pa.Array | pa.ChunkedArray, dtype: DType) -> np.ndarray:
     """Which values are neither missing nor NaN."""
     known = np.asarray(contiguous(column).is_valid())
     return known & ~np.isnan(times_of(column, dtype)) if dtype.family == "float" else known
+
+
+def epoch_dtype(numbers: np.ndarray) -> str | None:
+    """The dtype as which plain numbers would mostly be times from 1980 to 2100, if there is one."""
+    numbers = numbers[numbers != 0]
+    middle = float(np.median(numbers)) if len(numbers) else 0
+    units = {f"timestamp[{unit}]": ticks for unit, ticks in TICKS_PER_SECOND.items()}
+    for name, ticks in (units | {"date": 1000 / _MILLISECONDS["d"]}).items():
+        if _YEAR_1980 <= middle / ticks < _YEAR_2100:
+            return name
+    return None
 
 
 def ticks_a_second(dtype: DType) -> Fraction:

@@ -89,6 +89,13 @@ class Expression:
                 found &= self._holds(term, escaped, table, schema, DataError)
         return found
 
+    def arguments_of(self, *functions: str) -> set[str]:
+        """The names that occur in the calls of these functions."""
+        tree, escaped = self._parse()
+        calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+        chosen = (call for call in calls if getattr(call.func, "id", None) in functions)
+        return {name for call in chosen for own in call.args for name in _names(own, escaped)}
+
     def values_compared(self, name: str) -> list[Any] | None:
         """The literals that a feature is tested against, by `==`, `!=`, `in` and `not in`.
 

@@ -1,6 +1,7 @@
 """Joins with `as_of` and `many`."""
 
 import datetime
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from shardmill.schemas.errors import UsageError
+from shardmill.schemas.errors import DataError, UsageError
 from tests.building import build_data, build_file, column, manifest_of, rows_of
 from tests.events.logs import duck, events, saved
 
@@ -94,3 +95,32 @@ def test_many_refuses_a_name_that_is_taken_and_as_of_beside_it(tmp_path):
         build_file(tmp_path, "k,t\n1,1\n", join=join | {"many": "t"})
     with pytest.raises(UsageError, match="`as_of` or `many`, not both"):
         build_file(tmp_path, "k,t\n1,1\n", join=join | {"many": "m", "as_of": "t"})
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("ms", "s"), ("s", "ns")])
+def test_times_that_are_numbers_in_different_units_are_refused(tmp_path, ours, theirs):
+    noon, ticks = 1_772_712_000, {"s": 1, "ms": 10**3, "ns": 10**9}
+    times = [(noon + days * 86_400) * ticks[theirs] for days in (-1, 1)]
+    side = saved(pa.table({"user": [1, 1], "at": times, "score": [1, 99]}), tmp_path / "s.parquet")
+    join = {"path": side, "key": "user", "as_of": {"time": "ts", "side_time": "at"}}
+    text, ours, theirs = (
+        f"user,ts\n1,{noon * ticks[ours]}\n",
+        f"timestamp[{ours}]",
+        f"timestamp[{theirs}]",
+    )
+    with pytest.raises(
+        DataError, match=re.escape(f'to be {ours}, and the side table\'s "at" {theirs}')
+    ):
+        build_file(tmp_path, text, join=join)
+    built = build_file(
+        tmp_path, text, join=join | {"features": {"at": theirs}}, features={"ts": ours}
+    )
+    assert column(built, "score") == [1]
+
+
+def test_a_side_key_is_not_rounded_to_the_sources_float(tmp_path):
+    keys = [16777217.0, 0.1, 0.30000001, 2.5, 123456790.0, 1e300]
+    side = saved(pa.table({"key": keys, "at": range(6)}), tmp_path / "side.parquet")
+    source = pa.array([16777216.0, 0.1, 0.3, 2.5, 123456792.0, np.inf, None], pa.float32())
+    built = build_data(tmp_path, pa.table({"key": source}), join={"path": side, "key": "key"})
+    assert column(built, "at") == [None, 1, None, 3, None, None, None]

@@ -190,3 +190,20 @@ def test_an_rf64_sound_that_is_cut_short_is_a_fault(tmp_path):
     write(tmp_path, {"cut": (tmp_path / "whole").read_bytes()[:3000]})
     _, faults = Loader("audio").column("audio", [str(tmp_path / n) for n in ("whole", "cut")])
     assert [(fault.row, fault.reason) for fault in faults] == [(1, "the sound is cut short")]
+
+
+def test_a_condition_that_would_measure_a_path_is_refused_and_a_map_is_the_way(tmp_path):
+    write(tmp_path, {"a.txt": b"one", "b.txt": b"a longer text"})
+    rows, features = "doc\na.txt\nb.txt\n", {"doc": {"file": "text"}}
+    for spec in (
+        {"filter": "len(doc) <= 5"},
+        {"filter": "contains(lower(doc), 'one')"},
+        {"sample": {"fraction": 0.5, "where": "len(doc) > 5"}},
+    ):
+        with pytest.raises(
+            shardmill.ShardmillError, match=r"not loaded yet.*\n.*`features: \[doc\]`"
+        ):
+            build_file(tmp_path, rows, features=features, **spec)
+    size = {"function": lambda t: {"n": list(map(len, t["doc"].to_pylist()))}, "features": ["doc"]}
+    built = build_file(tmp_path, rows, features=features, map=size, filter="n <= 5")
+    assert column(built, "doc") == ["one"]
