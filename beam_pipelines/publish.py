@@ -1,7 +1,6 @@
 """The last stage: checks what was written, describes it, and makes it the current build."""
 
 import functools
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -21,6 +20,7 @@ from shardmill.beam_pipelines.plan.origin import (
 )
 from shardmill.beam_pipelines.plan.request_rules import request_rules
 from shardmill.beam_pipelines.plan.states import NoNewRows, Started
+from shardmill.beam_pipelines.plan.withheld import dropped_names
 from shardmill.beam_pipelines.previous.append import with_old_columns
 from shardmill.beam_pipelines.previous.fitted_from import copy_graph
 from shardmill.beam_pipelines.previous.inherited import source_transforms
@@ -40,6 +40,7 @@ from shardmill.records.manifest import Ledger, Manifest, Split, Stored, read_cur
 from shardmill.records.names import REJECTS_FILE, SPEC_FILE
 from shardmill.records.partitions import texts_of
 from shardmill.records.publish import publish, published
+from shardmill.rows.rejects import without_values
 from shardmill.sources.format import Note
 from shardmill.stats.summary import Statistics
 from shardmill.transforms.growth import with_sizes
@@ -257,10 +258,14 @@ def _save_for_later_builds(written: Written, folder: str) -> None:
 
 
 def _save_rejects(written: Written) -> None:
+    """Saves the rejected rows; without their values if the spec drops, hashes or maps a column."""
     draft, files = written.plan.draft, sorted(written.tally.reject_files)
-    if files:
-        path = storage.join(draft.directory, REJECTS_FILE)
-        with storage.create_whole(path, draft.scratch, flushed=False) as whole:
-            for _, part in files:
-                with storage.open_read(part) as file:
-                    shutil.copyfileobj(file, whole)
+    if not files:
+        return
+    mapped = _mapped(written) & written.plan.reader.source.schema.by_name.keys()
+    hidden = [*written.plan.measurer.withheld, *dropped_names(written.rows.context), *mapped]
+    path = storage.join(draft.directory, REJECTS_FILE)
+    with storage.create_whole(path, draft.scratch, flushed=False) as whole:
+        for _, part in files:
+            lines = storage.read(part).splitlines(keepends=True)
+            whole.writelines(without_values(line, hidden) if hidden else line for line in lines)

@@ -27,7 +27,7 @@ def judge_and_save_statistics(
     measurer = written.plan.measurer
     previous, saved = written.rows.context.previous, dict[int, ListedFile]()
     splits = list(manifest.splits)
-    empty = Statistics({}, measurer.origins, measurer.unknown_ids)
+    empty = measurer.statistics({})
 
     def each_partition() -> Iterator[Statistics]:
         for at in sorted({key.partition for key in written.tally.splits}):
@@ -46,7 +46,7 @@ def judge_and_save_statistics(
         if previous.is_append:
             files.write(folder, new, "added")
             if old:
-                files.write(folder, old, "before")
+                files.write(folder, old.joined(empty), "before")
         whole = previous.kept.joined_statistics(old or Statistics({}), new)
         files.write(folder, files.padded(whole, manifest))
     else:
@@ -57,7 +57,7 @@ def judge_and_save_statistics(
 def _of_partition(written: Written, at: int, splits: list[str], measurer: Measurer) -> Statistics:
     keys = (key for name in splits if (key := SplitKey(name, at)) in written.tally.splits)
     summaries = {key.split: split_summary(written.tally, key, measurer) for key in keys}
-    return Statistics(summaries, measurer.origins, measurer.unknown_ids)
+    return measurer.statistics(summaries)
 
 
 def _notes_on_unknown(new: Statistics, written: Written) -> list[Note]:

@@ -1,11 +1,13 @@
 """Rows that a build refuses: how they are kept, counted and shown."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 
 from shardmill.schemas.errors import DataError, printable, quoted
 from shardmill.schemas.faults import Fault
+from shardmill.schemas.nests import is_under
 from shardmill.sources.format import Chunk, Piece
 
 SHOWN = 5
@@ -39,6 +41,16 @@ class Reject:
     def to_line(self) -> bytes:
         kept = {key: value for key, value in asdict(self).items() if key not in ("order", "fix")}
         return json.dumps(kept).encode() + b"\n"
+
+
+def without_values(line: bytes, hidden: Sequence[str]) -> bytes:
+    """A line of `rejects.jsonl` without the row, and without a value of the `hidden` columns."""
+    kept = json.loads(line) | {"raw": None}
+    if kept["column"] is None:  # What follows a colon or a quote may come from any column.
+        kept["reason"] = re.split("[:\"']", kept["reason"])[0].rstrip()
+    elif is_under(kept["column"], hidden):
+        kept["reason"] = "its value is not valid"
+    return json.dumps(kept).encode() + b"\n"
 
 
 def first_faults(faults: Iterable[Fault], limit: int | None = None) -> list[Fault]:

@@ -44,6 +44,11 @@ def walk(node: Node, path: Path = ()) -> Iterator[tuple[Path, Node]]:
             yield from walk(child, (*path, str(key)))
 
 
+def is_under(name: str, groups: Iterable[str]) -> bool:
+    """Whether a feature is one of these, or a member of one."""
+    return any(f"{name}/".startswith(f"{group}/") for group in groups)
+
+
 def leaves(node: Node) -> list[str]:
     """The names of the features under a node, in order, without markers."""
     return [found for _, found in walk(node) if isinstance(found, str)]

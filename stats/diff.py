@@ -10,7 +10,7 @@ from shardmill.schemas.errors import ShardmillError, UsageError, quoted, suggest
 from shardmill.schemas.spec.expect import DriftLimits
 from shardmill.stats import files
 from shardmill.stats.drift import drift_of
-from shardmill.stats.summary import Statistics, Summary, comparable, made_from
+from shardmill.stats.summary import Statistics, Summary, comparable, standing_for
 
 
 def read_sides(old: Stored | None, new: Stored, *, appended: bool) -> tuple[Statistics, Statistics]:
@@ -82,16 +82,15 @@ def compare(
     """
     origins = new.origins
     old, new = comparable(_narrowed(old, split), _narrowed(new, split))
-    ignore = ignore if new.origins == origins else made_from(ignore, origins)
     totals = old.total(), new.total()
     raw = old.raw(totals[0]), new.raw(totals[1])
     written = totals[0].written, totals[1].written
     names = list(dict.fromkeys([*raw[0], *written[0], *raw[1], *written[1]]))
-    if unknown := [name for name in ignore if name not in names]:
+    if unknown := [name for name in ignore if name not in (*names, *new.withheld)]:
         hint = suggestion(unknown[0], names)
         raise UsageError(f"--ignore: there is no feature {quoted(unknown[0])}. {hint}")
     features = {name: _feature(name, raw, written, limits) for name in names}
-    for name in ignore:
+    for name in features.keys() & standing_for(ignore, origins, new):
         features[name] |= {"problems": [], "ignored": True}
     problems = [f"{quoted(n)}: {problem}" for n, f in features.items() for problem in f["problems"]]
     change = totals[1].rows / totals[0].rows - 1

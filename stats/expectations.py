@@ -19,7 +19,7 @@ from shardmill.stats import values
 from shardmill.stats.drift import drift_of
 from shardmill.stats.numbers import Numbers
 from shardmill.stats.sketches import hash_bytes
-from shardmill.stats.summary import Statistics, Summary, comparable, made_from
+from shardmill.stats.summary import Statistics, Summary, comparable, standing_for
 
 _SHOWN = 20
 
@@ -111,22 +111,25 @@ def _failures(
                 text = f"{values.percent(share)} of its values are out of the vocabulary"
                 yield ("features", name, "max_oov"), f"{text}, over {expected.max_oov:g}"
     if earlier and expect.drift:
-        origins, ignore = new.origins, expect.drift.ignore
-        earlier, new = comparable(earlier, new)
-        if new.origins != origins:
-            raw, ignore = new.raw(new.total()), made_from(ignore, origins)
         # Each partition has a value of its own, which is no drift.
-        if partition := spec_file.spec.partition:
-            ignore = [*ignore, partition.by, *made_from([partition.by], origins)]
+        origins, partition = new.origins, spec_file.spec.partition
+        by = [partition.by] if partition else []
+        earlier, new = comparable(earlier, new)
+        raw, ignore = new.raw(new.total()), standing_for([*expect.drift.ignore, *by], origins, new)
+        limits = {
+            name: expected.max_drift
+            for source, expected in expect.features.items()
+            for name in standing_for([source], origins, new)
+            if expected.max_drift is not None
+        }
         # Rows that only an unlabelled split gains haven't lost their label.
         alike = [earlier.raw(own) for name, own in earlier.splits.items() if name in new.splits]
         for name, old in earlier.raw(earlier.total()).items():
             if name in ignore:
                 continue
-            limit = expect.features.get(name, Expected()).max_drift
             problems = ["is gone"] if not alike or any(name in own for own in alike) else []
             if name in raw:
-                problems = drift_of(old, raw[name], expect.drift, limit).problems
+                problems = drift_of(old, raw[name], expect.drift, limits.get(name)).problems
             for problem in problems:
                 yield ("drift",), f"{quoted(name)}: {problem}"
 

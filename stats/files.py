@@ -29,7 +29,7 @@ def write(directory: str, statistics: Statistics, part: Part = "all") -> None:
     """Writes a build's summaries and, for the part `all`, each split's protos for other tools."""
     from shardmill.stats.proto import to_proto
 
-    folder = storage.join(directory, STATISTICS_FOLDER)
+    folder, statistics = storage.join(directory, STATISTICS_FOLDER), statistics.to_store()
     storage.write(storage.join(folder, f"{part}.arrow"), pack(statistics, compressed=True))
     if part != "all":
         return
@@ -42,17 +42,17 @@ def write(directory: str, statistics: Statistics, part: Part = "all") -> None:
 
 
 def write_outline(directory: str, outline: Statistics) -> None:
-    """Writes what a partitioned build's segments share: its `origins` and `unknown_ids`."""
+    """Writes what a partitioned build's segments share: how its features are made."""
     storage.write(storage.join(directory, _OUTLINE), pack(outline, compressed=True))
 
 
 def write_segment(statistics: Statistics, number: int, draft: Draft) -> ListedFile:
-    content = pack(Statistics(statistics.splits), compressed=True)
+    content = pack(Statistics(statistics.to_store().splits), compressed=True)
     return draft.write(f"{PARTITIONS_FOLDER}/statistics-{number}.arrow", content)
 
 
 def find_outline(stored: Stored) -> Statistics | None:
-    """A build's `Statistics` with only `origins` and `unknown_ids`; None if it has none."""
+    """A build's `Statistics` without its `splits`; None if it has none."""
     name = _OUTLINE if stored.manifest.partitioning else f"{STATISTICS_FOLDER}/all.arrow"
     content = stored.read(name)
     return None if content is None else replace(_unpacked(content, stored), splits={})

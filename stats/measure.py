@@ -20,7 +20,7 @@ from shardmill.schemas.features import Feature, RowSchema
 from shardmill.schemas.hashing import hash_text, mix
 from shardmill.stats.numbers import Numbers
 from shardmill.stats.sketches import Tokens, hash_bytes, key_totals, smallest
-from shardmill.stats.summary import ROW_HASHES, SplitSummary, Summary
+from shardmill.stats.summary import ROW_HASHES, SplitSummary, Statistics, Summary
 
 _MISSING = np.uint64(0x6D697373696E6721)
 # Tensors of one shape up to this size are hashed as the rows of a matrix.
@@ -29,13 +29,17 @@ _SHORT_BYTES = 2048
 
 @dataclass(frozen=True)
 class Measurer:
-    """Computes a batch's statistics. `origins` and `unknown_ids` are as in `Statistics`."""
+    """Computes a batch's statistics. Its last three fields are as in `Statistics`."""
 
     raw: RowSchema
     written: RowSchema
     label: tuple[str, ...] = ()
     origins: dict[str, list[str]] = field(default_factory=dict)
     unknown_ids: dict[str, list[int]] = field(default_factory=dict)
+    withheld: list[str] = field(default_factory=list)
+
+    def statistics(self, splits: dict[str, SplitSummary]) -> Statistics:
+        return Statistics(splits, self.origins, self.unknown_ids, self.withheld)
 
     @property
     def sources(self) -> list[str]:

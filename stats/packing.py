@@ -14,7 +14,8 @@ from shardmill.stats.numbers import Numbers
 from shardmill.stats.sketches import Ranks, Tokens
 from shardmill.stats.summary import SplitSummary, Statistics, Summary
 
-# Members are stored by position, so a change to the fields of a kind needs a new version.
+# Members are stored by position, so any change to a kind but a last field with a default needs a
+# new version.
 _VERSION = 1
 _SIMPLE = (int, float, str, type(None))
 _KINDS = {

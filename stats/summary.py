@@ -151,19 +151,33 @@ class Statistics:
     Attributes:
       origins: For each feature that a transform makes, the raw features that it is made from.
       unknown_ids: For each feature with a vocabulary, the range of its ids for unseen tokens.
+      withheld: The raw features that are hashed, or dropped text. Their summaries are never stored.
     """
 
     splits: dict[str, SplitSummary]
     origins: dict[str, list[str]] = field(default_factory=dict)
     unknown_ids: dict[str, list[int]] = field(default_factory=dict)
+    withheld: list[str] = field(default_factory=list)
+
+    def to_store(self) -> "Statistics":
+        """A copy without the summaries of the `withheld` features."""
+        splits = {
+            name: replace(
+                split,
+                sources={n: own for n, own in split.sources.items() if n not in self.withheld},
+            )
+            for name, split in self.splits.items()
+        }
+        return replace(self, splits=splits)
 
     def total(self) -> SplitSummary:
         return SplitSummary.merged([SplitSummary(0), *self.splits.values()])
 
     def joined(self, later: "Statistics") -> "Statistics":
-        """A copy that also has the `origins` and `unknown_ids` of `later`."""
+        """A copy that also has all that `later` says of how features are made."""
         origins, unknown_ids = self.origins | later.origins, self.unknown_ids | later.unknown_ids
-        return replace(self, origins=origins, unknown_ids=unknown_ids)
+        withheld = sorted({*self.withheld, *later.withheld})
+        return replace(self, origins=origins, unknown_ids=unknown_ids, withheld=withheld)
 
     def unknown_shares(self) -> dict[str, float]:
         """For each feature with a vocabulary, the share of its values that are unseen tokens."""
@@ -178,7 +192,8 @@ class Statistics:
         """How many of a split's rows the raw features' summaries lack, after a `delete`."""
         raw = self.raw(split)
         made = ((own.rows, s) for n, own in split.written.items() for s in self.origins.get(n, ()))
-        return max((rows - (raw[s].rows if s in raw else 0) for rows, s in made), default=0)
+        kept = ((rows, raw.get(s)) for rows, s in made if s not in self.withheld)
+        return max((rows - (own.rows if own else 0) for rows, own in kept), default=0)
 
     def raw(self, split: SplitSummary) -> dict[str, Summary]:
         """A split's summaries before any transform, ordered like the features made from them."""
@@ -211,23 +226,27 @@ def merged_statistics(
 def comparable(old: Statistics, new: Statistics) -> tuple[Statistics, Statistics]:
     """Prepares two sets of statistics for a comparison of their `raw` features.
 
-    If `delete` has left either without raw summaries, both are changed so that their stored
-    features count as raw. Otherwise they are returned as they are.
+    A stored feature counts as raw if it is made from one that is withheld, and all do if `delete`
+    has left either set without raw summaries.
     """
 
     def has_none(side: Statistics) -> bool:
         return all(side.rows_without_raw(split) == split.rows for split in side.splits.values())
 
-    def as_stored(side: Statistics) -> Statistics:
-        splits = {name: replace(split, sources={}) for name, split in side.splits.items()}
-        return replace(side, splits=splits, origins={})
+    lost = {*old.withheld, *new.withheld}
+    if any(side.splits and has_none(side) for side in (old, new)):
+        lost |= {s for side in (old, new) for sources in side.origins.values() for s in sources}
 
-    is_lost = any(side.splits and has_none(side) for side in (old, new))
-    return (as_stored(old), as_stored(new)) if is_lost else (old, new)
+    def without_lost(side: Statistics) -> Statistics:
+        origins = {name: own for name, own in side.origins.items() if lost.isdisjoint(own)}
+        return replace(side, origins=origins, withheld=sorted(lost)).to_store()
+
+    return without_lost(old), without_lost(new)
 
 
-def made_from(raw: Collection[str], origins: dict[str, list[str]]) -> list[str]:
-    """Replaces each name that transforms read by the names of the features made from it."""
-    used = {source for sources in origins.values() for source in sources}
+def standing_for(
+    raw: Collection[str], origins: dict[str, list[str]], compared: Statistics
+) -> list[str]:
+    """These raw features' names, and those that `comparable` compares in their place."""
     made = (name for name, sources in origins.items() if any(s in raw for s in sources))
-    return [*(name for name in raw if name not in used), *made]
+    return [*raw, *(name for name in made if name not in compared.origins)]

@@ -84,6 +84,17 @@ def step_names(entry: Any) -> list[str]:
     transform = _Transform.model_validate(entry or [])
     if transform.from_transformed or transform.compute is not None:
         return []
+    return _names_of(transform)
+
+
+def is_hashed(name: str, transforms: Mapping[str, Any]) -> bool:
+    """Whether a valid spec's feature has been through a step that hashes, in any entry."""
+    transform = _Transform.model_validate(transforms.get(name) or [])
+    hashes = any(STEPS[step].hashes for step in _names_of(transform) if step in STEPS)
+    return hashes or any(is_hashed(n, transforms) for n in transform.from_transformed or ())
+
+
+def _names_of(transform: _Transform) -> list[str]:
     names = (next(iter(step)) if isinstance(step, dict) else step for step in transform.steps)
     return [SPELLINGS.get(name) or name for name in names]
 

@@ -121,6 +121,8 @@ class Step(Section):
     combines: ClassVar[bool] = False
     # Whether the kernel raises on a broken file. It must refuse empty bytes without raising.
     decodes: ClassVar[bool] = False
+    # Whether it hashes its input, whose raw values a build then stores nowhere.
+    hashes: ClassVar[bool] = False
     # Whether ids that come out mean what they meant going in.
     keeps_ids: ClassVar[bool] = False
     # Whether the user chooses the dtype that comes out, so that a `preprocessing_fn` must keep it.

@@ -151,6 +151,7 @@ def _deletion(
         manifest.label,
         known.origins,
         known.unknown_ids,
+        known.withheld,
     )
     return Deletion(
         draft,
@@ -273,7 +274,7 @@ def _statistics_left(
             summaries[name] = split_summary(deletion.tally, key, measurer)
         elif old and name in old.splits:
             summaries[name] = old.splits[name]
-    return Statistics(summaries, measurer.origins, measurer.unknown_ids)
+    return measurer.statistics(summaries)
 
 
 def _tags_with_old_rows(root: str, kept: set[str]) -> list[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.states import Prepared
+from shardmill.beam_pipelines.plan.withheld import withheld_sources
 from shardmill.beam_pipelines.previous.append import with_late_features
 from shardmill.beam_pipelines.previous.inherited import source_label
 from shardmill.graphs.description import GraphDescription
@@ -172,7 +173,9 @@ def _measurer(
     known = context.previous.fitted.unknown_ids if context.previous.fitted else None
     unknown = dict(unknown_ids(program, schema)) if known is None else known
     origins = {name: origins[name] for name in schema.names if name in origins}
-    return Measurer(graph.raw if graph else program.raw, schema, label, origins, unknown)
+    raw = graph.raw if graph else program.raw
+    withheld = withheld_sources(context, raw, schema, origins)
+    return Measurer(raw, schema, label, origins, unknown, withheld)
 
 
 def bucket_bytes(context: BuildContext) -> int:

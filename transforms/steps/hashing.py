@@ -33,6 +33,7 @@ class HashBucket(Step):
     """
 
     name = "hash_bucket"
+    hashes = True
     main = "buckets"
 
     buckets: _Buckets
@@ -63,6 +64,7 @@ class Cross(Step):
     """
 
     name = "cross"
+    hashes = True
     main = "buckets"
     combines = True
 
