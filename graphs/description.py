@@ -10,6 +10,10 @@ from shardmill.schemas.features import Feature, RowSchema
 
 # In place of a digest in `GraphDescription.fits`: only the very same graph has the same fit.
 WHOLE_GRAPH = "graph"
+# A column, and an input of `held_out_fn`: the hash that chooses each row's fold, or -1 for none.
+FOLD_HASH = "$fold_hash"
+# In the graph's folder: the sorted hashes of the rows that it was fitted on, unless too many.
+FITTED_ROWS = "assets.extra/fitted_rows.arrow"
 
 
 @dataclass(frozen=True)
@@ -75,7 +79,10 @@ class GraphDescription:
       growing: The vocabularies with `grow`, by the `grows` key of their `vocabularies` entries.
       taught_by: The partitions whose targets the graph has learned. Their rows can't be replaced.
       boxes: For each output of boxes, the image that they lie on.
+      box_frames: For each raw image that has boxes, the frame that they were drawn in.
       fits: For each output of fitted steps, a digest of what they learned. None if not recorded.
+      fold_key: The raw features whose hash chooses a row's fold, if a step has learned targets. The
+        graph then has a `held_out_fn`, which is `exact_fn` with the further input `FOLD_HASH`.
     """
 
     raw: RowSchema
@@ -90,7 +97,9 @@ class GraphDescription:
     growing: dict[str, Growing] = field(default_factory=dict)
     taught_by: list[str] = field(default_factory=list)
     boxes: dict[str, str] = field(default_factory=dict)
+    box_frames: dict[str, str] = field(default_factory=dict)
     fits: dict[str, str] | None = None
+    fold_key: list[str] | None = None
 
     def passing(self, features: Sequence[Feature]) -> "GraphDescription":
         """A copy with more features that bypass the graph. They go last, so no position changes."""
@@ -129,7 +138,9 @@ class GraphDescription:
             {key: Growing(**growing) for key, growing in data.get("growing", {}).items()},
             data.get("taught_by", []),
             data.get("boxes", {}),
+            data.get("box_frames", {}),
             data.get("fits"),
+            data.get("fold_key"),
         )
 
 

@@ -1,6 +1,7 @@
 """Applies a build's stored transform graph to Arrow batches."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
@@ -8,12 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.graphs.description import GraphDescription, GraphFault
+from shardmill.graphs.description import FITTED_ROWS, FOLD_HASH, GraphDescription, GraphFault
 from shardmill.graphs.inlining import Inliner
 from shardmill.graphs.loading import load_graph
 from shardmill.graphs.slices import Applied, applied_in_parts, joined
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensors, input_signature, specs_of, to_parts, to_tensors
+from shardmill.records.files import storage
+from shardmill.records.files.tables import load_table
 from shardmill.schemas.columns.parts import put_together, take_apart
 from shardmill.schemas.errors import DataError, listed, quoted
 from shardmill.schemas.faults import Fault
@@ -35,6 +38,12 @@ class StoredGraph:
         self._lock = threading.Lock()
         self._loaded: Any = None
         self._functions: dict[tuple[frozenset[str], tuple[str, ...]], Any] = {}
+
+    @functools.cached_property
+    def fitted_rows(self) -> np.ndarray | None:
+        """The sorted fold hashes of the rows that it was fitted on; None if they were too many."""
+        path = storage.join(self._directory, FITTED_ROWS)
+        return load_table(path).column(0).to_numpy() if storage.is_file(path) else None
 
     def apply(self, table: pa.Table) -> tuple[pa.Table, list[Fault]]:
         """Every output that the table has the raw features for, and the rows that steps refuse."""
@@ -114,14 +123,19 @@ class StoredGraph:
             if feature.name in inputs:
                 parts = take_apart(feature, table[feature.name])
                 flat |= to_tensors(feature, parts).flat(f"in{at}")
+        if FOLD_HASH in table.schema.names:
+            flat[FOLD_HASH], inputs = table[FOLD_HASH].to_numpy(), inputs | {FOLD_HASH}
         results: dict[str, Any] = self.function(inputs, keys)(flat)
         return results
 
     def _trace(self, inputs: set[str], keys: list[str]) -> Any:
         tf, described = tensorflow(), self._description
         self._loaded = self._loaded or load_graph(self._directory)
-        inliner = Inliner(self._loaded.exact_fn)
+        inliner = Inliner(
+            self._loaded.held_out_fn if FOLD_HASH in inputs else self._loaded.exact_fn
+        )
         signature = input_signature(described.raw, inputs)
+        signature |= {FOLD_HASH: tf.TensorSpec([None], tf.int64)} if FOLD_HASH in inputs else {}
         traced = tf.function(lambda flat: inliner(flat, keys), autograph=False)
         return traced.get_concrete_function(signature)
 

@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from shardmill.schemas.columns.coded import Codes
 from shardmill.schemas.columns.parts import Parts, contiguous
 from shardmill.schemas.dtypes import DType, Values
-from shardmill.schemas.hashing import mix
 from shardmill.stats.moments import mean_and_squares
 
 MOMENT_COLUMNS = ("count", "mean", "squares", "min", "max")
+_TARGET_SUMS = ("count", "sum", "squares")
 # Merging starts once this many rows wait, which bounds a merge's memory.
 _PENDING_ROWS = 1 << 20
 
@@ -198,28 +198,33 @@ class Counts(Accumulator):
 
 @dataclass(frozen=True)
 class TargetSums(Accumulator):
-    """The `count` and `sum` of the targets, for each `value` and `fold`. A value may be null."""
+    """The targets' `count`, `sum` and `squares`, by `value` and `fold`. A value may be null."""
 
     target: DType
     folds: int
 
-    def folds_of(self, train_rows: np.ndarray) -> np.ndarray:
-        """Each training row's fold. It depends on the row's number alone, never on a target."""
-        return (mix(train_rows.astype(np.uint64)) % np.uint64(self.folds)).astype(np.int64)
-
     def lacks_values(self, summary: pa.Table) -> bool:
         return bool(summary["value"].null_count == len(summary))
 
-    def of_targets(self, values: Parts, targets: Parts, train_rows: np.ndarray) -> pa.Table:
-        """Summarizes one unit's rows, less those numbered -1 and those with no finite target."""
-        good = (train_rows >= 0) & targets.is_valid(0) & np.isfinite(targets.values.astype(float))
+    @staticmethod
+    def hides_all(summary: pa.Table) -> bool:
+        """Whether each value lies in one fold, though its rows aren't all repeats of one."""
+        counts, sums, squares = (summary[name].to_numpy() for name in _TARGET_SUMS)
+        with np.errstate(over="ignore", invalid="ignore"):
+            differ = sums * sums < counts * squares * (1 - 1e-9)
+        return bool(differ.any()) and len(summary["value"].unique()) == len(summary)
+
+    def of_targets(self, values: Parts, targets: Parts, hashes: np.ndarray) -> pa.Table:
+        """Summarizes one unit's rows, less those whose hash is -1 or that have no finite target."""
+        good = (hashes >= 0) & targets.is_valid(0) & np.isfinite(targets.values.astype(float))
+        numbers = as_floats(targets.values[good], self.target)
+        with np.errstate(over="ignore"):
+            sums = np.ones(len(numbers)), numbers, numbers * numbers
         rows = {
             "value": self.dtype.to_array(values.values, values.valid.get(0)).filter(good),
-            "fold": self.folds_of(train_rows[good]),
-            "count": np.ones(good.sum()),
-            "sum": as_floats(targets.values[good], self.target),
+            "fold": hashes[good] % self.folds,
         }
-        return self.combine(pa.table(rows))
+        return self.combine(pa.table(rows | dict(zip(_TARGET_SUMS, sums, strict=True))))
 
     def combine(self, summaries: pa.Table) -> pa.Table:
         coded = pc.dictionary_encode(contiguous(summaries["value"]), null_encoding="encode")
@@ -228,6 +233,20 @@ class TargetSums(Accumulator):
         )
         cells, which = np.unique(cells, return_inverse=True)
         columns = {"value": coded.dictionary.take(cells // self.folds), "fold": cells % self.folds}
-        for name in ("count", "sum"):
+        for name in _TARGET_SUMS:
             columns[name] = np.bincount(which, summaries[name].to_numpy()).astype(np.float64)
         return pa.table(columns)
+
+
+class DistinctHashes(Accumulator):
+    """The sorted, distinct `hash`es of rows. Past `MOST` of them, the summary is just -1."""
+
+    MOST = 1 << 22
+
+    def summarize(self, values: Values) -> pa.Table:
+        hashes = np.unique(values)
+        is_full = len(hashes) > self.MOST or (hashes[:1] < 0).any()
+        return pa.table({"hash": np.array([-1], np.int64) if is_full else hashes})
+
+    def combine(self, summaries: pa.Table) -> pa.Table:
+        return self.summarize(summaries["hash"].to_numpy())

@@ -9,26 +9,38 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shardmill.graphs.description import GraphFault
+from shardmill.graphs.description import FOLD_HASH, GraphFault
 from shardmill.graphs.running import faults_of
 from shardmill.graphs.slices import Applied, applied_in_parts, in_slices, joined
-from shardmill.graphs.values import Tensors, to_parts, to_tensors
+from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.values import Tensor, Tensors, to_parts, to_tensors
 from shardmill.records.files.tables import load_table
 from shardmill.schemas.columns.coded import codes_of
 from shardmill.schemas.columns.parts import Parts, put_together, take_apart
+from shardmill.schemas.dtypes import INT64
+from shardmill.schemas.errors import UsageError
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature, RowSchema
-from shardmill.transforms.accumulators import Counts, TargetSums
+from shardmill.transforms.accumulators import Counts, DistinctHashes, TargetSums
 from shardmill.transforms.binding import FitRequest, Site, StepInputs, bind, next_requests
 from shardmill.transforms.chains import Chain
-from shardmill.transforms.step import Kernel
+from shardmill.transforms.step import Kernel, StepInput
+from shardmill.transforms.steps.masks_and_boxes import ResizeBoxes
 
 # Steps compute in float64, so this many values at a time take a few times 32 MB.
 _SLICE_VALUES = 1 << 22
 # Text is counted this much at a time, as its tokens take some twenty times the room on their way.
 _COUNTED_BYTES = 2 << 20
-# The column that `Program.numbered` adds.
-_TRAIN_ROW = "\0train row"
+# The key of the summary that lists the rows that steps have learned targets from.
+_FITTED_ROWS = "rows"
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The raw features whose hash chooses a row's fold, and whether the spec has named them."""
+
+    key: tuple[str, ...]
+    is_named: bool
 
 
 @dataclass(frozen=True)
@@ -37,15 +49,17 @@ class Program:
 
     `summaries` has the path of each summary fitted so far, by the key of its `FitRequest`.
     `assets` is set while the graph is saved, to a local folder for the files that go with it.
+    `folds` is set if a step is fitted on a target. Tables must then have the column `FOLD_HASH`.
     """
 
     raw: RowSchema
     chains: tuple[Chain, ...]
     summaries: dict[str, str] = field(default_factory=dict)
     assets: str | None = None
+    folds: Folds | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Program, (self.raw, self.chains, self.summaries)
+        return Program, (self.raw, self.chains, self.summaries, None, self.folds)
 
     @functools.cached_property
     def by_name(self) -> dict[str, Chain]:
@@ -53,7 +67,11 @@ class Program:
 
     @functools.cached_property
     def step_inputs(self) -> StepInputs:
-        return bind(self.raw, self.chains, self._summary, self.assets)
+        step_inputs = bind(self.raw, self.chains, self._summary, self.assets)
+        if self.folds and not self.folds.is_named:
+            for chain in (c for c in self.chains if set(self.folds.key) <= set(c.sources)):
+                _check_folds_differ(chain, step_inputs[chain.name])
+        return step_inputs
 
     @functools.cached_property
     def schema(self) -> RowSchema:
@@ -90,12 +108,17 @@ class Program:
     def sees_targets(self) -> bool:
         return any(step.taught_by for chain in self.chains for step in chain.steps)
 
-    def numbered(self, table: pa.Table, train_rows: np.ndarray) -> pa.Table:
-        """Adds a column of `train_rows`, if a step is fitted on a target.
+    @functools.cached_property
+    def box_frames(self) -> dict[str, str]:
+        """For each raw image that a step moves boxes on, the frame that they were drawn in."""
+        firsts = ((chain, chain.steps[0]) for chain in self.chains if chain.steps)
+        return {c.inputs[1]: step.frame for c, step in firsts if isinstance(step, ResizeBoxes)}
 
-        It has each row's number in `train`, or -1 for another split's row, for `Kernel.held_out`.
-        """
-        return table.append_column(_TRAIN_ROW, pa.array(train_rows)) if self.sees_targets else table
+    @property
+    def fitted_rows(self) -> pa.Table | None:
+        """The fold hashes of the rows that steps have learned targets from, unless too many."""
+        summary = self._summary(_FITTED_ROWS)
+        return None if summary is None or summary["hash"][0].as_py() < 0 else summary
 
     def doubts(self, table: pa.Table) -> Iterator[str]:
         """The steps' warnings about these raw rows."""
@@ -107,11 +130,16 @@ class Program:
 
     def requests(self) -> list[FitRequest]:
         """The unfitted steps that depend on no other. One pass over `train` fits them all."""
-        return next_requests(self.chains, self.step_inputs)
+        requests = next_requests(self.chains, self.step_inputs)
+        if self.folds and _FITTED_ROWS not in self.summaries:
+            requests.append(FitRequest(_FITTED_ROWS, (), DistinctHashes(INT64)))
+        return requests
 
     def summarize(self, request: FitRequest, table: pa.Table) -> pa.Table:
         """Summarizes the values that reach a request's steps, less rows that have a fault."""
         accumulator = request.accumulator
+        if isinstance(accumulator, DistinctHashes):
+            return accumulator.summarize(table[FOLD_HASH].to_numpy())
         if isinstance(accumulator, TargetSums):
             return accumulator.of_targets(*self._with_targets(request.sites[0], table))
         summaries: list[pa.Table] = []
@@ -150,22 +178,23 @@ class Program:
         raw: Callable[[str], Tensors],
         done: dict[str, Tensors],
         stop: int | None = None,
-        train_rows: np.ndarray | None = None,
+        hashes: Tensor | None = None,
     ) -> Tensors:
         """Runs a chain's steps, up to `stop`. The result has only this chain's own faults.
 
         `raw` returns a raw feature by name. `done` caches the results of the upstream chains.
+        With the rows' fold `hashes`, steps that have learned targets hold each row's fold out.
         """
         for name in chain.upstream:
             if name not in done:
-                done[name] = self.run(self.by_name[name], raw, done, None, train_rows)
+                done[name] = self.run(self.by_name[name], raw, done, None, hashes)
         batches = [
             replace(done[name], faults={}) if name in chain.upstream else raw(name)
             for name in chain.inputs
         ]
         for kernel in self.kernels(chain, stop):
-            if kernel.held_out and train_rows is not None:
-                batches = [kernel.held_out(batches[0], train_rows)]
+            if kernel.held_out and hashes is not None:
+                batches = [kernel.held_out(batches[0], hashes)]
             else:
                 batches = [kernel.apply(*batches)]
         return batches[0]
@@ -197,8 +226,8 @@ class Program:
     def _run_on(
         self, table: pa.Table, chain: Chain, done: dict[str, Tensors], stop: int | None = None
     ) -> Tensors:
-        rows = table[_TRAIN_ROW].to_numpy() if _TRAIN_ROW in table.schema.names else None
-        return self.run(chain, functools.partial(self._tensors, table), done, stop, rows)
+        hashes = tensorflow().constant(table[FOLD_HASH].to_numpy()) if self.folds else None
+        return self.run(chain, functools.partial(self._tensors, table), done, stop, hashes)
 
     def _apply(self, table: pa.Table) -> tuple[pa.Table, list[Fault]]:
         columns = dict(zip(table.column_names, table.columns, strict=True))
@@ -250,14 +279,14 @@ class Program:
         return take_apart(feature, put_together(feature, parts).filter(~faulty))
 
     def _with_targets(self, site: Site, table: pa.Table) -> tuple[Parts, Parts, np.ndarray]:
-        """The values and targets that reach a step; and the rows' numbers, or -1 for a fault."""
+        """The values and targets that reach a step; and the rows' hashes, or -1 for a fault."""
         name = str(site[0].steps[site[1]].taught_by)
         _, values, faulty = self._values_at(site, table)
         if teacher := self.by_name.get(name):
             _, targets, untaught = self._values_at((teacher, len(teacher.steps)), table)
         else:
             targets, untaught = take_apart(self.raw[name], table[name]), None
-        rows = table[_TRAIN_ROW].to_numpy()
+        rows = table[FOLD_HASH].to_numpy()
         for wrong in (faulty, untaught):
             rows = rows if wrong is None else np.where(wrong, -1, rows)
         return values, targets, rows
@@ -273,6 +302,17 @@ class Program:
         marks = [rows.numpy() for made in (batch, *done.values()) for rows in made.faults.values()]
         faulty = np.any(marks, axis=0) if any(rows.any() for rows in marks) else None
         return feature, to_parts(feature, batch), faulty
+
+
+def _check_folds_differ(chain: Chain, step_inputs: list[StepInput]) -> None:
+    """Raises if a category's rows all share a fold, so that none of them would learn of it."""
+    for step, step_input in zip(chain.steps, step_inputs, strict=False):
+        if step.taught_by and step_input.summary and TargetSums.hides_all(step_input.summary):
+            raise UsageError(
+                f"{chain.where}: `{step.name}` can't tell repeated rows from different ones, since "
+                "the rows have nothing but the category and the target.\nKeep a column that tells "
+                "them apart, such as an id."
+            )
 
 
 def counted_rows(table: pa.Table, sources: Iterable[str], most: int | None) -> int:

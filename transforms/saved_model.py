@@ -2,6 +2,7 @@
 
 It has two functions. `transform_fn` is the standard one, in tensorflow-transform's three dtypes.
 `exact_fn` runs the same steps on the features' own dtypes, and reports the rows that they refuse.
+If a step has learned targets, a third, `held_out_fn`, keeps a row from seeing its own.
 """
 
 import tempfile
@@ -9,11 +10,19 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
-from shardmill.graphs.description import WHOLE_GRAPH, GraphDescription, GraphFault, Growing
+from shardmill.graphs.description import (
+    FITTED_ROWS,
+    FOLD_HASH,
+    WHOLE_GRAPH,
+    GraphDescription,
+    GraphFault,
+    Growing,
+)
 from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensors, input_signature, tf_dtype
+from shardmill.graphs.values import Tensor, Tensors, input_signature, tf_dtype
 from shardmill.records import schema_proto
 from shardmill.records.files import storage
+from shardmill.records.files.tables import to_buffer
 from shardmill.records.names import RAW_METADATA, SCHEMA_FILE, TRANSFORM_FN
 from shardmill.schemas.features import RowSchema
 from shardmill.transforms.fits import fit_digest
@@ -51,6 +60,8 @@ class TransformGraph:
             needs,
             images=program.images,
             slice_rows=program.slice_rows,
+            box_frames=program.box_frames,
+            fold_key=list(program.folds.key) if program.folds else None,
             boxes={
                 name: chain.steps[0].follows
                 for name, chain in self._chains.items()
@@ -85,8 +96,15 @@ class TransformGraph:
         module.exact_fn = tf.function(
             lambda flat: self._exact(flat, needed, faults), [exact], autograph=False
         )
+        if self._program.folds:
+            with_hashes = exact | {FOLD_HASH: tf.TensorSpec([None], tf.int64, "fold_hash")}
+            module.held_out_fn = tf.function(
+                lambda flat: self._exact(flat, needed, faults), [with_hashes], autograph=False
+            )
         with storage.local_folder(storage.join(directory, TRANSFORM_FN)) as folder:
             tf.saved_model.save(module, folder, signatures={})
+        if (rows := self._program.fitted_rows) is not None:
+            storage.write(storage.join(directory, TRANSFORM_FN, FITTED_ROWS), to_buffer(rows))
         path = storage.join(directory, RAW_METADATA, SCHEMA_FILE)
         storage.write(path, schema_proto.to_text(tft_view.view_proto(raw)))
         vocabularies = save_vocabularies(
@@ -111,14 +129,14 @@ class TransformGraph:
         return direct.union(*(self._behind(self._chains[name].upstream) for name in direct))
 
     def _run(
-        self, raw: Mapping[str, Tensors], wanted: list[str]
+        self, raw: Mapping[str, Tensors], wanted: list[str], hashes: Tensor | None = None
     ) -> tuple[dict[str, Tensors], dict[str, Tensors]]:
         """The wanted outputs, and the results of the chains that they needed."""
         used = {name for output in wanted for name in self._uses[output]}
         stepped: dict[str, Tensors] = {}
         for name, chain in self._chains.items():
             if name in used and name not in stepped:
-                stepped[name] = self._program.run(chain, raw.__getitem__, stepped)
+                stepped[name] = self._program.run(chain, raw.__getitem__, stepped, None, hashes)
         batches = {**raw, **stepped}
         outputs = self._user(batches, wanted) if self._user else {n: batches[n] for n in wanted}
         return outputs, stepped
@@ -154,7 +172,7 @@ class TransformGraph:
             for at, feature in enumerate(described.raw.features)
             if feature.name in needed
         }
-        batches, stepped = self._run(raw, list(described.needs))
+        batches, stepped = self._run(raw, list(described.needs), flat.get(FOLD_HASH))
         results, self._growing = traced_tokens(self._program, raw, stepped)
         for at, feature in enumerate(described.output.features):
             results |= batches[feature.name].flat(f"out{at}") if feature.name in batches else {}

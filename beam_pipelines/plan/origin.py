@@ -6,6 +6,7 @@ from typing import Any
 
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.live_tables import recorded
+from shardmill.beam_pipelines.plan.splits import sampled_splits
 from shardmill.beam_pipelines.previous.previous_build import Mode
 from shardmill.beam_pipelines.previous.saved_files import save_spec
 from shardmill.beam_pipelines.previous.seen_files import SeenFiles
@@ -39,7 +40,8 @@ def origin_of(context: BuildContext, code: dict[str, str], notes: Sequence[Note]
     appended_to = previous.current if previous.is_append else None
     tables = recorded(previous, context.inputs.versions) | context.inputs.versions
     versions = {"tables": tables, "side_tables": context.inputs.side_versions}
-    return {key: own for key, own in versions.items() if own} | {
+    known = versions | {"sampled_splits": sampled_splits(context)}
+    return {key: own for key, own in known.items() if own} | {
         "shardmill": VERSION,
         "libraries": {name: installed_version(name) for name in DECISIVE},
         "runner": context.runner,

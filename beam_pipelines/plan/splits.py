@@ -10,6 +10,7 @@ from shardmill.schemas.errors import listed, quoted, suggestion
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import TRAIN, Spec
+from shardmill.transforms.program import Folds, Program
 
 
 def named_splits(context: BuildContext) -> list[str]:
@@ -58,15 +59,31 @@ def named_splits(context: BuildContext) -> list[str]:
                 f"there is no split {quoted(name)}. {suggestion(name, names)}",
             )
     if not context.previous.is_append:
-        check_sampled_splits(spec_file, names)
+        check_sampled_splits(context, names)
     return names
 
 
-def check_sampled_splits(spec_file: SpecFile, names: Sequence[str]) -> None:
-    sample = spec_file.spec.sample
-    if wrong := [name for name in (sample and sample.splits) or () if name not in names]:
+def sampled_splits(context: BuildContext) -> list[str] | None:
+    """The splits that `sample` thins, or None for all.
+
+    A `where` changes the rates of what it tests, so by default it leaves all but `train` whole. An
+    append thins those that the dataset's old rows were thinned in.
+    """
+    sample, previous = context.spec.sample, context.previous
+    if sample is None or sample.splits or not sample.where:
+        return sample.splits if sample else None
+    if previous.is_append and previous.current:
+        before: list[str] | None = previous.current.manifest.origin.get("sampled_splits")
+        return before
+    return [TRAIN]
+
+
+def check_sampled_splits(context: BuildContext, names: Sequence[str]) -> None:
+    if wrong := [name for name in sampled_splits(context) or () if name not in names]:
         message = f"there is no split {quoted(wrong[0])}. {suggestion(wrong[0], names)}"
-        raise spec_file.error(("sample", "splits"), message)
+        if context.spec.sample and not context.spec.sample.splits:
+            message = f"there is no `train` to sample. Name some of {listed(names)} here."
+        raise context.spec_file.error(("sample", "splits"), message)
 
 
 def splits_after_operations(named: list[str], units: Sequence[Unit]) -> list[str]:
@@ -94,22 +111,41 @@ def split_rule(schema: RowSchema, source: RowSchema, spec_file: SpecFile) -> Spl
     return SplitRule(spec.splits.ratios, tuple(key))
 
 
+def folds_of(program: Program, source: RowSchema, spec_file: SpecFile) -> Folds:
+    """What chooses a row's fold: the splits' `key`, or else what tells rows apart.
+
+    Targets and labels are left out. A fold that depended on them would give them away.
+    """
+    spec, raw, chains = spec_file.spec, program.raw, program.by_name
+    named = spec.splits.key if spec.splits else None
+    targets = [step.taught_by for chain in program.chains for step in chain.steps if step.taught_by]
+    hidden = {
+        own
+        for name in (*targets, *spec.label)
+        for own in (chains[name].sources if name in chains else _under([name], raw))
+    }
+    if key := tuple(name for name in _under(named or (), raw) if name not in hidden):
+        return Folds(key, is_named=True)
+    whole = row_key(raw, source, spec, spec.drop)
+    return Folds(tuple(n for n in whole if n in raw and n not in hidden), is_named=False)
+
+
+def _under(names: Iterable[str], within: RowSchema) -> list[str]:
+    return [leaf for name in names for leaf in nests.leaves(nests.find(within.structure, name))]
+
+
 def row_key(schema: RowSchema, source: RowSchema, spec: Spec, drop: Sequence[str]) -> list[str]:
     """The features that tell rows apart: those of `source` that aren't in `drop`.
 
     A dropped column may be all that tells rows apart, if a map makes something of it. So it counts
     if a map names it. If a map names no features, its results count in the column's place.
     """
-
-    def under(names: Iterable[str], within: RowSchema) -> list[str]:
-        return [leaf for name in names for leaf in nests.leaves(nests.find(within.structure, name))]
-
-    read = under((name for entry in spec.map for name in entry.features or ()), source)
-    dropped = set(under(drop, source)) - set(read)
+    read = _under((name for entry in spec.map for name in entry.features or ()), source)
+    dropped = set(_under(drop, source)) - set(read)
     key = [name for name in source.names if name not in dropped] or source.names
     own = [n for n in schema.names if not any(n in each.features for each in spec.history)]
     if spec.map:  # It may have replaced a feature by a group, or a group by a feature.
-        key = under(key, schema) or own
+        key = _under(key, schema) or own
     if dropped and not all(entry.features for entry in spec.map):
-        key = [name for name in own if name not in under(drop, schema)] or key
+        key = [name for name in own if name not in _under(drop, schema)] or key
     return key

@@ -7,6 +7,7 @@ steps are. Any other analyzer runs beside them, as tensorflow-transform's own PT
 
 import contextlib
 import gc
+import hashlib
 import math
 import operator
 import os
@@ -84,7 +85,7 @@ def _analyzed(adapter: Adapter, rows: Prepared, driver: Driver, files: str, fold
     """The trace in which every analyzer has its result. `files` is a local folder."""
     known: dict[str, Any] = {}
     trace = Trace(adapter.function, adapter.specs, known, files)
-    sources = trace.sources()
+    sources, weights = trace.sources(), _weights_digest(trace)
     while trace.waiting:
         results = _fitted(trace, adapter.wide, rows, driver, files, folder)
         for sink in (sink.tensor for analyzer in trace.waiting for sink in analyzer.sinks):
@@ -98,7 +99,20 @@ def _analyzed(adapter: Adapter, rows: Prepared, driver: Driver, files: str, fold
                 "The preprocessing_fn calls its analyzers in another order each time that it is "
                 "traced. Call them in a fixed order, or give each a `name` of its own."
             )
+        if _weights_digest(trace) != weights:
+            raise UsageError(
+                "The preprocessing_fn makes other weights each time that it is traced, so its "
+                "analyzers would be fitted on other values than it gives.\nGive its random "
+                "generator a seed, or load saved weights."
+            )
     return trace
+
+
+def _weights_digest(trace: Trace) -> bytes:
+    """A digest of the numeric variables that a trace has made, in any order."""
+    parts = tf.train.TrackableView(trace.module).descendants()
+    variables = (own for own in parts if isinstance(own, tf.Variable) and own.dtype.is_numeric)
+    return b"".join(sorted({hashlib.sha256(own.numpy().tobytes()).digest() for own in variables}))
 
 
 def _fitted(

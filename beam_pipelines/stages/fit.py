@@ -15,6 +15,7 @@ from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.merge_tree import MergeTree, Part
 from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Skip, Stage, Work
 from shardmill.beam_pipelines.runtime.tasks import InParallel
+from shardmill.graphs.description import FOLD_HASH
 from shardmill.records.files import storage
 from shardmill.records.files.payloads import Payload, read_payload, read_payloads, save_payloads
 from shardmill.records.files.sharing import Shared
@@ -24,6 +25,7 @@ from shardmill.rows.exchange import counting
 from shardmill.rows.exchange.parcels import Bucket, Sent, by_group, send
 from shardmill.rows.exchange.route import Route
 from shardmill.rows.exchange.sorting import whole_groups
+from shardmill.rows.folds import fold_hashes
 from shardmill.rows.raw_features import fit_to_graph
 from shardmill.rows.unit_reader import UnitReader
 from shardmill.rows.units import Unit
@@ -146,8 +148,11 @@ def _summaries(unit: Unit, batch: Batch, plan: _FitPlan) -> dict[str, pa.Table]:
     if isinstance(program, Growth):
         fit_to_graph(batch, plan.reader.schema, program.description)
         table = batch.table
+    elif program.folds:
+        hashes = fold_hashes(batch.table, program.raw, program.folds.key)
+        table = batch.table.append_column(FOLD_HASH, pa.array(hashes))
     else:
-        table = program.numbered(batch.table, unit.first_row + batch.rows)
+        table = batch.table
     own = (request for request in plan.requests.values() if isinstance(request, FitRequest))
     return {request.key: program.summarize(request, table) for request in own}
 

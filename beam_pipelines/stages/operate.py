@@ -13,8 +13,10 @@ from shardmill.beam_pipelines.plan.ledger import empty_split
 from shardmill.beam_pipelines.plan.outline import Outline
 from shardmill.beam_pipelines.plan.splits import (
     check_sampled_splits,
+    folds_of,
     named_splits,
     row_key,
+    sampled_splits,
     split_rule,
     splits_after_operations,
 )
@@ -109,9 +111,11 @@ def _operations(rows: Surveyed) -> Operations:
     decoded = decoded_images(context.request, context.previous)
     filters, folder = context.request.filters, context.inputs.folder
     key = row_key(joined, reader.source.schema, context.spec, ())
-    return plan_operations(
+    operations = plan_operations(
         context.spec_file, joined, filters, rule, key, decoded, rows.contents, folder
     )
+    sampler = operations.sampler and replace(operations.sampler, splits=sampled_splits(context))
+    return replace(operations, sampler=sampler)
 
 
 def _needs_no_pass(rows: Surveyed) -> bool:
@@ -163,7 +167,7 @@ def _use_operated_rows(rows: Surveyed, tally: Tally) -> Iterator[Prepared | Even
     if empty and not context.previous.is_append:
         raise empty_split(empty[0], rows.rows_read, rows.tally)
     if not (context.previous.is_append or context.request.sample_rows):
-        check_sampled_splits(context.spec_file, [*named, *made])
+        check_sampled_splits(context, [*named, *made])
     reader = replace(rows.reader, operated=operations.result)
     yield _prepared(rows, reader, splits_after_operations(named, units))
 
@@ -213,9 +217,13 @@ def _prepared(rows: Surveyed, reader: UnitReader, splits: list[str]) -> Prepared
         SourceTypes.of(own.source, files[0].options)
         for own, files in zip(readers, [inputs.files, *inputs.sides], strict=True)
     ]
+    program = _program(reader.schema, rows.context)
+    if program.sees_targets:
+        folds = folds_of(program, reader.source.schema, rows.context.spec_file)
+        program = replace(program, folds=folds)
     return Prepared(
         **vars(replace(rows, reader=reader, sides=())),
         splits=splits,
         types=types,
-        program=_program(reader.schema, rows.context),
+        program=program,
     )

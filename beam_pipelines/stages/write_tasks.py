@@ -18,6 +18,8 @@ from shardmill.beam_pipelines.plan.tally import (
 from shardmill.beam_pipelines.runtime.events import Count
 from shardmill.beam_pipelines.runtime.merge_tree import Part
 from shardmill.beam_pipelines.stages.measure import AT_ONCE, merged, save_summaries
+from shardmill.graphs.description import FOLD_HASH
+from shardmill.graphs.running import StoredGraph
 from shardmill.records.example.encode import encode, widths_of
 from shardmill.records.files import storage
 from shardmill.records.shards.framing import MAX_RECORD_BYTES, frame
@@ -25,6 +27,7 @@ from shardmill.records.shards.runs import HeldRecords, write_run
 from shardmill.rows.batches import Batch
 from shardmill.rows.exchange.parcels import Bucket, Sent, send
 from shardmill.rows.exchange.sorting import SortedRows
+from shardmill.rows.folds import fold_hashes, were_fitted
 from shardmill.rows.packed_numbers import packed, unpacked
 from shardmill.rows.raw_features import fit_to_graph
 from shardmill.rows.traits import Traits
@@ -37,6 +40,7 @@ from shardmill.schemas.hashing import shuffle_keys
 from shardmill.schemas.spec.model import TRAIN
 from shardmill.stats.summary import SplitSummary
 from shardmill.transforms.saved_model import TransformGraph
+from shardmill.transforms.steps.masks_and_boxes import SIZE_COLUMNS, size_faults
 
 ROWS_WRITTEN = "rows_written"
 # In a bucket of rows this long, each is a block of its own.
@@ -106,11 +110,13 @@ def transformed(
     rows = batch.rows
     if plan.graph:
         fit_to_graph(batch, plan.reader.schema, plan.graph)
-        splits = splits if len(rows) == len(batch.rows) else splits[np.isin(rows, batch.rows)]
-    start, given = 0, batch.table
-    if plan.program.sees_targets:
-        is_train = np.equal(plan.reader.rule.targets(unit.split), TRAIN)[splits]
-        given = plan.program.numbered(given, np.where(is_train, unit.first_row + batch.rows, -1))
+    if all(name in plan.schema for name in SIZE_COLUMNS):
+        steps = plan.graph or plan.program
+        for image, drawn in steps.box_frames.items():
+            batch.reject(size_faults(decode_dictionaries(batch.table), steps.raw[image], drawn))
+    splits = splits if len(rows) == len(batch.rows) else splits[np.isin(rows, batch.rows)]
+    is_train = np.equal(plan.reader.rule.targets(unit.split), TRAIN)[splits]
+    start, given = 0, _with_fold_hashes(batch.table, is_train, plan)
     for table, faults in plan.transformer.apply_in_parts(given) if len(splits) else ():
         # A table without columns has forgotten its length.
         some = slice(start, start + len(table) if table.num_columns else len(splits))
@@ -123,6 +129,25 @@ def transformed(
             part = Transformed(part.rows[good], part.splits[good], raw, table)
         yield part
     plan.reader.check_budget(batch)
+
+
+def _with_fold_hashes(table: pa.Table, is_train: np.ndarray, plan: WritePlan) -> pa.Table:
+    """Adds the hashes by which no row sees its own target, if a step has learned targets.
+
+    A stored graph knows the rows that it was fitted on, in whatever split they are now. If they
+    were too many to list, all of `train` counts as such.
+    """
+    if plan.program.folds:
+        hashes = fold_hashes(table, plan.program.raw, plan.program.folds.key)
+        is_fitted = is_train
+    elif plan.graph and plan.graph.fold_key is not None and len(table):
+        assert isinstance(plan.transformer, StoredGraph)
+        hashes = fold_hashes(table, plan.graph.raw, plan.graph.fold_key)
+        listed = plan.transformer.fitted_rows
+        is_fitted = is_train if listed is None else were_fitted(hashes, listed)
+    else:
+        return table
+    return table.append_column(FOLD_HASH, pa.array(np.where(is_fitted, hashes, -1)))
 
 
 def sort_bucket(bucket: Bucket, plan: WritePlan) -> Iterator[Tally | Count]:

@@ -23,12 +23,14 @@ _SALT = np.uint64(int.from_bytes(b"sample", "big"))
 class Sampler:
     """Keeps the `fraction` of rows that a hash of their `key` features chooses.
 
-    A row that is in the sample of one `fraction` is in the samples of all greater ones.
+    A row that is in the sample of one `fraction` is in the samples of all greater ones. Only the
+    `splits` are sampled, or all if that is None.
     """
 
     spec: Sample
     key: tuple[str, ...]
     where: str
+    splits: list[str] | None = None
 
     @property
     def _condition(self) -> Expression | None:
@@ -46,8 +48,8 @@ class Sampler:
     def apply(self, rows: TrackedRows, schema: RowSchema) -> None:
         spec, table = self.spec, rows.table
         sampled = np.ones(len(table), bool)
-        if spec.splits:
-            sampled &= np.asarray(pc.is_in(table[SPLIT], pa.array(spec.splits, pa.large_string())))
+        if self.splits:
+            sampled &= np.asarray(pc.is_in(table[SPLIT], pa.array(self.splits, pa.large_string())))
         if self._condition and sampled.any():
             sampled[sampled] = self._condition.evaluate(table.filter(sampled), schema)
         if spec.key and sampled.any():

@@ -13,7 +13,7 @@ from tests.over_time.days import run
 
 CLICKS = pd.DataFrame({"id": range(4000), "clicked": np.arange(4000) % 10 == 0, "x": 1})
 SPLITS = {"ratios": {"train": 0.5, "test": 0.5}, "key": "id"}
-SAMPLE = {"fraction": 0.25, "where": "not clicked", "key": "id", "weight": "w", "splits": "train"}
+SAMPLE = {"fraction": 0.25, "where": "not clicked", "key": "id", "weight": "w"}
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +40,35 @@ def test_a_row_stays_in_larger_samples_of_more_rows_and_a_dropped_column_tells_r
     assert set(column(small, "id")) < set(column(large, "id"))
     assert build_data(tmp_path, CLICKS, sample=0.2, drop="id").splits == large.splits
     assert sorted(column(small, "id"))[:5] == [10, 26, 32, 34, 43]  # This never changes.
+
+
+@pytest.mark.slow
+def test_a_sample_without_a_condition_thins_every_split(tmp_path):
+    assert max(build_data(tmp_path, CLICKS, splits=SPLITS, sample=0.1).splits.values()) < 300
+
+
+@pytest.mark.slow
+def test_a_condition_with_no_train_to_thin_must_name_its_splits(tmp_path):
+    splits = {"ratios": {"fit": 0.5, "test": 0.5}}
+    with pytest.raises(UsageError, match="no `train` to sample"):
+        build_data(tmp_path, CLICKS, splits=splits, sample=SAMPLE)
+    built = build_data(tmp_path, CLICKS, splits=splits, sample=SAMPLE | {"splits": "fit"})
+    assert (set(column(built, "w", "fit")), set(column(built, "w", "test"))) == ({1, 4}, {1})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_appends_thin_the_splits_that_the_dataset_thinned(tmp_path, monkeypatch, is_recorded):
+    spec = {"splits": SPLITS, "sample": SAMPLE}
+    with monkeypatch.context() as patch:
+        if not is_recorded:  # Earlier releases thinned every split, and recorded nothing.
+            for module in ("plan.origin", "stages.operate"):
+                patch.setattr(f"shardmill.beam_pipelines.{module}.sampled_splits", lambda _: None)
+        shardmill.build(spec, tmp_path, data=CLICKS[:1000])
+    for start in (1000, 2000):
+        built = shardmill.build(spec, tmp_path, data=CLICKS[start : start + 1000], append=True)
+    test = built.to_pandas("test")
+    assert set(test.w[~test.clicked]) == {1 if is_recorded else 4}
 
 
 @pytest.mark.parametrize(

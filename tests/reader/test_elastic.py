@@ -135,6 +135,20 @@ def test_options_that_cannot_hold_are_refused(large, options, message):
         list(large.batches(**options))
 
 
+def test_a_feature_is_padded_with_its_fill_and_a_class_is_no_padding(tmp_path):
+    data = {"labels": [[1, 2], [3]], "tags": [["a", "b"], ["a"]]}
+    transforms = {"tags": "vocabulary", "fixed": {"from": "labels", "steps": {"pad": 2}}}
+    spec = {"features": {"labels": {"fill": -100}}, "transforms": transforms, "label": "tags"}
+    dataset = build_data(tmp_path, data, **spec)
+    with pytest.raises(ShardmillError, match="padded with 0, which is also a class"):
+        dataset.batches(batch_size=2, pad="longest", label=True)
+    options = {"batch_size": 2, "pad": "longest", "label": True, "pad_value": {"tags": -100}}
+    for read in (dataset.batches, dataset.load):
+        ((features, tags),) = read(**options)
+        assert np.array(tags).tolist() == [[0, 1], [0, -100]]
+        assert all(np.array(own).tolist() == [[1, 2], [3, -100]] for own in features.values())
+
+
 def test_padded_lengths_come_from_the_boundaries(large):
     options = {"bucket_boundaries": [7, 2, 4], "pad_value": {"ids": -100}, "masks": True}
     batches = list(large.batches(batch_size=8, bucket_by="ids", **options))

@@ -1,6 +1,8 @@
 import itertools
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -80,6 +82,20 @@ def test_an_odd_vocabulary_gives_the_librarys_ids(vocabulary):
 def test_dropout_is_turned_off():
     tokenizer = byte_pairs({"a": 0, "b": 1, "ab": 2}, [("a", "b")], dropout=0.5)
     assert encoded(tokenizer, "ab" * 50) == [[2] * 50]
+
+
+@pytest.mark.slow
+def test_the_manuals_chat_recipe_gives_a_conversation_one_start_mark(tmp_path):
+    tokenizer = Tokenizer.from_file(path := tiny(tmp_path / "t.json", "<s> hi bye"))
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    tokenizer.save(path)
+    page = (Path(__file__).parents[2] / "docs" / "language.md").read_text()
+    code, spec = re.findall(r"(?s)```\w+\n(.*?)```", page.partition("## Chat")[2])[:2]
+    (tmp_path / "chat.py").write_text(code)
+    (tmp_path / "spec.yaml").write_text(spec.replace("openai-community/gpt2", path))
+    (tmp_path / "chats.jsonl").write_text('{"prompt": "hi", "answer": "bye"}\n')
+    (row,) = shardmill.build(tmp_path / "spec.yaml", tmp_path / "out").rows()
+    assert (row["ids"][:3].tolist(), row["loss_mask"][:3].tolist()) == ([1, 2, 3], [0, 0, 1])
 
 
 @pytest.mark.slow

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.preprocessing import TargetEncoder
 
 import shardmill
+from shardmill.rows.folds import fold_hashes
 from shardmill.schemas.errors import DataError, UsageError
-from shardmill.schemas.hashing import mix
-from tests.building import build_data, build_file, column
+from tests.building import build_data, build_file, column, schema_of
 
 _random = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -45,7 +46,8 @@ def test_training_rows_get_the_other_folds_and_the_rest_all_of_train(tmp_path, m
     built = build_data(tmp_path, FRAME, splits=SPLITS, transforms={"rate": RATE, "scaled": scaled})
     rows = rows_by_id(built)
     train, test = rows[rows.split == "train"], rows[rows.split == "test"]
-    folds = mix(train.index.to_numpy(np.uint64)) % 4
+    folds = fold_hashes(pa.table({"id": train.index}), schema_of(built), ["id"]) % 4
+    assert folds[:6].tolist() == [3, 1, 1, 3, 3, 2]  # Stored graphs rely on these.
     for fold in range(4):
         assert train.rate[folds == fold].tolist() == by_sklearn(
             train[folds != fold], train[folds == fold]
@@ -64,6 +66,68 @@ def test_no_bit_of_a_training_row_depends_on_its_own_target(tmp_path):
     )
     assert before[17] == after[17]
     assert before != after
+
+
+# Each item has a target of its own that nothing predicts, so any correlation is a leak.
+NOISE = pd.DataFrame(
+    {"item": range(400), "x": _random.random(400), "y": _random.integers(2, size=400)}
+)
+
+
+def leak(dataset, split="train"):
+    rows = dataset.to_pandas(split)
+    return abs(rows.rate.corr(rows.y))
+
+
+@pytest.mark.parametrize(
+    ("rows", "spec"),
+    [
+        (pd.concat([NOISE] * 4), {}),
+        pytest.param(pd.concat([NOISE[["item", "y"]]] * 4), {}, marks=pytest.mark.slow),
+        pytest.param(
+            pd.concat([NOISE.assign(x=x, user=NOISE.item) for x in range(4)]),
+            {"splits": {"ratios": {"train": 0.9, "test": 0.1}, "key": "user"}},
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_repeated_rows_and_rows_of_one_key_share_a_fold(tmp_path, rows, spec):
+    rows = rows.reset_index(drop=True)
+    assert leak(build_data(tmp_path, rows, transforms={"rate": RATE}, **spec)) < 0.15
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("most", [1000, 10], ids=["listed", "too many to list"])
+def test_rows_that_were_fitted_on_get_their_fold_again_in_later_builds(tmp_path, monkeypatch, most):
+    monkeypatch.setattr("shardmill.transforms.accumulators.DistinctHashes.MOST", most)
+    spec = {"transforms": {"rate": RATE, "z": {"from_transformed": "rate", "steps": "z_score"}}}
+    first = shardmill.build(spec, tmp_path / "first", data=NOISE)
+    assert leak(first) < 0.15
+    again = build_data(tmp_path, NOISE[::-1].reset_index(drop=True), fitted_from=first.directory)
+    assert column(again, "z")[::-1] == column(first, "z")
+    for _ in range(2):
+        grown = shardmill.build(spec, tmp_path / "first", data=NOISE, append=True)
+    assert column(grown, "z") == column(first, "z") * 3
+
+
+@pytest.mark.slow
+def test_a_fitted_row_is_known_in_any_split_and_a_new_one_is_as_it_is_served(tmp_path):
+    first, new = build_data(tmp_path, NOISE, transforms={"rate": RATE}), NOISE.assign(x=2.0)
+    halves = {"ratios": {"train": 0.5, "test": 0.5}}
+    again = build_data(tmp_path, NOISE, fitted_from=first.directory, splits=halves)
+    stored = dict(zip(column(first, "item"), column(first, "rate"), strict=True))
+    assert column(again, "rate", "test") == [stored[item] for item in column(again, "item", "test")]
+    later = build_data(tmp_path, new, fitted_from=first.directory)
+    assert column(later, "rate") == first.transform(new)["rate"].numpy().tolist()
+
+
+@pytest.mark.slow
+def test_rows_that_nothing_but_the_target_tells_apart_need_an_id(tmp_path):
+    rows = NOISE.assign(item=NOISE.item % 5 + 5 * NOISE.y)
+    rows.loc[0, "y"] = 2
+    with pytest.raises(UsageError, match="tells them apart, such as an id"):
+        build_data(tmp_path, rows[["item", "y"]], transforms={"rate": RATE})
+    assert leak(build_data(tmp_path, rows, transforms={"rate": RATE})) > 0.9
 
 
 def test_a_target_may_be_another_entry_or_dropped_and_may_be_missing(tmp_path):

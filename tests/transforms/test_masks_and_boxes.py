@@ -12,7 +12,6 @@ import shardmill
 from shardmill import ShardmillError, ShardmillWarning
 from shardmill.report.samples import sample_of
 from tests.building import build_data, column, stored_of
-from tests.sources.advice import advised
 from tests.transforms.pictures import encoded
 
 BOX = [50, 10, 24, 16]
@@ -87,14 +86,24 @@ def test_a_box_that_is_cropped_away_stays_and_a_wrong_one_rejects_its_row(tmp_pa
 
 
 @pytest.mark.slow
-def test_sizes_that_show_the_other_frame_get_a_warning_whose_fix_works(tmp_path):
+def test_sizes_that_show_the_other_frame_are_refused_with_a_fix_that_works(tmp_path):
     given = {"boxes": [[BOX]], "image": scene(6, "stored")["image"]}
-    with pytest.warns(ShardmillWarning) as caught:
-        boxed(tmp_path, **given, more={"width": [100], "height": [60]})
-    step = advised(str(caught[0].message).replace("`{", "`").replace("}}`", "}`"))["resize_boxes"]
-    assert column(
-        boxed(tmp_path, **given, step=step, more={"width": [100], "height": [60]}), "boxes"
-    ) == [[[34, 30, 16, 24]]]
+    given |= {"more": {"width": [100], "height": [60]}}
+    with pytest.raises(ShardmillError, match="`frame: stored`"):
+        boxed(tmp_path, **given)
+    built = boxed(tmp_path, **given, step={"image": "image", "frame": "stored"})
+    assert column(built, "boxes") == [[[34, 30, 16, 24]]]
+
+
+@pytest.mark.slow
+def test_an_image_that_was_resized_after_its_boxes_were_drawn_is_rejected(tmp_path):
+    sizes = {"width": [100, 200, None], "height": [60, 120, None]}
+    built = boxed(tmp_path, [[BOX]] * 3, more=sizes, rejects={"max_rows": 1})
+    assert column(built, "width") == [100, None]
+    later = {"image": [scene(1, "stored")["image"]] * 3, "boxes": [[BOX]] * 3} | sizes
+    with pytest.raises(ShardmillError, match='60 by 100, but "height" and "width" are 120 and 200'):
+        build_data(tmp_path, later, fitted_from=built.directory)
+    assert boxed(tmp_path, [[BOX]] * 3, more=sizes, drop=[*sizes]).splits == {"train": 3}
 
 
 def test_boxes_must_follow_a_decoded_image(tmp_path):

@@ -1,6 +1,5 @@
 """`count_encode` and `target_encode`: replace a category by a statistic of its training rows."""
 
-import functools
 from dataclasses import replace
 from typing import Annotated
 
@@ -55,8 +54,8 @@ class TargetEncode(Step):
     """Replaces a category by the mean `target` of the training rows that have that category.
 
     The mean is drawn towards the mean of all rows, which counts as `smoothing` more rows. So that
-    no training row sees its own target, the rows are divided into `folds`, and each gets both means
-    from the other folds.
+    no training row sees its own target, the rows are divided into `folds` by a hash, and each gets
+    both means from the other folds.
     """
 
     name = "target_encode"
@@ -99,17 +98,12 @@ class TargetEncode(Step):
         tf, summary = tensorflow(), step_input.fitted
         values = pc.dictionary_encode(contiguous(summary["value"]))
         table = lookup_table(values.dictionary, step_input.feature.dtype)
-        means = functools.partial(self._means, summary, values)
-        served = _constant(means(self.folds))
+        means = [self._means(summary, values, fold) for fold in range(self.folds + 1)]
+        served, by_fold = _constant(means[-1]), _constant(np.stack(means))
 
-        @functools.cache
-        def by_fold() -> np.ndarray:
-            return np.stack([means(fold) for fold in range(self.folds + 1)])
-
-        def held_out(batch: Tensors, train_rows: np.ndarray) -> Tensors:
-            folds = self.accumulator(step_input).folds_of(train_rows)
-            folds[train_rows < 0] = self.folds
-            return batch.filled(tf.constant(by_fold()[folds, _places(table, batch).numpy()]))
+        def held_out(batch: Tensors, hashes: Tensor) -> Tensors:
+            folds = tf.where(hashes < 0, tf.constant(self.folds, tf.int64), hashes % self.folds)
+            return batch.filled(tf.gather_nd(by_fold, tf.stack([folds, _places(table, batch)], 1)))
 
         return Kernel(
             lambda batch: batch.filled(tf.gather(served, _places(table, batch))),

@@ -1,7 +1,6 @@
 """Masks and boxes that stay aligned with an image as `decode_image` rotates and resizes it."""
 
 import functools
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -19,11 +18,13 @@ from shardmill.graphs.values import Tensor, Tensors, to_tensors
 from shardmill.schemas.columns.parts import take_apart
 from shardmill.schemas.dtypes import FLOAT32, parse_dtype
 from shardmill.schemas.errors import quoted
+from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.model import Name
 from shardmill.transforms.step import Kernel, Step, StepError, StepInput, as_float64, retyped
 from shardmill.transforms.steps.images import decoding_kernel, require_file
 
+SIZE_COLUMNS = ("height", "width")
 _OUTSIDE = (
     "has a box that is not [x, y, width, height] in pixels within its image",
     "fix it, or change `frame` if the image has an EXIF orientation",
@@ -86,33 +87,6 @@ class ResizeBoxes(Step):
             raise StepError(f"needs boxes of four numbers each, but gets {feature.describe()}.")
         return retyped(feature, FLOAT32)
 
-    def doubts(self, step_input: StepInput, raw: pa.Table) -> Iterator[str]:
-        """Warns if the columns `width` and `height` don't match the images.
-
-        Sources such as COCO have those columns, which give the size that the boxes were drawn on.
-        """
-        names, image = ("height", "width"), step_input.others[0]
-        if not all(n in raw.schema.names and raw[n].type == pa.int64() for n in names):
-            return
-        raw = raw.select([*names, image.name]).drop_null()
-        headers = read_headers(to_tensors(image, take_apart(image, raw[image.name])).values)
-        stored = np.stack([headers.height, headers.width], 1)
-        sizes = {"stored": stored, "upright": turned(stored, headers).numpy()}
-        given = np.stack([raw[name] for name in names], 1)
-        wrong = (given != sizes.pop(self.frame)).any(axis=1) & stored.all(axis=1)
-        ((other, theirs),) = sizes.items()
-        if (wrong & (given == theirs).all(axis=1)).any():
-            yield (
-                f'takes boxes to lie on the {self.frame} image, but some rows\' "width" and '
-                f'"height" are those of the {other} one. If the boxes are too, write '
-                f"`{{{self.name}: {{image: {self.image}, frame: {other}}}}}`."
-            )
-        elif wrong.any():
-            yield (
-                'finds images of another size than their rows\' "width" and "height". If they were '
-                "resized after the boxes were drawn, use the originals."
-            )
-
     def kernel(self, step_input: StepInput) -> Kernel:
         tf, feature = tensorflow(), step_input.feature
 
@@ -172,3 +146,28 @@ def _are_fours(batch: Tensors, feature: Feature, rows: Tensor) -> Tensor:
             lengths == lengths_of(tf.gather(offsets_from(batch.present), offsets)), tf.int64
         )
     return (tf.gather(lengths, owners(offsets)) == 4) | (feature.kind == "dense")
+
+
+def size_faults(table: pa.Table, image: Feature, frame: str) -> list[Fault]:
+    """A fault for each row whose image isn't of the size that its boxes were drawn on.
+
+    Sources such as COCO give that size in the columns `SIZE_COLUMNS`.
+    """
+    types = dict(zip(table.column_names, table.schema.types, strict=True))
+    if image.name not in types or any(types.get(name) != pa.int64() for name in SIZE_COLUMNS):
+        return []
+    headers = read_headers(to_tensors(image, take_apart(image, table[image.name])).values)
+    stored = np.stack([headers.height, headers.width], 1)
+    sizes = {"stored": stored, "upright": turned(stored, headers).numpy()}
+    given = np.stack([table[name].fill_null(0) for name in SIZE_COLUMNS], 1)
+    actual, ((other, turned_sizes),) = sizes.pop(frame), sizes.items()
+    faults = []
+    for row in np.flatnonzero((given != actual).any(1) & stored.all(1) & given.all(1)).tolist():
+        reason = 'the {} image is {} by {}, but "height" and "width" are {} and {}'.format(
+            frame, *actual[row], *given[row]
+        )
+        fix = "use the image that the boxes were drawn on, or `drop` those two columns"
+        if (given[row] == turned_sizes[row]).all():
+            fix = f"give `resize_boxes` the argument `frame: {other}`, or `drop` those two columns"
+        faults.append(Fault(row, image.name, reason, fix))
+    return faults

@@ -1,6 +1,8 @@
 """Wraps a user's `preprocessing_fn` for tensorflow-transform, and records what it returns."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import random
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +23,21 @@ class Untouchable:
 class _Inputs(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         raise KeyError(f"there is no feature {quoted(name)}. {suggestion(name, self)}")
+
+
+@contextlib.contextmanager
+def _seeded() -> Iterator[None]:
+    """Makes each trace draw the same random weights. Random operations in the graph stay free."""
+    tf = tensorflow()
+    random.seed(0)
+    np.random.seed(0)
+    with tf.init_scope():
+        tf.random.set_seed(0)
+    try:
+        yield
+    finally:
+        with tf.init_scope():
+            tf.random.set_seed(None)
 
 
 class Adapter:
@@ -52,7 +69,8 @@ class Adapter:
         Inputs that are returned untouched are recorded in `passed`, and bypass the graph.
         """
         seen = {name: inputs.get(name, Untouchable()) for name in self._schema.names}
-        results = self._user(_Inputs(seen))
+        with _seeded():
+            results = self._user(_Inputs(seen))
         if not self.outputs:
             path = getattr(getattr(self._user, "__code__", None), "co_filename", None)
             refuse_python_calls(

@@ -1,5 +1,6 @@
 """A failed analysis gives its cause, not the errors that were wrapped around it."""
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from apache_beam.internal.cloudpickle import cloudpickle
@@ -11,7 +12,7 @@ from shardmill.schemas.spec.file import spec_from_dict
 from shardmill.transforms.tft.failures import root_cause
 from shardmill.transforms.tft.user_tracing import Adapter
 from shardmill.user_code.references import CodeFinder
-from tests.building import build_data
+from tests.building import build_data, column
 
 FIX = "untracked resource.*tft.make_and_track_object"
 
@@ -91,3 +92,33 @@ def test_a_build_explains_a_model_that_was_loaded_outside_the_function(tmp_path)
     )
     with pytest.raises(ShardmillError, match=FIX):
         build_data(tmp_path, {"word": ["x"]}, preprocessing_fn=f"{tmp_path}/features.py")
+
+
+def projecting(make_weights):
+    def preprocessing_fn(inputs):
+        import tensorflow_transform as tft
+
+        def make():
+            module = tf.Module()
+            module.weight = tf.Variable(make_weights())
+            return module
+
+        projected = inputs["x"] * tft.make_and_track_object(make, "projection").weight
+        return {"x": tft.scale_to_0_1(projected), "noise": tf.random.uniform(tf.shape(projected))}
+
+    return preprocessing_fn
+
+
+@pytest.mark.slow
+def test_random_weights_are_the_same_in_fitting_and_in_writing(tmp_path):
+    function = projecting(lambda: 9 * tf.random.uniform([]) + np.float32(np.random.rand()))
+    built = build_data(tmp_path, {"x": [1.0, 2.0, 3.0]}, preprocessing_fn=function)
+    assert column(built, "x") == pytest.approx([0, 0.5, 1], abs=1e-6)
+    assert built.transform({"x": [1.0]})["noise"][0] != column(built, "noise")[0]
+
+
+@pytest.mark.slow
+def test_weights_that_no_seed_can_fix_are_refused(tmp_path):
+    function = projecting(lambda: np.random.default_rng().random(dtype=np.float32))
+    with pytest.raises(ShardmillError, match="other weights each time"):
+        build_data(tmp_path, {"x": [1.0, 2.0]}, preprocessing_fn=function)
