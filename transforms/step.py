@@ -76,6 +76,7 @@ class StepInput:
       is_known: False if `feature` only holds the place of one that an unfitted step will decide.
       asset: While the graph is saved, a path for a file that the step's table is filled from.
       target: The feature that the step's `taught_by` names.
+      decides_fold: Nothing but the chain's own sources goes into the hash of a row's fold.
     """
 
     feature: Feature
@@ -86,6 +87,7 @@ class StepInput:
     is_known: bool = True
     asset: str | None = None
     target: Feature | None = None
+    decides_fold: bool = False
 
     @property
     def fitted(self) -> pa.Table:
@@ -97,13 +99,13 @@ class StepInput:
 class Kernel:
     """A step as TensorFlow operations, and the tables that a saved graph must keep for them.
 
-    `held_out` takes the place of `apply` in the build that fits the step. It also gets each row's
-    number in `train`, which is -1 for the rows of other splits.
+    `held_out` takes the place of `apply` in builds. It also gets the hash that chooses each row's
+    fold, which is -1 for the rows that the step wasn't fitted on.
     """
 
     apply: Callable[..., Tensors]
     resources: tuple[Any, ...] = ()
-    held_out: Callable[[Tensors, np.ndarray], Tensors] | None = None
+    held_out: Callable[[Tensors, Tensor], Tensors] | None = None
 
 
 class Step(Section):

@@ -137,6 +137,7 @@ def _fitted(
     # Only a job on a cluster needs cancelling. Otherwise an interrupt ends this process at once.
     with interruptible() if driver.engine.cluster else contextlib.nullcontext():
         summaries = driver.apply(replace(rows, phase=stage.phase), stage).program.summaries
+    phase.check_values(summaries)
     results = {name: pickle.loads(storage.read(path)) for name, path in stage.paths.items()}
     for key, accumulator in accumulators.items():
         summary, analyzer = load_table(summaries[key]), ready[key]

@@ -81,7 +81,7 @@ class StreamingDataset(torch.utils.data.IterableDataset):
 
     def __getstate__(self) -> dict[str, Any]:
         self._divide_once()  # A spawned loader worker can't see who has started it.
-        return vars(self)
+        return self.__dict__
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the epoch whose order the next iterator starts with."""

@@ -43,7 +43,8 @@ class ServingInput:
             return spelled(batch, feature, self.rules, nan_is_missing=there is None)
         rows, longest, *inner = tf.unstack(tf.shape(dense, tf.int64))
         there = tf.ones([rows], tf.bool) if there is None else there
-        lengths = given[self.lengths] if self.lengths in given else self._unpadded_lengths(dense)
+        lengths = given.get(self.lengths or "")
+        lengths = self._unpadded_lengths(dense) if lengths is None else lengths
         lengths = checked(
             lengths,
             (lengths < 0) | (lengths > longest),

@@ -39,3 +39,17 @@ def test_a_vocabulary_that_grows_may_begin_empty(tmp_path):
     spec = {"features": {"x": "string"}, "transforms": {"x": {"vocabulary": {"grow": 2}}}}
     shardmill.build(spec, tmp_path, data={"x": WORDS})
     assert column(shardmill.build(spec, tmp_path, data={"x": ["a"]}, append=True), "x") == [2, 2, 0]
+
+
+@slow
+def test_an_analyzer_with_no_value_in_train_is_an_error(tmp_path):
+    def scaled(inputs):
+        import tensorflow_transform as tft
+
+        return {"x": tft.scale_to_z_score(inputs["x"])}
+
+    spec = {"features": {"x": "float32"}, "preprocessing_fn": scaled}
+    with pytest.raises(ShardmillError, match='finds no value of "x" in `train`'):
+        build_data(tmp_path, {"x": [None, None], "y": [0, 1]}, **spec)
+    built = build_data(tmp_path, {"x": [None, 1.0, 3.0], "y": [0, 1, 2]}, **spec)
+    assert column(built, "x") == [None, -1, 1]

@@ -1,7 +1,7 @@
 """The analyzers of a `preprocessing_fn` that one pass over `train` can fit, as accumulators."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,11 +15,16 @@ from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensor, Tensors, to_tensors, to_text
 from shardmill.records.files import storage
 from shardmill.records.files.sealing import Seal
+from shardmill.records.files.tables import load_table
 from shardmill.schemas.columns.parts import take_apart
 from shardmill.schemas.dtypes import BYTES
+from shardmill.schemas.errors import UsageError, listed
 from shardmill.transforms.accumulators import Accumulator, Counts
 from shardmill.transforms.program import Program
 from shardmill.transforms.tft.user_function import given_view
+
+# The key of the summary that names the inputs which have a value.
+_VALUED = "valued"
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,17 @@ class Combined(Accumulator):
 
     def _summary(self, state: Any) -> pa.Table:
         return pa.table({"state": pa.array([self.seal.dumps(state)], pa.large_binary())})
+
+
+class _Names(Accumulator):
+    """The distinct `name`s of some features."""
+
+    def combine(self, summaries: pa.Table) -> pa.Table:
+        return _named(summaries["name"].to_pylist())
+
+
+def _named(names: Iterable[str]) -> pa.Table:
+    return pa.table({"name": pa.array(sorted(set(names)), pa.string())})
 
 
 @dataclass(frozen=True)
@@ -79,8 +95,25 @@ class Phase:
         return {name for request in self.analyzers for name in request.sources}
 
     def requests(self) -> list[AnalyzerRequest]:
-        """The analyzers that Shardmill fits itself."""
-        return [request for request in self.analyzers if request.accumulator]
+        """The analyzers that Shardmill fits itself, and a request for the inputs with a value."""
+        own = [request for request in self.analyzers if request.accumulator]
+        valued = AnalyzerRequest(_VALUED, (), self._may_lack_values, _Names(BYTES))
+        return [*own, valued] if self._may_lack_values else own
+
+    def check_values(self, summaries: Mapping[str, str]) -> None:
+        """Raises if `train` has no value in any input of an analyzer."""
+        valued = load_table(summaries[_VALUED])["name"].to_pylist() if self._may_lack_values else ()
+        empty = self._may_lack_values - set(valued)
+        if lacking := next((a.sources for a in self.analyzers if set() < a.sources <= empty), None):
+            raise UsageError(
+                f"An analyzer of the preprocessing_fn finds no value of {listed(sorted(lacking))} "
+                "in `train` to be fitted on.\nFill the column there, or don't analyze it."
+            )
+
+    @functools.cached_property
+    def _may_lack_values(self) -> set[str]:
+        features = (self.program.schema[name] for name in self.inputs)
+        return {feature.name for feature in features if feature.nullable or not feature.size}
 
     def extract_graph(self, inliner: Inliner, module: Any) -> None:
         """Extracts the graph that computes the analyzers' inputs from a trace of the function.
@@ -108,28 +141,41 @@ class Phase:
 
     def summaries(self, table: pa.Table) -> dict[str, pa.Table]:
         """Each request's summary of a unit's raw training rows."""
-        accumulators = {own.key: own.accumulator for own in self.requests()}
+        accumulators = {own.key: own.accumulator for own in self.analyzers if own.accumulator}
         found: dict[str, pa.Table] = {}
-        for batch in self.batches(table):
+        valued: set[str] = set()
+        for rows in self._good_rows(table):
+            for name in self._may_lack_values - valued:
+                parts = take_apart(self.program.schema[name], rows[name])
+                valued |= {name} if parts.is_valid(len(parts.offsets)).any() else set()
+            batch = self._analyzed(rows) if accumulators else {}
             for key, accumulator in accumulators.items():
                 summary = _summarized(accumulator, batch[key])
                 if key in found:
                     summary = accumulator.combine(pa.concat_tables([found[key], summary]))
                 found[key] = summary
-        return found or {key: _summarized(own, None) for key, own in accumulators.items()}
+        found = found or {key: _summarized(own, None) for key, own in accumulators.items()}
+        return found | ({_VALUED: _named(valued)} if self._may_lack_values else {})
 
     def batches(self, table: pa.Table) -> Iterator[dict[str, list[Tensor]]]:
-        """What each analyzer is given, by its key. Rows that a step refuses are left out."""
+        """What each analyzer is given, by its key."""
+        return map(self._analyzed, self._good_rows(table))
+
+    def _good_rows(self, table: pa.Table) -> Iterator[pa.Table]:
+        """The rows after the built-in steps, less those that a step refuses."""
         if not len(table):
             return
         for rows, faults in self.program.apply_in_parts(table):
             if faults:
                 rows = rows.filter(~np.isin(np.arange(len(rows)), [fault.row for fault in faults]))
             if len(rows):
-                views = {name: self._view(name, rows) for name in self.inputs}
-                with failures_explained():
-                    batch = self._graph.analyzed(views)
-                yield batch
+                yield rows
+
+    def _analyzed(self, rows: pa.Table) -> dict[str, list[Tensor]]:
+        views = {name: self._view(name, rows) for name in self.inputs}
+        with failures_explained():
+            batch: dict[str, list[Tensor]] = self._graph.analyzed(views)
+        return batch
 
     @functools.cached_property
     def _graph(self) -> Any:
