@@ -12,6 +12,7 @@ from shardmill.records.files import storage
 from shardmill.records.manifest import Manifest, Stored, build_folders, read_build, read_current
 from shardmill.records.names import (
     BUILD_MANIFEST,
+    DRAFT_MARK,
     MANIFEST,
     SCRATCH,
     TAGS_FOLDER,
@@ -20,6 +21,7 @@ from shardmill.records.names import (
 )
 from shardmill.records.pages import Page
 from shardmill.records.partitions import other_files, with_shards
+from shardmill.records.publish import may_yet_be_published
 from shardmill.schemas.errors import DamagedError, ShardmillError, UsageError, quoted
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -70,7 +72,8 @@ def _collect(root: str, cutoff: float) -> Collected:
     """Retires unused builds by removing their manifests, then removes files that no build lists.
 
     An object store has no locks. In this order, a concurrent tag or rollback either finds its build
-    retired, or is seen here and keeps its files.
+    retired, or is seen here and keeps its files. A draft's mark does the same for a build that no
+    process holds.
     """
     store, result = storage.store_of(root), Collected()
     folders = {name: path for name, path in build_folders(root).items() if not os.path.islink(path)}
@@ -105,18 +108,23 @@ def _collect(root: str, cutoff: float) -> Collected:
         else:
             later = (moment for moment in published.values() if moment > published[name])
             last_used = ended.get(name) or min(later, default=max(latest, published[name]))
-        if last_used > cutoff or name in running:
+        if last_used > cutoff or name in running or may_yet_be_published(root, manifest, current):
             result.spared += 1
             continue
         finished.append(name)
         ours = TEMPORARY if manifest and not (manifest.partitioning or manifest.events) else WRITTEN
         unneeded |= {f"{name}/{path}" for path in files[name] if ours.fullmatch(path)}
         if manifest:
-            retired.append(storage.join(folders[name], BUILD_MANIFEST))
+            retired.append(name)
             unneeded |= {*manifest.own_paths(), f"{name}/{BUILD_MANIFEST}"}
     if current and retired:  # If it is damaged, the others must stay, to go back to.
         list(other_files(Stored.under(root, current)))
-    store.remove(retired)
+    drafts = [name for name in finished if DRAFT_MARK in files[name]]
+    for name in drafts:
+        storage.remove(storage.join(folders[name], DRAFT_MARK))
+    # Until now, a draft that had lost one swap could begin another.
+    changed = {name for name in drafts if read_build(folders[name]) != builds[name]}
+    store.remove(storage.join(folders[n], BUILD_MANIFEST) for n in retired if n not in changed)
     sizes = {f"{name}/{p}": found.size for name in files for p, found in files[name].items()}
     doomed = (unneeded - _needed(root)) & sizes.keys()
     # A build may have been tagged just as it was retired, by this run or by one that was killed.

@@ -7,6 +7,8 @@ MANIFEST = "manifest.json"
 BUILD_MANIFEST = "build.json"
 BUILD_ID = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}")
 TAGS_FOLDER = "_tags"
+# On a file system, it is there while something is being published or removed.
+LOCK = "_lock"
 
 # The rest lie in a build's folder.
 SPLIT_PREFIX = "Split-"
@@ -29,6 +31,8 @@ ASSET_MAP = "asset_map"
 # These are there only while the build runs.
 SCRATCH = "_scratch"
 HEARTBEAT = "_running"
+# Only a draft that has this file can be published. `gc` removes it before any other.
+DRAFT_MARK = f"{SCRATCH}/draft"
 
 _FILES = (
     SCHEMA_FILE, SPEC_FILE, INPUTS_FILE, TYPES_FILE, REJECTS_FILE, TFDS_INFO_FILE,

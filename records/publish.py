@@ -16,6 +16,7 @@ from shardmill.records.files.store import FAILURES, StoreError
 from shardmill.records.manifest import ListedFile, Manifest, Stored, read_build, read_current
 from shardmill.records.names import (
     BUILD_MANIFEST,
+    DRAFT_MARK,
     EVENTS_FOLDER,
     MANIFEST,
     PARTITIONS_FOLDER,
@@ -41,6 +42,10 @@ class Draft:
     def scratch(self) -> str:
         """Holds what the build needs only while it runs."""
         return self.local_scratch or storage.join(self.directory, SCRATCH)
+
+    @property
+    def mark(self) -> str:
+        return storage.join(self.directory, DRAFT_MARK)
 
     def write(self, name: str, content: bytes) -> ListedFile:
         """Writes one of the build's files, whole or not at all."""
@@ -70,7 +75,13 @@ class Draft:
 
 
 def new_draft(root: str) -> Draft:
-    """Names a new build under `root`. Nothing is written yet."""
+    """Begins a build under `root` that no process holds, so only its age keeps `gc` from it."""
+    draft = _named_draft(root)
+    storage.write(draft.mark, b"")
+    return draft
+
+
+def _named_draft(root: str) -> Draft:
     if storage.is_file(storage.join(root, BUILD_MANIFEST)):
         raise UsageError(
             f"{storage.shown(root)} is one build of a dataset, and never changes. "
@@ -85,7 +96,8 @@ def new_draft(root: str) -> Draft:
 def drafting(root: str, *, on_one_machine: bool = True) -> Iterator[Draft]:
     """A new build under `root`, which is removed again unless it is published."""
     try:
-        draft, is_new = new_draft(root), not storage.is_remote(root) and not storage.exists(root)
+        draft = _named_draft(root)
+        is_new = not storage.is_remote(root) and not storage.exists(root)
         with contextlib.ExitStack() as running:
             running.callback(_clean_up, draft, is_new)
             # This tells `gc` a running build from one that was killed.
@@ -93,8 +105,7 @@ def drafting(root: str, *, on_one_machine: bool = True) -> Iterator[Draft]:
             if storage.is_remote(root) and on_one_machine:
                 temporary = tempfile.TemporaryDirectory(None, "shardmill-", None, True)
                 draft = replace(draft, local_scratch=running.enter_context(temporary))
-            elif not storage.is_remote(root):
-                os.mkdir(draft.scratch)
+            storage.write(draft.mark, b"")
             yield draft
     except StoreError as outage:
         raise StoreError(f"{outage} Nothing was published.") from outage
@@ -124,7 +135,7 @@ def publish(
     """
     stored = _swap_manifest(draft, manifest, check)
     with contextlib.suppress(*FAILURES):  # The build stands, and `gc` removes what is left.
-        storage.remove_tree(draft.scratch)
+        _remove_scratch(draft)
     return stored
 
 
@@ -177,6 +188,30 @@ def published(draft: Draft) -> Stored | None:
     return None
 
 
+def may_yet_be_published(root: str, own: Manifest | None, current: Manifest | None) -> bool:
+    """Whether a store may still make the unpublished build with the manifest `own` the current one.
+
+    It may carry out a write long after the writer has given up, until another swap voids that.
+    """
+    is_next = own is not None and own.number > (current.number if current else 0)
+    return is_next and storage.is_remote(root)
+
+
+def _is_in_doubt(draft: Draft) -> bool:
+    # In this order, a swap that is carried out in between is seen.
+    own, current = read_build(draft.directory), read_current(draft.root)
+    return may_yet_be_published(draft.root, own, current) or published(draft) is not None
+
+
+def _check_not_collected(draft: Draft) -> None:
+    if not storage.is_file(draft.mark) and not published(draft):
+        raise ShardmillError(
+            f"`gc` took {storage.shown(draft.directory)} for a dead build and removed its files, "
+            "so nothing was published.\nBuild again, and give `gc` an --older-than that is longer "
+            "than a build takes."
+        )
+
+
 def _swap_manifest(
     draft: Draft, manifest: Manifest, check: Callable[[Manifest | None], None] | None
 ) -> Stored:
@@ -192,6 +227,7 @@ def _swap_manifest(
             current = read_current(draft.root)
             if done := published(draft):  # Another attempt did it, or a swap's reply was lost.
                 return done
+            _check_not_collected(draft)
             if check is not None:
                 check(current)
             origin = manifest.origin | {"number": current.number + 1 if current else 1}
@@ -203,7 +239,11 @@ def _swap_manifest(
             own_copy = storage.join(draft.directory, BUILD_MANIFEST)
             with storage.create_whole(own_copy, draft.scratch) as file:
                 file.write(content)
-            if not storage.is_remote(draft.root):
+            if storage.is_remote(draft.root):
+                # There is no lock. But `gc` removes the mark first, and then keeps the files that
+                # any manifest lists. So it either sees this one, or the mark is gone by now.
+                _check_not_collected(draft)
+            else:
                 for folder in [*(each for each, _, _ in store.walk(draft.directory)), draft.root]:
                     store.flush(folder)
             if store.swap(path, content, version, storage.unique(draft.scratch, MANIFEST)):
@@ -215,18 +255,19 @@ def _swap_manifest(
 def _outage_explained(draft: Draft) -> Iterator[None]:
     """Adds to a store's failure that the build may have been published all the same.
 
-    A store may carry out a swap and still fail. If the build is known to be unpublished, the error
-    is raised unchanged.
+    A store may fail, and still carry out a swap, at once or later. If the build is known to stay
+    unpublished, the error is raised unchanged.
     """
     try:
         yield
     except StoreError as outage:
         may_be_published = True
         with contextlib.suppress(*FAILURES):
-            may_be_published = published(draft) is not None
+            may_be_published = _is_in_doubt(draft)
         if may_be_published:
             raise ShardmillError(
-                f"{outage} The build may have been published; running it again does no harm."
+                f"{outage} The build may have been published, or may yet be. Run it again only "
+                f"if `shardmill log` then doesn't list {draft.build}."
             ) from outage
         raise
 
@@ -285,15 +326,22 @@ def _sizes_in(directory: str) -> dict[str, int]:
     return dict(sorted(item for found in storage.for_each(sizes, tops) for item in found.items()))
 
 
+def _remove_scratch(draft: Draft) -> None:
+    storage.remove_tree(draft.scratch)
+    if draft.local_scratch:
+        storage.remove(draft.mark)
+
+
 def _clean_up(draft: Draft, is_new: bool) -> None:
-    """Removes an unpublished draft, or a published one's scratch folder.
+    """Removes a draft that can't be published any more, or a published one's scratch folder.
 
     If the dataset's folder `is_new` and nothing was published, it is removed too.
     """
     with contextlib.suppress(ShardmillError, OSError):  # If in doubt, it is left to `gc`.
-        if published(draft):
-            storage.remove_tree(draft.scratch)
-        else:
+        # Once `gc` has retired a published build, later ones may still list its shards.
+        if published(draft) or (not storage.is_file(draft.mark) and _sizes_in(draft.directory)):
+            _remove_scratch(draft)
+        elif not _is_in_doubt(draft):
             storage.remove_tree(draft.directory)
             if is_new:
                 os.rmdir(draft.root)

@@ -1,6 +1,7 @@
 """A POSIX file system, local or mounted."""
 
 import contextlib
+import errno
 import fcntl
 import glob
 import os
@@ -9,10 +10,14 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import IO
 
 from shardmill.records.files.store import Status
+from shardmill.records.names import HEARTBEAT, LOCK, SCRATCH
 
 
 class LocalStore:
-    """The `Store` for local paths. Its locks are `flock`s on folders."""
+    """The `Store` for local paths. Its locks are `flock`s on files.
+
+    NFS keeps a lock on a folder to one host, and passes one on a file to its server.
+    """
 
     def status(self, path: str) -> Status:
         return _status(os.stat(path))
@@ -93,34 +98,61 @@ class LocalStore:
             with contextlib.suppress(OSError):
                 os.rmdir(parent)
 
-    @contextlib.contextmanager
-    def locked(self, folder: str) -> Iterator[None]:
-        # The system frees the lock if the process dies.
-        with _descriptor(folder) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
+    def locked(self, folder: str) -> contextlib.AbstractContextManager[None]:
+        return _locked(os.path.join(folder, LOCK))
 
     @contextlib.contextmanager
     def occupying(self, folder: str) -> Iterator[None]:
         os.makedirs(parent := os.path.dirname(folder), exist_ok=True)
         with contextlib.ExitStack() as held:
             with self.locked(parent):  # So that `gc` never sees it made but not yet locked.
-                os.mkdir(folder)
-                held.enter_context(self.locked(folder))
+                os.makedirs(os.path.join(folder, SCRATCH))
+                held.enter_context(_locked(os.path.join(folder, SCRATCH, HEARTBEAT)))
             yield
 
     def is_occupied(self, folder: str) -> bool:
         try:
-            with _descriptor(folder) as descriptor:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with _descriptor(os.path.join(folder, SCRATCH, HEARTBEAT)) as descriptor:
+                fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
 
 
 @contextlib.contextmanager
-def _descriptor(path: str) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
+def _locked(path: str) -> Iterator[None]:
+    """Waits for and holds the lock on a file, which is there only meanwhile.
+
+    The system frees the lock if the process dies, and the next holder then removes the file.
+    """
+    while True:
+        with _descriptor(path, os.O_RDWR | os.O_CREAT) as descriptor:
+            with contextlib.suppress(OSError):  # Whoever may write to the folder may take it next.
+                os.fchmod(descriptor, 0o666)
+            if _lock_if_still_there(descriptor, path):
+                try:
+                    yield
+                finally:
+                    with contextlib.suppress(OSError):
+                        os.remove(path)
+                return
+
+
+def _lock_if_still_there(descriptor: int, path: str) -> bool:
+    """Waits for a file's lock. False if the holder before has removed that file from `path`."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        with _descriptor(path) as now:  # NFS may answer a plain `stat` from its cache.
+            return os.path.sameopenfile(descriptor, now)
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ESTALE):
+            return False
+        raise
+
+
+@contextlib.contextmanager
+def _descriptor(path: str, flags: int = os.O_RDONLY) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
     try:
         yield descriptor
     finally:

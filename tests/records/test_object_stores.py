@@ -129,14 +129,26 @@ def test_an_outage_that_begins_with_the_swap_leaves_the_outcome_open(url, relay)
     assert shardmill.build(f"{url}/in/*.csv", f"{url}/out", append=True).splits == {"train": 301}
 
 
-@pytest.mark.parametrize("what", ["tfrecord", "manifest.json"])
-def test_a_failed_upload_publishes_nothing_and_leaves_nothing(url, relay, what):
+def test_a_failed_upload_publishes_nothing_and_leaves_nothing(url, relay):
     before = build(url)
-    relay.fail(f"(PUT|POST) .*{what}", 500, 100_000)
-    with pytest.raises(shardmill.ShardmillError, match=f"{what}.*kept failing(.|\\n)*Nothing was"):
+    relay.fail("(PUT|POST) .*tfrecord", 500, 100_000)
+    with pytest.raises(shardmill.ShardmillError, match="tfrecord.*kept failing(.|\\n)*Nothing was"):
         build(url, "x,word\n1,a\n")
     assert shardmill.open(f"{url}/out").directory == before.directory
     assert builds_in(url) == {manifest_of(before)["build"]}
+
+
+def test_a_failed_swap_leaves_its_build_until_another_is_published(url, relay):
+    before = build(url)
+    relay.fail("(PUT|POST) .*manifest.json", 500, 100_000)
+    with pytest.raises(shardmill.ShardmillError, match="manifest.json.*failing(.|\\n)*may have"):
+        build(url, "x,word\n1,a\n")
+    assert shardmill.open(f"{url}/out").directory == before.directory
+    relay.faults.clear()
+    assert collecting.collect(f"{url}/out", 0).spared == 1
+    after = build(url, "x,word\n1,a\n")
+    collecting.collect(f"{url}/out", 0)
+    assert builds_in(url) == {manifest_of(after)["build"]}
 
 
 def test_denied_access_is_said_at_once(url, relay):
@@ -178,7 +190,7 @@ def test_gc_spares_a_running_build_and_takes_a_dead_one(url, monkeypatch):
         assert collecting.collect(f"{url}/out", 0).spared == 1
         assert storage.exists(staged)
         monkeypatch.setattr(objects, "BEAT_SECONDS", -1)
-        assert collecting.collect(f"{url}/out", 0).files == 2
+        assert collecting.collect(f"{url}/out", 0).files == 3
         assert not storage.exists(draft.directory)
     assert not storage.exists(f"{old.directory}/build.json")
     assert storage.exists(foreign)
