@@ -1,4 +1,4 @@
-"""Imports TensorFlow on first use. The command also hides what TensorFlow logs as it starts."""
+"""Imports TensorFlow on first use. The command and notebooks hide what it logs as it starts."""
 
 import contextlib
 import importlib
@@ -15,6 +15,7 @@ from shardmill.schemas.extras import full_install
 
 _LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _LOG_LINE = re.compile(rb"[IWE]\d{4} |WARNING: All log messages|To enable the following")
+_WHAT_NEEDS_IT = "Whatever gives tensors or runs transforms"
 _FIRST_PROCESS = os.getpid()
 _lock = threading.Lock()
 
@@ -27,19 +28,25 @@ def was_forked() -> bool:
 def tensorflow() -> Any:
     """The `tensorflow` module. Import it through here wherever it may be the first import.
 
-    In a user's program this is a plain import, which changes nothing else in the process.
+    In a user's program this is a plain import, which changes nothing else in the process. In a
+    notebook only its lines are held back, and the log level stays as it is.
     """
     with _lock:
         if "tensorflow" in sys.modules:
             return importlib.import_module("tensorflow")
-        if not owns_process():
-            with full_install("Whatever gives tensors or runs transforms"):
+        if not owns_process() and not _is_in_ipython():
+            with full_install(_WHAT_NEEDS_IT):
                 return importlib.import_module("tensorflow")
-        with _quiet(), collector_paused():
+        quiet = _quiet() if owns_process() else _log_lines_dropped()
+        with full_install(_WHAT_NEEDS_IT), quiet, collector_paused():
             module = importlib.import_module("tensorflow")
             # Looking for accelerators prints too, whatever the log level.
             module.config.list_physical_devices()
         return module
+
+
+def _is_in_ipython() -> bool:
+    return "IPython" in sys.modules and sys.modules["IPython"].get_ipython() is not None
 
 
 @contextlib.contextmanager

@@ -2,13 +2,16 @@
 
 import ast
 import contextlib
+import csv
 import functools
+import importlib.metadata
 import importlib.util
 import os
 import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
+from pathlib import Path
 
 from shardmill.records.files import storage
 from shardmill.schemas.packages import MOUNTED
@@ -21,7 +24,10 @@ def is_users(path: str) -> bool:
     full = os.path.abspath(path)
     # By name, since PYTHONPATH or a .pth file may add another environment's libraries.
     is_installed = not _INSTALL_FOLDERS.isdisjoint(full.split(os.sep))
-    return os.path.isfile(full) and not is_installed and not full.startswith(_library_folders())
+    if is_installed or full.startswith(_library_folders()) or not os.path.isfile(full):
+        return False
+    # `pip install --target` fills a folder of any name, which may hold the user's own files too.
+    return not any(full in _installed_in(str(folder)) for folder in Path(full).parents)
 
 
 def loaded_users_files() -> dict[str, str]:
@@ -104,6 +110,22 @@ def _imports(name: str, path: str) -> Iterator[str]:
             package = name.split("/")[: -node.level] if node.level else []
             package += [node.module] if node.module else []
             yield from (".".join([*package, alias.name]) for alias in node.names)
+
+
+def _installed_in(folder: str) -> frozenset[str]:
+    """The files that an installer has put into a folder."""
+    try:
+        return _recorded_files(folder, os.stat(folder).st_mtime_ns)
+    except OSError:
+        return frozenset()
+
+
+@functools.lru_cache(256)
+def _recorded_files(folder: str, modified: int) -> frozenset[str]:
+    """Reads the installers' records. `modified` is in the cache's key, for later installations."""
+    records = (own.read_text("RECORD") for own in importlib.metadata.distributions(path=[folder]))
+    rows = (row for record in records if record for row in csv.reader(record.splitlines()))
+    return frozenset(os.path.join(folder, row[0]) for row in rows if row)
 
 
 @functools.cache

@@ -2,8 +2,11 @@
 
 import argparse
 import contextlib
+import functools
+import importlib
 import logging
 import queue
+import shutil
 import threading
 from collections.abc import Iterator, Sequence
 from types import ModuleType
@@ -24,7 +27,7 @@ from apache_beam.portability.api import beam_provision_api_pb2
 from apache_beam.runners.portability.fn_api_runner import fn_runner
 from apache_beam.runners.portability.portable_runner import JobServiceHandle
 from apache_beam.typehints.decorators import IOTypeHints
-from apache_beam.utils import thread_pool_executor
+from apache_beam.utils import interactive_utils, thread_pool_executor
 
 
 class Stateless(beam.DoFn):
@@ -72,6 +75,11 @@ def in_process_pipeline(args: Sequence[str], threads: int) -> beam.Pipeline:
         beam_provision_api_pb2.ProvisionInfo(pipeline_options=encoded)
     )
     return beam.Pipeline(fn_runner.FnApiRunner(provision_info=info), options)
+
+
+def remove_temporary_folder(pipeline: beam.Pipeline) -> None:
+    """Removes the folder that each pipeline makes. Under IPython, Beam leaves it."""
+    shutil.rmtree(pipeline.local_tempdir, ignore_errors=True)
 
 
 def forget_dead_threads() -> None:
@@ -133,3 +141,25 @@ def settings_kept() -> Iterator[None]:
             _keepers.pop()
             if not _keepers:
                 _undo.close()
+
+
+def _label_by_cell(transform: beam.PTransform, given: Any) -> None:
+    """Takes the place of Beam's hook for notebooks, which puts a cell's number into a label.
+
+    The hook imports Interactive Beam, which fails on pandas 3, and warns on pandas 2. Shardmill's
+    own jobs go without it, and so does a user's pipeline where it could only raise.
+    """
+    if not _keepers and interactive_utils.is_in_ipython() and _has_interactive_beam():
+        interactive_utils.alter_label_if_ipython(transform, given)
+
+
+@functools.cache
+def _has_interactive_beam() -> bool:
+    try:
+        importlib.import_module("apache_beam.runners.interactive.interactive_environment")
+    except (AttributeError, ImportError):
+        return False
+    return True
+
+
+beam.pipeline.alter_label_if_ipython = _label_by_cell
