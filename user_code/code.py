@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from types import CodeType, ModuleType
 from typing import Any
@@ -14,10 +15,11 @@ import cloudpickle
 
 from shardmill.records.files import storage
 from shardmill.records.files.sharing import Shared
-from shardmill.schemas.errors import UsageError, quoted, suggestion
+from shardmill.schemas.errors import ShardmillError, UsageError, quoted, suggestion
 from shardmill.schemas.spec.connections import masked
 from shardmill.schemas.spec.objects import with_code_named
 from shardmill.user_code import modules
+from shardmill.user_code.exits import ExitCalled, exits_raised
 from shardmill.user_code.files import files_beside, is_users, loaded_users_files
 
 _registering = threading.Lock()
@@ -70,11 +72,15 @@ class UserCode:
         """Like `hashes`, but of every file of the user's that this process has loaded."""
         return {self._at_home(p): storage.sha256(p) for p in loaded_users_files().values()}
 
-    def importable(self) -> contextlib.AbstractContextManager[None]:
-        """A context manager in which the code can import the files beside it."""
-        if not self.is_named:
-            return contextlib.nullcontext()
-        return modules.modules_of(self._folder, self.build).importable(self._module_names)
+    @contextlib.contextmanager
+    def importable(self) -> Iterator[None]:
+        """A block to run the code in: it can import the files beside it, and can't exit."""
+        with contextlib.ExitStack() as held:
+            held.enter_context(self._exits_refused())
+            if self.is_named:
+                own = modules.modules_of(self._folder, self.build)
+                held.enter_context(own.importable(self._module_names))
+            yield
 
     def load(self) -> Any:
         """Returns the function or class, running the user's file first if this build hasn't."""
@@ -84,10 +90,11 @@ class UserCode:
         if target.endswith(".py"):
             target = os.path.join(self._folder, os.path.basename(target))
         own = modules.modules_of(self._folder, self.build)
-        try:
-            module = own.load(target, self.home, self._module_names)
-        except (Exception, SystemExit) as error:
-            raise self.failure(error) from None
+        with self._exits_refused():
+            try:
+                module = own.load(target, self.home, self._module_names)
+            except (Exception, SystemExit) as error:
+                raise self.failure(error) from None
         if not hasattr(module, self.name):
             known = [n for n, value in vars(module).items() if callable(value) and n[0] != "_"]
             raise UsageError(
@@ -106,12 +113,7 @@ class UserCode:
 
     def blame(self, error: BaseException) -> str:
         """A message for an error, which points at the user's own line and not at a library's."""
-        frames = traceback.extract_tb(error.__traceback__)
-        # A notebook's cell has no file, and nor has pickled code on another machine.
-        own = {code.co_filename for code in self._bytecode}
-        own |= {frame.filename for frame in frames if is_users(frame.filename)}
-        frame = next((frame for frame in reversed(frames) if frame.filename in own), None)
-        place = f"{self._shown(frame.filename)}, line {frame.lineno}" if frame else self.where
+        place = self._place_of(error)
         text = masked(str(getattr(error, "message", error)), self.hidden).strip()[:800]
         if isinstance(error, SyntaxError) and error.filename:
             place, text = f"{self._shown(error.filename)}, line {error.lineno}", error.msg
@@ -141,6 +143,25 @@ class UserCode:
                     f"{self.where}: the {self.role} can't be sent to another process ({error}). "
                     "Put it in a file, and name it as `FILE.py:NAME`."
                 ) from None
+
+    @contextlib.contextmanager
+    def _exits_refused(self) -> Iterator[None]:
+        try:
+            with exits_raised():
+                yield
+        except ExitCalled as call:
+            raise ShardmillError(
+                f"{self._place_of(call)}: the {self.role} called os._exit({call}), so nothing was "
+                "published. Have it return, or raise an error."
+            ) from None
+
+    def _place_of(self, error: BaseException) -> str:
+        frames = traceback.extract_tb(error.__traceback__)
+        # A notebook's cell has no file, and nor has pickled code on another machine.
+        own = {code.co_filename for code in self._bytecode}
+        own |= {frame.filename for frame in frames if is_users(frame.filename)}
+        frame = next((frame for frame in reversed(frames) if frame.filename in own), None)
+        return f"{self._shown(frame.filename)}, line {frame.lineno}" if frame else self.where
 
     @property
     def _bytecode(self) -> list[CodeType]:

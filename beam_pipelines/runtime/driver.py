@@ -53,13 +53,14 @@ class Driver:
         """Starts worker processes for the tasks of later jobs, if there are several workers.
 
         They are forks of this process where it can fork. Otherwise they are new interpreters with
-        `may_spawn`, and without it tasks stay in threads.
+        `may_spawn`, and without it tasks stay in threads. `may_spawn` is for a user's code, so it
+        also gives a lone worker a fork: a library that exits there then can't end the driver.
         """
         self._stop_processes()
-        if self.job.in_driver_process and self._workers > 1:
+        if self.job.in_driver_process and (self._workers > 1 or may_spawn):
             if can_fork():
                 self._pool = Pool(self._workers, self.job.scratch, forked=True)
-            elif may_spawn:
+            elif may_spawn and self._workers > 1:
                 self.spawn_workers()
 
     @property
@@ -119,14 +120,18 @@ class Driver:
     def _launch(self, wire: Callable[[beam.Pipeline], None], session: Session) -> None:
         beam_internals.forget_dead_threads()
         if cluster := self.engine.cluster:
-            wire(pipeline := cluster.pipeline())
-            cluster.run(pipeline, session.tell)
-            return
-        spare = _SPARE_THREADS if self._pool and self._workers > 1 else 0
-        wire(
-            pipeline := beam_internals.in_process_pipeline(self.engine.args, self._workers + spare)
-        )
-        pipeline.run().wait_until_finish()
+            pipeline = cluster.pipeline()
+        else:
+            spare = _SPARE_THREADS if self._pool and self._workers > 1 else 0
+            pipeline = beam_internals.in_process_pipeline(self.engine.args, self._workers + spare)
+        try:
+            wire(pipeline)
+            if cluster:
+                cluster.run(pipeline, session.tell)
+            else:
+                pipeline.run().wait_until_finish()
+        finally:
+            beam_internals.remove_temporary_folder(pipeline)
 
     @functools.cached_property
     def _inbox(self) -> Inbox:

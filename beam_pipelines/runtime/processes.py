@@ -63,6 +63,7 @@ class Pool:
         self._free: queue.SimpleQueue[tuple[int, Connection]] = queue.SimpleQueue()
         self._ids: list[int] = []
         self._spawned: dict[int, tuple[subprocess.Popen[bytes], IO[bytes]]] = {}
+        self._statuses: dict[int, int] = {}
         self._lock = threading.Lock()
         lifeline, self._lifeline = Pipe(duplex=False)
         drivers_ends = [self._lifeline]
@@ -119,23 +120,30 @@ class Pool:
         """
         process, connection = self._free.get()
         with contextlib.suppress(OSError, EOFError):
-            os.kill(process, worker_process.INTERRUPT)
+            if process in self._ids:
+                os.kill(process, worker_process.INTERRUPT)
             while isinstance(reply := connection.recv(), Event):
                 tell(reply)
 
     def stop(self) -> None:
         """Ends the processes at once, whatever they are doing."""
         with self._lock:
-            for process in self._ids:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(process, signal.SIGKILL)
-            while self._ids:
-                if spawned := self._spawned.pop(process := self._ids.pop(), None):
-                    spawned[0].wait()
-                    spawned[1].close()
-                else:
-                    os.waitpid(process, 0)
+            self._end(list(self._ids))
+            while self._spawned:
+                self._spawned.popitem()[1][1].close()
             self._lifeline.close()
+
+    def _end(self, processes: list[int]) -> None:
+        """Kills processes, and records their exit statuses. One that has exited keeps its own."""
+        for process in processes:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process, signal.SIGKILL)
+        for process in processes:
+            self._ids.remove(process)
+            if spawned := self._spawned.get(process):
+                self._statuses[process] = spawned[0].wait()
+            else:
+                self._statuses[process] = os.waitstatus_to_exitcode(os.waitpid(process, 0)[1])
 
     def _spawn(self, connection: Connection, lifeline: Connection, args: list[object]) -> int:
         pipes, log = (connection.fileno(), lifeline.fileno()), tempfile.TemporaryFile()  # noqa: SIM115
@@ -150,12 +158,11 @@ class Pool:
         return child.pid
 
     def _died(self, process: int) -> ShardmillError:
-        how, words = "ended", []
-        with contextlib.suppress(ChildProcessError):
-            if end := os.waitid(os.P_PID, process, os.WEXITED | os.WNOWAIT):
-                is_exit = end.si_code == os.CLD_EXITED
-                how = f"ended with {'status' if is_exit else 'signal'} {end.si_status}"
+        words = []
         with self._lock:
+            self._end([process] if process in self._ids else [])
+            status = self._statuses[process]
+            how = f"ended with {'signal' if status < 0 else 'status'} {abs(status)}"
             if spawned := self._spawned.get(process):
                 spawned[1].seek(0)
                 words = spawned[1].read().decode(errors="replace").strip().splitlines()

@@ -21,6 +21,7 @@ from shardmill.beam_pipelines.runtime.streams import forgiving_copy
 from shardmill.graphs.lean_imports import BESIDE_BEAM, claim_process, lean
 from shardmill.records.files import storage
 from shardmill.sources.format import Note
+from shardmill.user_code.exits import allow_exits
 
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM)
 # The driver's own way to interrupt a call. The usual signals may go to a whole process group.
@@ -49,6 +50,7 @@ def serve(connection: Connection, lifeline: Connection, scratch: str, is_alone: 
             signal.signal(number, lambda *_: None)
         os.register_at_fork(after_in_child=functools.partial(_reset_in_users_fork, connection))
         threading.Thread(target=lambda: (lifeline.poll(None), os._exit(1)), daemon=True).start()
+        allow_exits()
         if not storage.is_remote(scratch):
             tempfile.tempdir = scratch
         for name in () if is_alone else _THREAD_COUNTS:  # Every core has a worker.
