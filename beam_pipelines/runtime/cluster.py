@@ -45,8 +45,14 @@ class Cluster:
             create_runner(runner)
         except (ValueError, ImportError) as error:
             raise UsageError(f"--runner={runner}: {str(error).split('. ')[0]}.") from None
-        count = "num_workers" if kind == "dataflow" else "parallelism"
-        return Cluster(kind, tuple(args), {count: workers} if workers else {})
+        cluster = Cluster(kind, tuple(args))
+        if not workers:
+            return cluster
+        if kind != "dataflow":
+            return replace(cluster, added={"parallelism": workers})
+        # Dataflow only begins with `num_workers`, and by default scales far beyond it.
+        most = cluster.option("max_num_workers") or workers
+        return replace(cluster, added={"num_workers": min(workers, most), "max_num_workers": most})
 
     def options(self, **more: Any) -> PipelineOptions:
         return PipelineOptions(list(self.args), **self.added | more)

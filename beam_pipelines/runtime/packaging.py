@@ -20,6 +20,8 @@ from shardmill.sources.format import Note
 
 # These decide a shard's bytes, together with the input and the spec.
 DECISIVE = ("apache-beam", "deflate", "numpy", "pyarrow", "tensorflow", "tensorflow-transform")
+# The extras that a job may use. Workers get those that the driver has.
+WORKER_EXTRAS = ("delta", "iceberg", "postgresql", "s3", "sqlite", "text", "tokenizers")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: shardmill\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
@@ -81,13 +83,15 @@ def write_wheel(folder: str) -> str:
 
 
 def _pins() -> list[str]:
-    required = importlib.metadata.requires("shardmill") or []
-    # Workers need these extras if the driver has them; no other is used in a job.
-    kept = (
-        line for line in required if re.search(r"^[^;]*$|extra == .(s3|text|tokenizers).", line)
-    )
-    names = sorted({re.split(r"[^\w.-]", line)[0] for line in kept})
-    return [f"{name}=={version}" for name in names if (version := installed_version(name))]
+    """Each library that a worker may need, with its own extras, at the version that is here."""
+    pins = set()
+    for line in importlib.metadata.requires("shardmill") or []:
+        with_extras = re.split(r"[<>=!~; ]", line)[0]
+        version = installed_version(with_extras.partition("[")[0])
+        needs_extra = re.search(r"extra == .([\w-]+)", line)
+        if version and (not needs_extra or needs_extra[1] in WORKER_EXTRAS):
+            pins.add(f"{with_extras}=={version}")
+    return sorted(pins)
 
 
 def _digest(content: bytes) -> str:

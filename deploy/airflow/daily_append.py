@@ -1,32 +1,54 @@
-"""An Airflow 3 DAG that adds each day's files to a dataset, and tells other DAGs when it has.
+"""An Airflow DAG that adds each day's files to a dataset, and tells other DAGs when it has.
 
 Airflow's packages conflict with tensorflow-transform's, so the tasks call the `shardmill` command
 of another environment. docs/over-time.md lists the Airflow Variables that this reads.
 """
 
 import argparse
+import contextlib
 import datetime
 import json
 import re
 import shlex
+import signal
 import subprocess
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
-from airflow.sdk import (
-    Asset,
-    CronDataIntervalTimetable,
-    ObjectStoragePath,
-    Param,
-    Variable,
-    dag,
-    task,
-)
-from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+try:
+    from airflow.sdk import (
+        Asset,
+        CronDataIntervalTimetable,
+        ObjectStoragePath,
+        Param,
+        Variable,
+        dag,
+        task,
+    )
+    from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+except ImportError as error:
+    raise ImportError(f"This DAG needs Airflow 3.2 or later: {error}") from None
 
 DATASET = Asset("shardmill_dataset")
 _WRONG_SPEC = 2
 _FAILED_GATE = re.compile(r"Error: .* expectations? failed")
+
+
+@contextlib.contextmanager
+def ended_with_the_task(process: subprocess.Popen[str]) -> Iterator[None]:
+    """Sends SIGTERM to the process's group if the block is broken off, which cancels a build.
+
+    Airflow may end a task with SIGKILL. So another process sends the signal, once its input closes.
+    """
+    watch = ["sh", "-c", f"read finished || kill -TERM -{process.pid}"]
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with subprocess.Popen(watch, stdin=subprocess.PIPE, start_new_session=True) as watcher:
+            yield
+            watcher.communicate(b"\n")
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def shardmill(*args: str) -> str:
@@ -37,7 +59,10 @@ def shardmill(*args: str) -> str:
     command = [*shlex.split(Variable.get("shardmill_command", "shardmill")), *args]
     is_refused = False
     with tempfile.TemporaryFile("w+") as output:
-        with subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, text=True) as process:
+        process = subprocess.Popen(
+            command, stdout=output, stderr=subprocess.PIPE, text=True, start_new_session=True
+        )
+        with process, ended_with_the_task(process):
             for line in process.stderr or ():
                 print(line, end="", flush=True)
                 is_refused |= bool(_FAILED_GATE.match(line))

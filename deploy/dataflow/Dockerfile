@@ -8,7 +8,7 @@ ARG BEAM=2.77.0
 FROM apache/beam_python${PYTHON}_sdk:${BEAM} AS beam
 
 FROM python:${PYTHON}-slim
-ARG EXTRAS=s3,text
+ARG EXTRAS=delta,iceberg,postgresql,s3,sqlite,text,tokenizers
 # A file in the repository's root that pins the libraries.
 ARG VERSIONS=constraints.txt
 COPY . /source

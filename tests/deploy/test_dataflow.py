@@ -80,6 +80,20 @@ def test_a_bare_bucket_is_a_location_that_beam_accepts():
         assert options.temp_location == "gs://bucket/"
 
 
+@pytest.mark.parametrize(
+    ("more", "counts"),
+    [([], [4, 4]), (["--max_num_workers=9"], [4, 9]), (["--max_num_workers=2"], [2, 2])],
+)
+def test_workers_caps_the_machines_unless_beams_own_limit_is_given(more, counts):
+    cluster = Engine(4, [*DATAFLOW, *more]).cluster
+    assert [cluster.option("num_workers"), cluster.option("max_num_workers")] == counts
+
+
+def test_the_worker_image_has_every_extra_that_a_job_may_use():
+    extras = ",".join(packaging.WORKER_EXTRAS)
+    assert f"ARG EXTRAS={extras}\n" in (ROOT / "deploy/dataflow/Dockerfile").read_text()
+
+
 def test_workers_of_other_versions_are_named():
     assert list(packaging.compared_with(packaging.versions())) == []
     (note,) = packaging.compared_with(packaging.versions() | {"pyarrow": "3.0"})
@@ -127,7 +141,7 @@ def test_a_build_translates_as_one_job(tmp_path, monkeypatch, offline):
     (job,) = jobs
     options = job.options.get_all_options()
     assert options["temp_location"].startswith(f"{built.directory}/")
-    assert options["num_workers"] == 7
+    assert options["num_workers"] == options["max_num_workers"] == 7
     environments = job.proto_pipeline.components.environments.values()
     staged = b" ".join(d.role_payload for e in environments for d in e.dependencies)
     assert f"shardmill-{shardmill.__version__}-py3-none-any.whl".encode() in staged
@@ -180,6 +194,12 @@ def test_the_staged_package_works_in_a_clean_environment_and_can_stage_itself(tm
         "assert 'site-packages' in shardmill.__file__\n"
         "built = shardmill.build({'transforms': {'x': 'min_max'}}, 'out', data={'x': [2, 4]})\n"
         "assert built.to_numpy()['x'].tolist() == [0, 1]\n"
+        "import fastavro, pyiceberg.io.pyarrow, deltalake\n"
+        "schema = {'type': 'record', 'name': 'r', 'fields': [{'name': 'x', 'type': 'long'}]}\n"
+        "for codec in ('snappy', 'zstandard'):\n"
+        "    with open(f'{codec}.avro', 'wb') as file:\n"
+        "        fastavro.writer(file, schema, [{'x': 1}], codec)\n"
+        "assert shardmill.build('*.avro', 'avro').splits == {'train': 2}\n"
         "packaging.write_wheel('again')\n"
     )
     subprocess.run([python, "-c", script], check=True, cwd=tmp_path)
