@@ -1,7 +1,11 @@
-"""Google Cloud Storage, with the application default credentials or STORAGE_EMULATOR_HOST."""
+"""Google Cloud Storage, with the application default credentials or STORAGE_EMULATOR_HOST.
+
+Without any credentials, requests go unsigned, which a public bucket answers.
+"""
 
 import contextlib
 import http.client
+import os
 import threading
 from collections.abc import Sequence
 from typing import IO, Any
@@ -10,7 +14,12 @@ import requests
 import urllib3
 from google.api_core.exceptions import GoogleAPICallError, RetryError
 from google.api_core.retry import Retry
-from google.auth.exceptions import GoogleAuthError, RefreshError, TransportError
+from google.auth.exceptions import (
+    DefaultCredentialsError,
+    GoogleAuthError,
+    RefreshError,
+    TransportError,
+)
 from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
@@ -44,7 +53,7 @@ class GcsClient:
 
     def _bucket(self, name: str) -> Any:
         with self._making:
-            self._made = self._made or Client(project=None)  # Objects belong to no project.
+            self._made = self._made or _connect()
         return self._made.bucket(name)
 
     @property
@@ -109,6 +118,15 @@ class GcsClient:
         if isinstance(error, _BROKEN):
             return 503
         return 401 if isinstance(error, GoogleAuthError) else None
+
+
+def _connect() -> Client:
+    try:
+        return Client(project=None)  # Objects belong to no project.
+    except DefaultCredentialsError:
+        if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):  # The file that it names is at fault.
+            raise
+        return Client.create_anonymous_client()
 
 
 def _status(blob: Any) -> Status:

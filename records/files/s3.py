@@ -1,8 +1,10 @@
 """Amazon S3 and its likes, set up as the AWS tools are: AWS_PROFILE, AWS_ENDPOINT_URL and so on.
 
+Without any credentials, requests go unsigned, which a public bucket answers.
 `pyarrow.fs` reaches S3 too, but has no conditional write, on which publishing rests.
 """
 
+import os
 import threading
 from collections.abc import Sequence
 from typing import IO, Any
@@ -10,7 +12,7 @@ from typing import IO, Any
 import boto3
 import urllib3
 from boto3.s3.transfer import TransferConfig
-from botocore import exceptions
+from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
 from shardmill.records.files.buckets import ANY, PART_BYTES, Condition, Listing
@@ -39,6 +41,28 @@ _NO_CREDENTIALS = (
 )
 
 
+def _session() -> Any:
+    """Unlike the other AWS tools, boto3 itself reads only AWS_DEFAULT_REGION."""
+    return boto3.session.Session(region_name=os.environ.get("AWS_REGION") or None)
+
+
+def object_store_options() -> dict[str, str]:
+    """This module's region, endpoint and credentials, as Rust's `object_store` takes them."""
+    session = _session()
+    endpoint, credentials = session.client("s3").meta.endpoint_url, session.get_credentials()
+    options = {"aws_region": session.region_name}
+    if not endpoint.endswith(".amazonaws.com"):
+        options |= {"aws_endpoint_url": endpoint, "allow_http": "true"}
+    if credentials is None:
+        options["aws_skip_signature"] = "true"
+    else:
+        keys = credentials.get_frozen_credentials()
+        options["aws_access_key_id"] = keys.access_key
+        options["aws_secret_access_key"] = keys.secret_key
+        options["aws_session_token"] = keys.token
+    return {name: value for name, value in options.items() if value}
+
+
 class S3Client:
     """A `buckets.Client` for S3. It connects on first use."""
 
@@ -46,14 +70,21 @@ class S3Client:
 
     def __init__(self) -> None:
         self._made: Any = None
+        self._is_unsigned = False
         self._making = threading.Lock()
 
     @property
     def _s3(self) -> Any:
         with self._making:
             if self._made is None:
-                config = Config(retries=dict(_RETRIES), max_pool_connections=64)
-                self._made = boto3.session.Session().client("s3", config=config)
+                session = _session()
+                self._is_unsigned = session.get_credentials() is None
+                config = Config(
+                    retries=dict(_RETRIES),
+                    max_pool_connections=64,
+                    signature_version=UNSIGNED if self._is_unsigned else None,
+                )
+                self._made = session.client("s3", config=config)
         return self._made
 
     def head(self, bucket: str, key: str) -> Status:
@@ -107,8 +138,10 @@ class S3Client:
 
     def http_status(self, error: Exception) -> int | None:
         if isinstance(error, exceptions.ClientError):
-            is_slow = _error_code(error) == "RequestTimeout"
-            return 408 if is_slow else int(error.response["ResponseMetadata"]["HTTPStatusCode"])
+            status = int(error.response["ResponseMetadata"]["HTTPStatusCode"])
+            if status == 403 and self._is_unsigned:  # It isn't this one object that is forbidden.
+                return 401
+            return 408 if _error_code(error) == "RequestTimeout" else status
         if isinstance(error, _BROKEN):
             return 503
         if isinstance(error, _NO_CREDENTIALS):

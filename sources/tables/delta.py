@@ -3,8 +3,8 @@
 Its own scan runs in one process, in an order that differs from run to run.
 """
 
+import functools
 import json
-import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -18,6 +18,7 @@ from shardmill.sources.format import Piece, SourceFile, Workspace, whole
 from shardmill.sources.formats.parquet_files import Parquet, rows_before
 from shardmill.sources.spooling import Batches
 from shardmill.sources.tables import lakes
+from shardmill.sources.tables.deletion_vectors import deleted_rows
 
 _READER_FEATURES = {
     "columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview",
@@ -30,7 +31,8 @@ class _Layout(NamedTuple):
     """What a worker needs to turn a data file's rows into the table's.
 
     `is_mapped` says that the files use Delta's physical column names. `partitions` has a row for
-    each data file, with the partition columns, which the file itself lacks.
+    each data file, with the partition columns, which the file itself lacks, by their names
+    in the schema.
     """
 
     schema: pa.Schema
@@ -79,8 +81,11 @@ class Delta(Parquet):
 
 def _opened(file: SourceFile, version: int | None) -> Any:
     deltalake = import_optional("deltalake", "delta", f"{file.name} is a Delta table, and")
-    is_plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
-    options = {"allow_http": "true"} if is_plain and storage.is_remote(file.path) else None
+    options = None
+    if file.path.startswith("s3://"):
+        from shardmill.records.files.s3 import object_store_options
+
+        options = object_store_options()
     with lakes.explained(file, "this Delta table"):
         return deltalake.DeltaTable(file.path, version, options)
 
@@ -94,47 +99,47 @@ def _spool_snapshot(file: SourceFile, scratch: str) -> list[SourceFile]:
     unknown |= {"a variant column"} if _has_variant(json.loads(table.schema().to_json())) else set()
     lakes.check_supported(file, unknown)
     with lakes.explained(file, "this Delta table"):
-        actions, deleted = _actions(table, file.path)
+        actions, vectors = _actions(table, file.path)
         if (since := file.detail.get("since")) is not None:
             old = _actions(_opened(file, since), file.path)[1]
-            lakes.check_only_added(file, old, deleted)
+            lakes.check_only_added(file, old, vectors)
         schema = pa.schema(table.schema().to_arrow())
     has_partitions = "partition" in actions.schema.names
     partitions = (
         pa.Table.from_struct_array(actions["partition"]) if has_partitions else pa.table({})
     )
     layout = lakes.write_plan(_Layout(schema, mapping == "name", partitions), scratch)
-    files = []
-    for number, (path, size) in enumerate(
-        zip(deleted, actions["size_bytes"].to_pylist(), strict=True)
-    ):
-        if path not in old:
-            rows = storage.unique(scratch, "deleted") if deleted[path] else None
-            if rows:
-                storage.write(rows, deleted[path])
-            files.append(
-                lakes.data_file(file, path, size, layout=layout, number=number, deleted=rows)
-            )
-    return files
+
+    def spool_deleted(path: str) -> str:
+        with lakes.explained(file, "this Delta table"):
+            rows = deleted_rows(vectors[path], functools.partial(_located, root=file.path))
+        storage.write(spooled := storage.unique(scratch, "deleted"), rows.tobytes())
+        return spooled
+
+    with_vectors = [path for path in vectors if vectors[path] and path not in old]
+    deleted = dict(zip(with_vectors, storage.for_each(spool_deleted, with_vectors), strict=True))
+    sizes = zip(vectors, actions["size_bytes"].to_pylist(), strict=True)
+    return [
+        lakes.data_file(file, path, size, layout=layout, number=number, deleted=deleted.get(path))
+        for number, (path, size) in enumerate(sizes)
+        if path not in old
+    ]
 
 
-def _actions(table: Any, root: str) -> tuple[pa.Table, dict[str, bytes]]:
-    """The log's entries for the live files, oldest first; and by path, each file's deleted rows."""
+def _actions(table: Any, root: str) -> tuple[pa.Table, dict[str, Any]]:
+    """The log's entries for the live files, oldest first; and by path, each's deletion vector."""
     actions = pa.table(table.get_add_actions())
+    if not len(actions):
+        return actions, {}
     actions = actions.sort_by([("modification_time", "ascending"), ("path", "ascending")])
-    deleted = dict.fromkeys((_located(path, root) for path in actions["path"].to_pylist()), b"")
-    by_name = {os.path.basename(path): path for path in deleted}
-    for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
-        for uri, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
-            path = _located(uri, root)
-            # The library resolves links in the table's own path.
-            path = path if path in deleted else by_name[os.path.basename(path)]
-            deleted[path] = np.flatnonzero(~np.asarray(kept.values)).tobytes()
-    return actions, deleted
+    paths = (_located(path, root) for path in actions["path"].to_pylist())
+    if "deletionVectors" not in (table.protocol().reader_features or ()):
+        return actions, dict.fromkeys(paths)
+    return actions, dict(zip(paths, actions["deletion_vector"].to_pylist(), strict=True))
 
 
 def _located(path: str, root: str) -> str:
-    return storage.locate(unquote(path).replace("s3a://", "s3://", 1), root)
+    return storage.locate(unquote(path), root)
 
 
 def _has_variant(type_: Any) -> bool:
@@ -149,16 +154,36 @@ def _as_table(stored: pa.Table, layout: _Layout, number: int) -> pa.Table:
     columns = {}
     for column in layout.schema:
         own = _as_stored(column) if layout.is_mapped else column
-        if name := next(
-            (n for n in (column.name, own.name) if n in layout.partitions.schema.names), None
-        ):
-            values = pa.repeat(layout.partitions[name][number], len(stored)).cast(column.type)
-        elif own.name in stored.schema.names:
-            values = stored[own.name].combine_chunks().cast(own.type).view(column.type)
+        if (at := _position(column.name, layout.partitions.schema)) is not None:
+            values = pa.repeat(layout.partitions[at][number], len(stored)).cast(column.type)
+        elif (at := _position(own.name, stored.schema)) is not None:
+            values = stored[at].combine_chunks().view(_respelled(stored.field(at), own).type)
+            values = values.cast(own.type).view(column.type)
         else:
             values = pa.nulls(len(stored), column.type)
         columns[column.name] = values
     return pa.table(columns)
+
+
+def _position(name: str, fields: pa.Schema | pa.StructType) -> int | None:
+    """Where the field with this name is. Delta ignores the letter case of names."""
+    names = [own.lower() for own in fields.names]
+    return names.index(name.lower()) if name.lower() in names else None
+
+
+def _respelled(stored: pa.Field, wanted: pa.Field) -> pa.Field:
+    """A data file's field, with its name and its members' in the letter case of `wanted`."""
+    type_, other = stored.type, wanted.type
+    if pa.types.is_struct(type_) and pa.types.is_struct(other):
+        places = ((member, _position(member.name, other)) for member in type_)
+        type_ = pa.struct(own if at is None else _respelled(own, other[at]) for own, at in places)
+    elif pa.types.is_map(type_) and pa.types.is_map(other):
+        key = _respelled(type_.key_field, other.key_field)
+        type_ = pa.map_(key, _respelled(type_.item_field, other.item_field))
+    elif pa.types.is_list(type_) or pa.types.is_large_list(type_):
+        make = pa.list_ if pa.types.is_list(type_) else pa.large_list
+        type_ = make(_respelled(type_.value_field, other.value_field))
+    return stored.with_name(wanted.name).with_type(type_)
 
 
 def _as_stored(field: pa.Field) -> pa.Field:

@@ -1,5 +1,6 @@
 """Iceberg tables, read by pyiceberg from their metadata files, with a worker for each data file."""
 
+import collections
 import os
 import re
 from collections.abc import Sequence
@@ -11,8 +12,9 @@ from shardmill.sources.format import Piece, SourceFile, Workspace, whole
 from shardmill.sources.spooling import Batches, SpooledFormat, regrouped
 from shardmill.sources.tables import lakes, pyiceberg_internals
 
-_METADATA_FILE = re.compile(r"v?(\d+)(-.*|\.gz)?\.metadata\.json")
+METADATA_FILE = re.compile(r"v?(\d+)(-.*|\.gz)?\.metadata\.json")
 _HINT = "version-hint.text"
+_ASK_THE_CATALOG = "Give the path of the .metadata.json file that your catalog names."
 
 
 class Iceberg(SpooledFormat):
@@ -36,7 +38,7 @@ class Iceberg(SpooledFormat):
                 if ids
                 else "this table has no rows yet."
             )
-        name, uuid = os.path.dirname(os.path.dirname(path)), str(table.metadata.table_uuid)
+        name, uuid = _folder_of(path), str(table.metadata.table_uuid)
         return [lakes.pinned(file, name, snapshot.snapshot_id, split, id=uuid, metadata=path)]
 
     def take_snapshot(
@@ -49,10 +51,10 @@ class Iceberg(SpooledFormat):
 
     def decode(self, piece: Piece, workspace: Workspace) -> Batches:
         file = piece.file
-        load_io = import_optional("pyiceberg.io", "iceberg", "Each worker").load_file_io
-        metadata, schema, tasks = lakes.read_plan(file.detail["plan"])
+        import_optional("pyiceberg.table", "iceberg", "Each worker")
+        metadata, io, schema, tasks = lakes.read_plan(file.detail["plan"])
         with lakes.explained(file, "this file of an Iceberg table"):
-            io, task = load_io(_properties(), file.path), tasks[file.detail["number"]]
+            task = tasks[file.detail["number"]]
             batches = pyiceberg_internals.batches_of(metadata, io, schema, task)
             for table in regrouped(batches, workspace.piece_bytes):
                 yield whole(table), []
@@ -62,36 +64,71 @@ def _metadata_files(folder: str) -> dict[str, int]:
     """The version number of each of a table's metadata files, by its path."""
     folder = storage.join(folder, lakes.ICEBERG_METADATA)
     names = storage.store_of(folder).names_in(folder) if storage.is_folder(folder) else []
-    matches = filter(None, map(_METADATA_FILE.fullmatch, names))
+    matches = filter(None, map(METADATA_FILE.fullmatch, names))
     return {storage.join(folder, match[0]): int(match[1]) for match in matches}
 
 
+def _folder_of(metadata: str) -> str:
+    return os.path.dirname(os.path.dirname(metadata))
+
+
 def _current_metadata(file: SourceFile) -> str:
-    """The path of a table's current metadata file: the one named, hinted at, or newest."""
+    """The path of a table's current metadata file: the one named, or else the newest.
+
+    Only a catalog knows which is current, so this raises wherever the folder leaves a doubt.
+    """
     if storage.is_file(file.path):
         return file.path
-    found, hint = _metadata_files(file.path), storage.join(file.path, lakes.ICEBERG_METADATA, _HINT)
+    found = _metadata_files(file.path)
     newest = max(found.values(), default=0)
-    if storage.is_file(hint) and (number := re.search(rb"\d+", storage.read(hint))):
-        newest = int(number[0])
     if len(paths := [path for path in found if found[path] == newest]) != 1:
         raise file.error(
             f"this folder has {len(paths)} files that may be an Iceberg table's current metadata. "
-            "Give the path of the .metadata.json file that your catalog names."
+            f"{_ASK_THE_CATALOG}"
         )
+    _check_one_table(file, found, paths[0])
+    _check_hint(file, paths[0], newest)
     return paths[0]
 
 
-def _properties() -> dict[str, str]:
-    """The settings that point pyiceberg at the object store that the rest of the build uses."""
-    names = {"s3.endpoint": "AWS_ENDPOINT_URL", "s3.region": "AWS_REGION"}
-    return {key: os.environ[name] for key, name in names.items() if name in os.environ}
+def _check_one_table(file: SourceFile, numbers: dict[str, int], newest: str) -> None:
+    """Raises if a folder has the metadata of two tables.
+
+    Each table counts its versions from the start, so another table has the lowest number, or one
+    that comes twice.
+    """
+    counts = collections.Counter(numbers.values())
+    lowest, own = min(counts), _opened(file, newest).metadata.table_uuid
+    for path, number in sorted(numbers.items()):
+        may_differ = number == lowest or counts[number] > 1
+        if may_differ and _opened(file, path).metadata.table_uuid != own:
+            raise file.error(
+                "this folder has the metadata of two Iceberg tables, as after one was dropped and "
+                f"created again. {_ASK_THE_CATALOG}"
+            )
+
+
+def _check_hint(file: SourceFile, newest: str, number: int) -> None:
+    """Raises if `version-hint.text` contradicts the newest metadata file.
+
+    A file named `v3.metadata.json` is committed once it exists, and the hint may lag behind it.
+    """
+    path, name = storage.join(os.path.dirname(newest), _HINT), os.path.basename(newest)
+    hint = re.search(rb"\d+", storage.read(path)) if storage.is_file(path) else None
+    hinted = int(hint[0]) if hint else number
+    if hinted > number or (hinted < number and not name.startswith("v")):
+        raise file.error(
+            f"its {_HINT} names version {hinted}, but its newest metadata file is {name}. "
+            f"{_ASK_THE_CATALOG}"
+        )
 
 
 def _opened(file: SourceFile, metadata: str) -> Any:
-    module = import_optional("pyiceberg.table", "iceberg", f"{file.name} is an Iceberg table, and")
+    import_optional("pyiceberg.table", "iceberg", f"{file.name} is an Iceberg table, and")
+    from shardmill.sources.tables.iceberg_io import open_table
+
     with lakes.explained(file, "this Iceberg table"):
-        return module.StaticTable.from_metadata(metadata, _properties())
+        return open_table(metadata, _folder_of(metadata))
 
 
 def _spool_snapshot(file: SourceFile, scratch: str) -> list[SourceFile]:
@@ -113,21 +150,17 @@ def _spool_snapshot(file: SourceFile, scratch: str) -> list[SourceFile]:
             old = _deletes(table.scan(snapshot_id=since).plan_files()) if is_kept else {"": set()}
             lakes.check_only_added(file, old, _deletes(tasks))
             tasks = [task for task in tasks if task.file.file_path not in old]
-        plan = lakes.write_plan((table.metadata, scan.projection(), tasks), scratch)
+        plan = lakes.write_plan((table.metadata, table.io, scan.projection(), tasks), scratch)
     return [
         lakes.data_file(
             file,
-            _located(task.file.file_path),
+            table.io.locate(task.file.file_path),
             task.file.file_size_in_bytes,
             plan=plan,
             number=number,
         )
         for number, task in enumerate(tasks)
     ]
-
-
-def _located(uri: str) -> str:
-    return storage.locate(re.sub(r"^file:(?=/[^/])", "", uri).replace("s3a://", "s3://", 1))
 
 
 def _deletes(tasks: Any) -> dict[str, set[str]]:

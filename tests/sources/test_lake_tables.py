@@ -14,6 +14,7 @@ from pyiceberg.typedef import Record
 
 import shardmill
 from shardmill.records.files import storage
+from shardmill.records.files.s3 import object_store_options
 from shardmill.schemas.errors import DataError, UsageError
 from tests.building import build_file, column, command, manifest_of, new_output, rows_of
 from tests.servers import s3_server
@@ -314,3 +315,26 @@ def test_one_table_at_two_versions_can_be_built_but_not_appended_to(tmp_path, la
     assert shardmill.build(spec, tmp_path / "out").splits == {"train": 20, "test": 21}
     with pytest.raises(DataError, match="at two versions"):
         shardmill.build(spec, tmp_path / "out", append=True)
+
+
+@pytest.mark.stores
+def test_both_follow_a_profiles_endpoint_and_keys(tmp_path, monkeypatch):
+    with s3_server(tmp_path) as (relay, bucket), monkeypatch.context() as settings:
+        direct = {"s3.endpoint": f"http://127.0.0.1:{relay.target}", "s3.region": "us-east-1"}
+        delta = Delta(f"{bucket}/delta", storage_options={"allow_http": "true"})
+        lakes = [delta, Iceberg(f"{bucket}/iceberg", tmp_path, **direct)]
+        for lake in lakes:
+            lake.add(rows([0, 3]))
+        (tmp_path / "config").write_text(
+            f"[profile lake]\nendpoint_url = {relay.url}\n"
+            "aws_access_key_id = test\naws_secret_access_key = test\n"
+        )
+        settings.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+        settings.setenv("AWS_PROFILE", "lake")
+        for name in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+            settings.delenv(name)
+        storage._object_store.cache_clear()
+        # Nothing is sent unless it goes to the relay.
+        assert object_store_options()["aws_endpoint_url"] == relay.url
+        for lake in lakes:
+            assert column(build(tmp_path, lake.path), "id") == [0, 3]
