@@ -22,6 +22,8 @@ Batches = Generator[pa.RecordBatch]
 # A value of each of SQLite's types.
 _SAMPLES = {"integer": "0", "real": "0.0", "text": "''", "blob": "x''"}
 _EXACT_IN_FLOAT64 = 1 << 53
+# Digits after a leading zero are a code.
+_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 class Database:
@@ -61,6 +63,7 @@ class _Sqlite(Database):
             if number.isdigit() and name in names:  # SQLite renames a second `x` to `x:1`.
                 raise ValueError(f"two columns are named {quoted(name)}. Rename one with `as`")
         columns = ['"{}"'.format(name.replace('"', '""')) for name in names]
+        self._check_parameters(rows, columns, parameters)
         limit = _EXACT_IN_FLOAT64
         kinds = (
             f"coalesce(group_concat(distinct typeof({own}) || iif(typeof({own}) = 'integer' and "
@@ -83,6 +86,32 @@ class _Sqlite(Database):
                     for own, kind in zip(batch.columns, found, strict=True)
                 ]
                 yield pa.record_batch(arrays, names).slice(0 if number else 1)
+
+    def _check_parameters(self, rows: str, columns: list[str], parameters: Sequence[Any]) -> None:
+        """Raises if the rows depend on whether a parameter such as "50" is text or a number.
+
+        A variable is always text. SQLite converts that to compare it with a numeric column, but
+        takes it to be greater than any number that an expression gives.
+        """
+        numbers = {
+            at: int(text) if text.lstrip("+-").isdigit() and len(text) < 19 else float(text)
+            for at, text in enumerate(parameters)
+            if isinstance(text, str) and _NUMBER.fullmatch(text)
+        }
+        casts = re.findall(r"cast\s*\(\s*\?\d*\s+as\b", rows, re.IGNORECASE)
+        if not numbers or 0 < len(casts) == rows.count("?"):
+            return
+        sums = (f"total({own}) || ' ' || total(length({own}))" for own in columns)
+        digest = f"select count(*), {', '.join(sums)} from {rows}"
+        as_text = self._table(digest, parameters)
+        for some in dict.fromkeys([*((at,) for at in numbers), tuple(numbers)]):
+            trial = [numbers[at] if at in some else own for at, own in enumerate(parameters)]
+            if self._table(digest, trial) != as_text:
+                raise ValueError(
+                    f"the parameter {quoted(parameters[some[0]])} is text, and as a number it "
+                    "would give other rows. Say which it is in the query, with "
+                    "`cast(? as numeric)` or `cast(? as text)`"
+                )
 
 
 def _sample_literal(name: str, kinds: set[str]) -> str:
@@ -132,6 +161,17 @@ class _Postgres(Database):
             return cursor.fetch_arrow_table()
 
 
+def _other_driver(scheme: str) -> Any:
+    """The ADBC driver of this name, if it is installed and takes a URL. DuckDB's takes a path."""
+    if scheme != "duckdb":
+        with contextlib.suppress(ImportError):
+            return importlib.import_module(f"adbc_driver_{scheme}.dbapi")
+    raise UsageError(
+        f"A connection to {scheme}:// isn't supported; sqlite:// and postgresql:// are. Export the "
+        "query's rows to Parquet, or give them to `shardmill.build` as `data=`."
+    )
+
+
 @contextlib.contextmanager
 def connected(text: str) -> Iterator[Database]:
     """Opens the database at a URL, in a transaction that is never committed."""
@@ -152,13 +192,6 @@ def connected(text: str) -> Iterator[Database]:
             'a `connection` is a URL, such as "sqlite:///shop.db" or "postgresql://user@host/shop"'
         )
     else:
-        try:
-            module = importlib.import_module(f"adbc_driver_{scheme}.dbapi")
-        except ImportError:
-            raise UsageError(
-                f"A connection to {scheme}:// needs that database's ADBC driver. If it has one for "
-                f"Python, install it with `pip install adbc-driver-{scheme}`. If not, read the "
-                "rows with a Beam connector, and give them to BuildDataset."
-            ) from None
+        module = _other_driver(scheme)
     with module.connect(place) as connection:
         yield kind(connection)

@@ -105,8 +105,42 @@ def test_a_missing_database_is_not_created_and_a_missing_driver_is_named(tmp_pat
     monkeypatch.setitem(sys.modules, "adbc_driver_sqlite.dbapi", None)
     with pytest.raises(UsageError, match="pip install 'adbc-driver-sqlite[<>]"):
         build(tmp_path, query(tmp_path, "select 1"))
-    with pytest.raises(UsageError, match="pip install adbc-driver-nosuch"):
-        build(tmp_path, {"sql": "select 1", "connection": "nosuch://127.0.0.1:9"})
+
+
+@pytest.mark.parametrize("connection", ["duckdb:///a.duckdb", "mysql+pymysql://127.0.0.1:9/a"])
+def test_another_database_is_refused_with_no_package_to_install(tmp_path, connection):
+    with pytest.raises(UsageError, match="isn't supported; .* Export") as raised:
+        build(tmp_path, {"sql": "select 1", "connection": connection})
+    assert "pip" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("condition", "parameters", "kind", "ids"),
+    [
+        ("price * 2 < ?", ["5"], "numeric", [0, 1, 2]),
+        ("price < ?", ["1.50"], "numeric", [0, 1]),
+        ("id + 0 > ? and price + 0 > ?", ["3000", "3001"], "numeric", [3001, 3002]),
+        ("substr(note, 6) = ?", ["3001"], "text", [3001]),
+    ],
+)
+def test_a_text_parameter_that_matters_as_a_number_needs_a_cast(
+    tmp_path, shop, condition, parameters, kind, ids
+):
+    sql, cast = f"select id from sales where {condition}", f"cast(? as {kind})"
+    with pytest.raises(DataError, match="is text, and as a number") as raised:
+        build(tmp_path, query(tmp_path, sql, *parameters))
+    assert cast in str(raised.value)
+    assert (
+        column(build(tmp_path, query(tmp_path, sql.replace("?", cast), *parameters)), "id") == ids
+    )
+
+
+def test_a_text_parameter_that_sqlite_converts_needs_no_cast(tmp_path, shop):
+    shop.executescript("create table t (n int, code text); insert into t values (1, '7'), (9, '7')")
+    source = query(
+        tmp_path, "select n, ? as day from t where n < ? and code = ?", "20260101", "5", "7"
+    )
+    assert rows_of(build(tmp_path, source)) == [{"n": 1, "day": "20260101"}]
 
 
 def between_queries(monkeypatch, change):
@@ -226,6 +260,39 @@ def test_postgres_types_are_exact(tmp_path, postgres):
     assert rows_of(built) == [nothing, {name: case[2] for name, case in cases.items()}, nothing]
     declared = {"sql": "select 1::numeric(6, 3) as x", "connection": postgres}
     assert types_of(build(tmp_path, declared)) == {"x": "decimal(6, 3)"}
+
+
+@pytest.mark.stores
+def test_postgres_treats_entries_and_members_as_it_treats_columns(tmp_path, postgres):
+    execute(postgres, "create type item as (price numeric(6, 2), keys uuid[], day date)")
+    execute(postgres, "create type fee as (amount money)")
+    key = str(uuid.UUID(int=2**127 + 255))
+    item = f"row(1.5, array['{key}'::uuid], '2026-01-02')::item"
+    columns = {
+        "prices": "array[1.25, 100]",
+        "keys": f"array['{key}'::uuid]",
+        "item": item,
+        "items": f"array[{item}]",
+    }
+    chosen = ", ".join(f"case when n = 1 then {sql} end as {name}" for name, sql in columns.items())
+    sql = f"select n, {chosen} from generate_series(0, 2) n"
+    found = rows_of(build(tmp_path, {"sql": sql, "connection": postgres}))
+    member = {"price": Decimal("1.5"), "keys": [key], "day": datetime.date(2026, 1, 2)}
+    assert found[1] == {
+        "n": 1,
+        "prices": [Decimal("1.25"), Decimal(100)],
+        "keys": [key],
+        "item": member,
+        "items": {name: [value] for name, value in member.items()},
+    }
+    assert [found[0][name] for name in ("prices", "keys", "item")] == [None] * 3
+    for value, message in {
+        "row(1)::fee": r'"x/amount" is money.*`\(x\).amount::numeric`',
+        "row(1, null, 'infinity')::item": '"x/day" has an infinite time',
+        "array['infinity'::numeric]": "has an infinity",
+    }.items():
+        with pytest.raises(DataError, match=message):
+            build(tmp_path, {"sql": f"select {value} as x", "connection": postgres})
 
 
 @pytest.mark.stores
