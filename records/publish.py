@@ -212,6 +212,16 @@ def _check_not_collected(draft: Draft) -> None:
         )
 
 
+def _check_conditional_writes(path: str, content: bytes) -> None:
+    """Raises if a store lets a file be written again, as it is, under a version it never had."""
+    if storage.store_of(path).swap(path, content, "1", ""):
+        storage.remove(path)
+        raise ShardmillError(
+            f"{path}: this store ignores `If-Match`, so of two appends at once one would be lost. "
+            "Nothing was published.\nUse a store that has conditional writes, or a file system."
+        )
+
+
 def _swap_manifest(
     draft: Draft, manifest: Manifest, check: Callable[[Manifest | None], None] | None
 ) -> Stored:
@@ -243,6 +253,8 @@ def _swap_manifest(
                 # There is no lock. But `gc` removes the mark first, and then keeps the files that
                 # any manifest lists. So it either sees this one, or the mark is gone by now.
                 _check_not_collected(draft)
+                if manifest.origin.get("appended_to"):
+                    _check_conditional_writes(own_copy, content)
             else:
                 for folder in [*(each for each, _, _ in store.walk(draft.directory)), draft.root]:
                     store.flush(folder)

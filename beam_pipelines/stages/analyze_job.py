@@ -11,7 +11,6 @@ import hashlib
 import math
 import operator
 import os
-import pickle
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -35,6 +34,7 @@ from shardmill.beam_pipelines.runtime.worker_process import ForwardingReporter, 
 from shardmill.beam_pipelines.stages.fit import FitSteps
 from shardmill.reader.vocabularies import SUFFIX
 from shardmill.records.files import storage
+from shardmill.records.files.sealing import Seal
 from shardmill.records.files.sharing import Shared
 from shardmill.records.files.tables import load_table
 from shardmill.rows.unit_reader import UnitReader
@@ -138,7 +138,9 @@ def _fitted(
     with interruptible() if driver.engine.cluster else contextlib.nullcontext():
         summaries = driver.apply(replace(rows, phase=stage.phase), stage).program.summaries
     phase.check_values(summaries)
-    results = {name: pickle.loads(storage.read(path)) for name, path in stage.paths.items()}
+    results = {
+        name: driver.job.seal.loads(storage.read(path)) for name, path in stage.paths.items()
+    }
     for key, accumulator in accumulators.items():
         summary, analyzer = load_table(summaries[key]), ready[key]
         if key in rules:
@@ -180,7 +182,7 @@ class _FitPhase(Stage):
             own = batches | key >> beam.Map(operator.itemgetter(key))
             for name, result in analyzer.in_beam(own, folder):
                 self.paths[name] = path = storage.unique(self.job.scratch, "analyzed")
-                _ = result | f"Save{len(self.paths)}" >> beam.Map(_save_result, path)
+                _ = result | f"Save{len(self.paths)}" >> beam.Map(_save_result, path, self.job.seal)
         return rows | FitSteps(self.job, 1)
 
 
@@ -195,8 +197,8 @@ def _arrays_of_unit(
         yield {key: tuple(map(np.asarray, batch[key])) for key in keys}
 
 
-def _save_result(result: Any, path: str) -> None:
-    storage.write(path, pickle.dumps(result))
+def _save_result(result: Any, path: str, seal: Seal) -> None:
+    storage.write(path, seal.dumps(result))
 
 
 def _user_graph(trace: Trace, adapter: Adapter, inputs: RowSchema, folder: str) -> UserGraph:

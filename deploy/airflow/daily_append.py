@@ -57,7 +57,7 @@ def shardmill(*args: str) -> str:
     A failure that no retry can mend raises AirflowFailException, which Airflow doesn't retry.
     """
     command = [*shlex.split(Variable.get("shardmill_command", "shardmill")), *args]
-    is_refused = False
+    errors = []
     with tempfile.TemporaryFile("w+") as output:
         process = subprocess.Popen(
             command, stdout=output, stderr=subprocess.PIPE, text=True, start_new_session=True
@@ -65,23 +65,25 @@ def shardmill(*args: str) -> str:
         with process, ended_with_the_task(process):
             for line in process.stderr or ():
                 print(line, end="", flush=True)
-                is_refused |= bool(_FAILED_GATE.match(line))
+                errors += [line] if line.startswith("Error: ") else []
         output.seek(0)
         printed = output.read()
-    if is_refused:
+    if any(map(_FAILED_GATE.match, errors)):
         raise AirflowFailException("The day's rows fail `expect`, so nothing was published.")
     if process.returncode == _WRONG_SPEC:
         raise AirflowFailException("The spec or the command is wrong, which no retry will mend.")
     if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
+        raise subprocess.CalledProcessError(process.returncode, command, stderr="".join(errors))
     return printed
 
 
 def has_partitions(output: str) -> bool:
     try:
         return bool(json.loads(shardmill("inspect", output, "--json"))["partitions"])
-    except subprocess.CalledProcessError:  # There is no dataset before the first day.
-        return False
+    except subprocess.CalledProcessError as error:
+        if "is not a Shardmill dataset" in error.stderr:  # There is none before the first day.
+            return False
+        raise  # Without --replace, a restated day would be added beside the old one.
 
 
 def drift_limits() -> dict[str, Any]:

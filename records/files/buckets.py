@@ -1,12 +1,14 @@
 """The five requests that an object store's client must make, and what their errors mean."""
 
 import errno
+import re
 from collections.abc import Callable, Sequence
 from typing import IO, Literal, Protocol, TypeVar
 
 import tenacity
 
 from shardmill.records.files.store import Status, StoreError
+from shardmill.schemas.spec.connections import harmless_part
 
 T = TypeVar("T")
 FIRST_PAUSE_SECONDS = 0.25
@@ -94,4 +96,6 @@ def _failure(status: int, url: str, cause: str) -> Exception:
 
 
 def _first_line(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300].rstrip(".")
+    line = (str(error).strip() or type(error).__name__).splitlines()[0]
+    # An endpoint or a proxy may have a password, and a request's URL a token.
+    return re.sub(r"https?://[^\s\"']+", lambda url: harmless_part(url[0]), line)[:300].rstrip(".")

@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-import pickle
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from shardmill.records.files import storage
+from shardmill.records.files.sealing import Seal
 from shardmill.records.files.store import StoreError
 from shardmill.schemas.errors import ShardmillError
 from shardmill.schemas.spec.model import Section
@@ -74,17 +74,19 @@ def explained(table: SourceFile, what: str) -> Iterator[None]:
         ) from None
 
 
-def write_plan(value: Any, scratch: str) -> str:
-    """Pickles a table's plan to a scratch file, and returns the path for `read_plan`."""
-    storage.write(path := storage.unique(scratch, "table"), pickle.dumps(value))
-    return path
+def write_plan(value: Any, scratch: str) -> tuple[str, Seal]:
+    """Pickles a table's plan to a scratch file, and returns what `read_plan` needs."""
+    path, seal = storage.unique(scratch, "table"), Seal()
+    storage.write(path, seal.dumps(value))
+    return path, seal
 
 
 @functools.lru_cache(2)
-def read_plan(path: str) -> Any:
+def read_plan(written: tuple[str, Seal]) -> Any:
     """Reads what `write_plan` wrote, once in each process.
 
     A plan grows with the table's files, and each file's task needs it. `Shared` would drop it
     between tasks, and so read it again for each file.
     """
-    return pickle.loads(storage.read(path))
+    path, seal = written
+    return seal.loads(storage.read(path))

@@ -14,7 +14,7 @@ import yaml
 import shardmill
 from shardmill.beam_pipelines import BuildDataset, launch
 from shardmill.beam_pipelines.plan.request import read_spec
-from shardmill.records.files import storage
+from shardmill.records.files import buckets, storage
 from shardmill.schemas.errors import ShardmillError, UsageError
 from tests import forked
 from tests.building import column
@@ -192,3 +192,12 @@ def test_a_large_build_from_python_joins_a_database_with_a_password(folder, monk
         assert in_child.called and column(built, "name") == [None, "b"]
         source = {"sql": "select $1::text::date", "parameters": "${K}", "connection": connection}
         assert '"${K}"' in failure({"source": source}, K=f"k-{SECRET}", **variables)
+
+
+def test_a_stores_error_shows_no_secret_of_a_url():
+    def request():
+        raise ConnectionError(f'No answer from "http://me:{SECRET}@127.0.0.1:9/a?id={SECRET}"')
+
+    client = mock.Mock(is_worth_repeating=lambda error: False, http_status=lambda error: 503)
+    with pytest.raises(ShardmillError, match='No answer from "http://127.0.0.1:9/a"'):
+        buckets.requested(client, "s3://bucket/a", request)

@@ -7,6 +7,7 @@ import sys
 import time
 import types
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
@@ -36,6 +37,20 @@ def test_an_older_airflow_is_told_which_version_the_dag_needs(monkeypatch):
     monkeypatch.setitem(sys.modules, "airflow.sdk", types.ModuleType("airflow.sdk"))
     with pytest.raises(ImportError, match="needs Airflow 3.2 or later"):
         runpy.run_path(str(DAG))
+
+
+@pytest.mark.slow
+def test_a_dataset_that_cannot_be_read_is_not_taken_for_one_without_partitions(
+    tmp_path, monkeypatch
+):
+    for name in ("airflow.sdk", "airflow.sdk.exceptions"):
+        monkeypatch.setitem(sys.modules, name, mock.Mock())
+    sys.modules["airflow.sdk"].Variable.get.return_value = f"{sys.executable} -m shardmill"
+    has_partitions = runpy.run_path(str(DAG))["has_partitions"]
+    assert has_partitions(str(tmp_path)) is False
+    (tmp_path / "manifest.json").write_text("{")
+    with pytest.raises(subprocess.CalledProcessError):
+        has_partitions(str(tmp_path))
 
 
 @pytest.mark.slow

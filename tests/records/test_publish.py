@@ -135,3 +135,13 @@ def test_a_build_that_is_overtaken_and_retired_as_it_ends_leaves_its_shards(tmp_
     monkeypatch.setattr(publish, "_clean_up", late)
     shardmill.build(None, tmp_path, data={"n": [1]})
     check_holds(tmp_path, [1, 2])
+
+
+@pytest.mark.stores
+def test_an_append_is_refused_by_a_store_that_ignores_conditions(url, monkeypatch):
+    shardmill.build(None, url, data={"n": [1]})
+    before, put = storage.files_under(url), ObjectStore._put
+    monkeypatch.setattr(ObjectStore, "_put", lambda store, path, file, *_: put(store, path, file))
+    with pytest.raises(shardmill.ShardmillError, match="ignores `If-Match`"):
+        shardmill.build(None, url, data={"n": [2]}, append=True)
+    assert storage.files_under(url) == before

@@ -93,7 +93,7 @@ class UserStep(Step):
 
     def _traced(self, step_input: StepInput) -> Traced:
         """The step's traced `apply`. A process traces it once for each feature and summary."""
-        summary = summary_in(step_input.fitted) if self.is_fitted else None
+        summary = summary_in(step_input.fitted, self.instance) if self.is_fitted else None
         known = self.instance.traces
         key = step_input.feature, step_input.fitted[0][0].as_py() if summary is not None else None
         if key not in known:

@@ -3,11 +3,12 @@
 import contextlib
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from shardmill.graphs.lean_imports import BESIDE_TENSORFLOW, lean
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.records.files.sealing import Seal
 from shardmill.records.files.sharing import Shared
 from shardmill.schemas.errors import UsageError, listed
 from shardmill.schemas.spec.connections import masked
@@ -20,14 +21,15 @@ class StepInstance:
     """A user's step as it is sent to workers: its code, and its arguments from the spec.
 
     `code` gives a class, or in a dict spec perhaps an instance. The instance is made on first use
-    in each process.
+    in each process. `seal` is for its summaries, which pass through the scratch folder.
     """
 
     code: Shared[UserCode]
     arguments: Shared[Any]
+    seal: Seal = field(default_factory=Seal)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StepInstance, (self.code, self.arguments)
+        return StepInstance, (self.code, self.arguments, self.seal)
 
     @property
     def where(self) -> str:

@@ -1,7 +1,6 @@
 """Fits a user's step, whose summaries are dicts of NumPy arrays."""
 
 import functools
-import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -33,13 +32,13 @@ class UserAccumulator(Accumulator):
             values = as_floats(values, self.dtype)
         elif self.dtype.family == "float" and self.dtype.numpy.itemsize == 2:
             values = values.astype(np.float32)  # A sum would overflow.
-        return _table(self._call("summarize", values) if len(values) else None)
+        return self._table(self._call("summarize", values) if len(values) else None)
 
     def combine(self, summaries: pa.Table) -> pa.Table:
         if len(summaries) < 2:
             return summaries
-        each = (pickle.loads(row.as_py()) for row in summaries["summary"])
-        return _table(functools.reduce(functools.partial(self._call, "merge"), each))
+        each = (self.instance.seal.loads(row.as_py()) for row in summaries["summary"])
+        return self._table(functools.reduce(functools.partial(self._call, "merge"), each))
 
     def _call(self, method: str, *args: Any) -> Summary:
         with self.instance.blamed():
@@ -53,11 +52,10 @@ class UserAccumulator(Accumulator):
             )
         return arrays
 
+    def _table(self, summary: Summary | None) -> pa.Table:
+        rows = [] if summary is None else [self.instance.seal.dumps(summary)]
+        return pa.table({"summary": pa.array(rows, pa.large_binary())})
 
-def summary_in(table: pa.Table) -> Summary | None:
-    return pickle.loads(table["summary"][0].as_py()) if len(table) else None
 
-
-def _table(summary: Summary | None) -> pa.Table:
-    rows = [] if summary is None else [pickle.dumps(summary)]
-    return pa.table({"summary": pa.array(rows, pa.large_binary())})
+def summary_in(table: pa.Table, instance: StepInstance) -> Summary | None:
+    return instance.seal.loads(table["summary"][0].as_py()) if len(table) else None
