@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardmill.beam_pipelines.launch import launch
+from shardmill.beam_pipelines.plan.append_options import AppendOptions
 from shardmill.beam_pipelines.plan.context import make_context
 from shardmill.beam_pipelines.plan.fingerprint import fingerprinted, up_to_date
 from shardmill.beam_pipelines.plan.request import BuildRequest, make_request, read_spec, splits_in
@@ -39,6 +40,8 @@ def build(
     force: bool = False,
     append: bool = False,
     replace: bool = False,
+    rebuild: str | None = None,
+    keep: str | None = None,
 ) -> Dataset:
     """Builds a dataset and publishes it in the folder `output`, whole or not at all.
 
@@ -48,11 +51,14 @@ def build(
       variables: The values of the spec's `${NAME}`s.
       workers: How many cores to use; by default all.
       beam_args: Beam's own options, such as `["--runner=FlinkRunner"]`.
-      force: Builds even if the input, the spec and its code are those of the current build.
+      force: Builds even if the input, the spec and its code are those of the current build;
+        or if it loses appended rows, or moves rows between splits.
       append: Adds `data`, or the input files that the dataset hasn't seen, to what it holds. Its
         types, split rule and fitted transforms stay.
-      replace: With `append`, rebuilds each partition that has a new, changed or lacking file; or
-        each that `data` has rows of.
+      replace: With `append`, rebuilds each partition that has a new or changed file; or each
+        that `data` has rows of.
+      rebuild: With `append`, names partitions to rebuild in any case, as `Dataset.where` does.
+      keep: With `append`, names partitions that keep their stored rows, and only get new ones.
     """
     stored, _ = build_if_changed(
         read_spec(spec, variables),
@@ -62,7 +68,7 @@ def build(
         workers=workers,
         beam_args=beam_args,
         force=force,
-        replaces=replace,
+        appending=AppendOptions.of(replace, rebuild, keep),
     )
     return Dataset(stored)
 
@@ -75,13 +81,17 @@ def save(data: Any, output: PathLike, *, split: str = TRAIN) -> Dataset:
     its own splits.
     """
     splits = (splits_of_data(data) if split == TRAIN else None) or {split: data}
-    stored, _ = build_if_changed(read_spec(None, None), output, Mode.KEEP_SPLITS, splits)
+    stored, _ = build_if_changed(
+        read_spec(None, None), output, Mode.KEEP_SPLITS, splits, force=True
+    )
     return Dataset(stored)
 
 
 def save_splits(splits: Mapping[str, Any], output: PathLike) -> Dataset:
     """Stores each entry as a split, in order. Together they replace what `output` held."""
-    stored, _ = build_if_changed(read_spec(None, None), output, Mode.REPLACE, splits or {})
+    stored, _ = build_if_changed(
+        read_spec(None, None), output, Mode.REPLACE, splits or {}, force=True
+    )
     return Dataset(stored)
 
 
@@ -94,7 +104,7 @@ def build_if_changed(
     workers: int | None = None,
     beam_args: Sequence[str] | None = None,
     force: bool = False,
-    replaces: bool = False,
+    appending: AppendOptions | None = None,
     reporter: Reporter | None = None,
 ) -> tuple[Stored, bool]:
     """Builds unless the dataset is up to date. Returns it, and whether it was built."""
@@ -110,9 +120,9 @@ def build_if_changed(
         splits = () if data is None else splits_in(data)
         portable = bool(engine and engine.cluster)
         request, previous = make_request(
-            spec_file, output, mode, splits, portable=portable, replaces=replaces
+            spec_file, output, mode, splits, portable=portable, appending=appending, force=force
         )
-        return _build(request, previous, data or {}, engine, workers, force, reporter or Reporter())
+        return _build(request, previous, data or {}, engine, workers, reporter or Reporter())
 
 
 def _build(
@@ -121,15 +131,12 @@ def _build(
     data: Mapping[str, Any],
     engine: "Engine | None",
     workers: int | None,
-    force: bool,
     reporter: Reporter,
 ) -> tuple[Stored, bool]:
-    if force and previous.is_append:
-        raise UsageError("--force builds everything again, and --append only adds. Give one.")
     context = fingerprinted(make_context(request, previous))
     if engine:
         engine.check(request.output, (file.path for file in context.inputs.listed))
-    if not force and (current := up_to_date(context)):
+    if not request.force and (current := up_to_date(context)):
         if context.inputs.intake and (late := context.inputs.intake.passed_over):
             reporter.note(Note(f"passed over {late[0].name}, which is too old for `retain`"))
         for note in (

@@ -9,6 +9,7 @@ import apache_beam as beam
 from apache_beam.transforms.display import DisplayDataItem
 
 from shardmill.beam_pipelines.build import wire_build
+from shardmill.beam_pipelines.plan.append_options import AppendOptions
 from shardmill.beam_pipelines.plan.request import make_request, read_spec, splits_in
 from shardmill.beam_pipelines.previous.previous_build import Mode
 from shardmill.beam_pipelines.runtime.job import Job
@@ -36,7 +37,7 @@ class BuildDataset(beam.PTransform):
     The result has one element, once the dataset is published: `{"directory": ..., "splits": ...}`.
 
     Args:
-      spec, variables, append, replace: As for `shardmill.build`.
+      spec, variables, force, append, replace, rebuild, keep: As for `shardmill.build`.
     """
 
     def __init__(
@@ -45,13 +46,16 @@ class BuildDataset(beam.PTransform):
         output: str | os.PathLike[str],
         *,
         variables: Mapping[str, Any] | None = None,
+        force: bool = False,
         append: bool = False,
         replace: bool = False,
+        rebuild: str | None = None,
+        keep: str | None = None,
     ) -> None:
         super().__init__()
         self._spec_file, self._output = read_spec(spec, variables), storage.locate(output)
         self._mode = Mode.APPEND if append else Mode.REPLACE
-        self._replaces = replace
+        self._appending, self._force = AppendOptions.of(replace, rebuild, keep), force
 
     def display_data(self) -> dict[str, Any]:
         return display_data(self._spec_file, self._output, self._mode)
@@ -60,7 +64,13 @@ class BuildDataset(beam.PTransform):
         is_one_split = isinstance(given, beam.PCollection)
         source = {TRAIN: given} if is_one_split else given
         return _build(
-            "BuildDataset", source, self._spec_file, self._output, self._mode, self._replaces
+            "BuildDataset",
+            source,
+            self._spec_file,
+            self._output,
+            self._mode,
+            self._appending,
+            self._force,
         )
 
 
@@ -103,11 +113,17 @@ class WriteDataset(beam.PTransform):
         is_one_split = not isinstance(given, Mapping)
         source = {self._split: given} if is_one_split else given
         mode = Mode.KEEP_SPLITS if is_one_split else Mode.REPLACE
-        return _build("WriteDataset", source, self._spec_file, self._output, mode)
+        return _build("WriteDataset", source, self._spec_file, self._output, mode, None, force=True)
 
 
 def _build(
-    name: str, source: Any, spec_file: SpecFile, output: str, mode: Mode, replaces: bool = False
+    name: str,
+    source: Any,
+    spec_file: SpecFile,
+    output: str,
+    mode: Mode,
+    appending: AppendOptions | None,
+    force: bool,
 ) -> Any:
     """Adds a whole build to a user's pipeline, for the transform called `name`.
 
@@ -127,7 +143,7 @@ def _build(
             "way, such as PGPASSWORD.",
         )
     request, previous = make_request(
-        spec_file, output, mode, splits, portable=True, replaces=replaces
+        spec_file, output, mode, splits, portable=True, appending=appending, force=force
     )
     if request.function:
         raise spec_file.error(("preprocessing_fn",), NOT_IN_ONE_GRAPH)

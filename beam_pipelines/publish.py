@@ -7,7 +7,7 @@ from typing import Any
 
 import apache_beam as beam
 
-from shardmill.beam_pipelines.partitions.change import PartitionChange
+from shardmill.beam_pipelines.partitions.change import PartitionChange, intake_change
 from shardmill.beam_pipelines.partitions.saving import write_partitions
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.id_names import save_tokenizers, with_class_names
@@ -24,6 +24,7 @@ from shardmill.beam_pipelines.plan.withheld import dropped_names
 from shardmill.beam_pipelines.previous.append import with_old_columns
 from shardmill.beam_pipelines.previous.fitted_from import copy_graph
 from shardmill.beam_pipelines.previous.inherited import source_transforms
+from shardmill.beam_pipelines.previous.overwriting import check_no_rows_lost
 from shardmill.beam_pipelines.previous.previous_build import Mode
 from shardmill.beam_pipelines.previous.saved_files import save_spec, save_types
 from shardmill.beam_pipelines.publish_statistics import judge_and_save_statistics
@@ -106,6 +107,7 @@ def publish_build(written: Written, tell: Tell) -> Stored:
         notes += more
         manifest, more = _with_query_partitions(manifest, written.rows.change.value, context)
         notes += more
+    check_no_rows_lost(context, manifest)
     events = [file for entry in written.rows.events for file in entry.value]
     manifest = _write_event_list(manifest, events, written.rows.started)
     revisions.write_schema(manifest, folder)
@@ -136,7 +138,7 @@ def _publish_without_new_rows(outcome: NoNewRows, tell: Tell) -> Stored:
     if intake and intake.replaced:
         started.expectations.value.judge(Statistics({}))
         named = {path: (value,) for path, value in intake.named.items()}
-        change = replace(change, replaced=intake.replaced, of_files=named)
+        change = intake_change(intake, partitioning.feature, context, of_files=named)
     manifest = revisions.revised(current, draft, "append", Ledger(0, 0))
     origin = origin_of(context, context.request.code, ()) | _inheritance(current.manifest)
     manifest, notes = write_partitions(replace(manifest, origin=origin), {}, change, context, draft)
@@ -189,10 +191,12 @@ def _manifest_of_new_rows(written: Written) -> Manifest:
     context, graph, fitted = rows.context, rows.graph or tally.graph, rows.context.previous.fitted
     tally.check_rejects(plan.reader.budget)
     grown = {key.split for key in tally.splits}  # In an append, not every split need grow.
-    splits = [name for name in rows.splits if name in grown or not context.previous.is_append]
+    splits = [name for name in rows.splits if name in grown or not context.previous.keeps_rows]
     origin = origin_of(
         context, context.request.code | (graph.code if graph else {}), rows.notes.value
     )
+    if context.previous.is_append and not context.previous.keeps_rows:
+        origin["action"] = "replace"
     transform, rules = None, request_rules(rows, tally.traits, _mapped(written))
     if graph:
         described = replace(graph.description, rules=rules)

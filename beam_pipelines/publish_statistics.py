@@ -4,17 +4,20 @@ from collections.abc import Iterator
 
 from shardmill.beam_pipelines.stages.measure import split_summary
 from shardmill.beam_pipelines.stages.write import Written
+from shardmill.records.files import storage
 from shardmill.records.manifest import ListedFile, Manifest
 from shardmill.rows.units import SplitKey
-from shardmill.schemas.errors import quoted
+from shardmill.schemas.errors import DataError, quoted
 from shardmill.sources.format import Note
 from shardmill.stats import files
-from shardmill.stats.findings import MANY_UNKNOWN
+from shardmill.stats.findings import MANY_UNKNOWN, shared_rows
 from shardmill.stats.measure import Measurer
-from shardmill.stats.summary import Statistics, merged_statistics
+from shardmill.stats.summary import SplitSummary, Statistics, merged_statistics
 from shardmill.stats.values import percent
 
 _RATES_SHOWN = 10
+# The share of an append's rows that may be old ones, where a file has gone.
+_RESTATED = 0.25
 
 
 def judge_and_save_statistics(
@@ -44,6 +47,8 @@ def judge_and_save_statistics(
     elif previous.kept:
         old = files.find(previous.kept.stored)
         if previous.is_append:
+            if old and written.rows.context.inputs.gone:
+                _check_not_restated(old.total(), new.total(), written.rows.context.inputs.gone)
             files.write(folder, new, "added")
             if old:
                 files.write(folder, old.joined(empty), "before")
@@ -52,6 +57,19 @@ def judge_and_save_statistics(
     else:
         files.write(folder, new)
     return saved, _notes_on_unknown(new, written) if previous.is_append else []
+
+
+def _check_not_restated(old: SplitSummary, new: SplitSummary, gone: str) -> None:
+    """Raises if many new rows are old ones, so that a new file may be the `gone` one renamed."""
+    (shared, _), (distinct, _) = shared_rows(old, new), shared_rows(new, new)
+    # Rows that often repeat each other anyway prove nothing by it.
+    by_chance = 2 * (1 - shared_rows(old, old)[0] / max(1, old.rows))
+    if shared > (_RESTATED + by_chance) * distinct:
+        raise DataError(
+            f"{storage.shown(gone)} is gone, and {shared:,} of the new rows are in the dataset "
+            "already, so they would count twice. Nothing was published.\nAdd --rebuild true to "
+            "store just the files that are there now, or --keep true to add the rows all the same."
+        )
 
 
 def _of_partition(written: Written, at: int, splits: list[str], measurer: Measurer) -> Statistics:

@@ -92,7 +92,7 @@ def read_vocabulary(stored: Stored, name: str) -> list[Any]:
         advice = suggestion(name, [*known, *classes, *tokenized(stored)])
         raise UsageError(f"There is no vocabulary {quoted(name)}. {advice}")
     entry = known[name]
-    path = storage.join(stored.directory, TRANSFORM_FN, "assets", entry["file"].rpartition("/")[2])
+    path = stored.checked(f"{TRANSFORM_FN}/assets/{entry['file'].rpartition('/')[2]}")
     tokens = tokens_in(path)
     if len(tokens) != entry["size"]:
         raise DamagedError(f"{storage.shown(path)} has lost tokens. Build the dataset again.")

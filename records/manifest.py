@@ -13,14 +13,20 @@ from shardmill.records.names import BUILD_ID, BUILD_MANIFEST, MANIFEST
 from shardmill.records.upgrade import upgraded
 from shardmill.schemas.errors import DamagedError, ShardmillError, quoted
 from shardmill.schemas.features import Feature, RowSchema
+from shardmill.schemas.ordering import natural_order
 
 FORMAT = "shardmill"
 # The version that builds are written in. `upgrade.py` reads the earlier ones.
 FORMAT_VERSION = 3
 
 Compression = Literal["gzip", "none"]
-# A partition's value in its physical form, such as a date's day number. These sort as they should.
+# A partition's value in its physical form, such as a date's day number.
 Value = Any
+
+
+def order_of(value: Value) -> Any:
+    """The key that partitions are sorted by. Text is in natural order, as files are."""
+    return natural_order(value) if isinstance(value, str) else value
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,7 @@ class Segment:
       number: Orders the segments of a partition.
       features: How many features the dataset had when it was added. Its rows lack later ones.
       deleted: How many of its rows `delete` has removed since.
+      is_kept: --keep added it to stored rows, whose files may be gone.
     """
 
     partition: str
@@ -100,6 +107,7 @@ class Segment:
     splits: dict[str, Split]
     statistics: ListedFile | None
     deleted: int = 0
+    is_kept: bool = False
 
     @property
     def rows(self) -> int:
@@ -128,6 +136,7 @@ class Partitioning:
       rows: Each split's number of rows, over all partitions.
       expired: The greatest value that has expired. No row up to it is taken in again.
       segments, inputs: The links to the pages that list the segments, and the input files.
+      is_natural: Segments are read in the `order_of` their values, and not by code points.
     """
 
     feature: Feature
@@ -135,9 +144,10 @@ class Partitioning:
     expired: Value = None
     segments: tuple[dict[str, Any], ...] = ()
     inputs: tuple[dict[str, Any], ...] = ()
+    is_natural: bool = True
 
     def has_expired(self, value: Value) -> bool:
-        return self.expired is not None and value <= self.expired
+        return self.expired is not None and order_of(value) <= order_of(self.expired)
 
     def to_json(self) -> dict[str, Any]:
         kept = {key: value for key, value in vars(self).items() if key != "rows"}
@@ -337,6 +347,14 @@ class Stored:
         entry = self.manifest.files.get(listed)
         return None if entry is None else self.read_listed(ListedFile.of(entry | {"path": listed}))
 
+    def checked(self, name: str) -> str:
+        """The path of one of this build's files or folders, once all in it matches its hashes."""
+        listed = f"{self.manifest.build}/{name}"
+        own = (path for path in self.manifest.files if f"{path}/".startswith(f"{listed}/"))
+        names = {self.path(path): path.partition("/")[2] for path in own}
+        storage.for_each(lambda path: bool(self.read(names[path])), names)
+        return self.path(listed)
+
     def read_listed(self, file: ListedFile) -> bytes:
         """Reads a listed file. Raises DamagedError unless it matches its hash."""
         path = self.path(file.path)
@@ -390,7 +408,8 @@ def read_manifest(path: str) -> Manifest | None:
 def _partitioning(data: dict[str, Any], splits: dict[str, Any]) -> Partitioning:
     rows = {name: split["rows"] for name, split in splits.items()}
     segments, inputs = tuple(data["segments"]), tuple(data["inputs"])
-    return Partitioning(Feature.from_json(data["feature"]), rows, data["expired"], segments, inputs)
+    feature = Feature.from_json(data["feature"])
+    return Partitioning(feature, rows, data["expired"], segments, inputs, data["is_natural"])
 
 
 def _split(data: dict[str, Any]) -> Split:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from shardmill.records import pages
 from shardmill.records.events import event_files
 from shardmill.records.files import storage
-from shardmill.records.manifest import ListedFile, Manifest, Segment, Split, Stored, Value
+from shardmill.records.manifest import ListedFile, Manifest, Segment, Split, Stored, Value, order_of
 from shardmill.records.names import PARTITIONS_FOLDER
 from shardmill.records.publish import Draft
 from shardmill.schemas.errors import DamagedError
@@ -38,12 +38,15 @@ def with_shards(stored: Stored, known: dict[str, pages.Page] | None = None) -> S
 
 def narrowed(stored: Stored, segments: Iterable[Segment]) -> Stored:
     """The build as if it had just these segments."""
-    ordered = in_order(segments)
+    ordered = _in_order(segments, stored.manifest)
     return replace(stored, manifest=_with_segments(stored.manifest, ordered), segments=ordered)
 
 
-def in_order(segments: Iterable[Segment]) -> tuple[Segment, ...]:
-    return tuple(sorted(segments, key=lambda segment: (segment.value, segment.number)))
+def _in_order(segments: Iterable[Segment], manifest: Manifest) -> tuple[Segment, ...]:
+    is_natural = manifest.partitioning and manifest.partitioning.is_natural
+    return tuple(
+        sorted(segments, key=lambda s: (order_of(s.value) if is_natural else s.value, s.number))
+    )
 
 
 def _with_segments(manifest: Manifest, segments: Sequence[Segment]) -> Manifest:
@@ -99,7 +102,7 @@ def write_segments(
 ) -> Manifest:
     """Stores the list of segments, and returns the manifest that has them."""
     assert manifest.partitioning is not None
-    before, ordered = earlier and earlier.manifest.partitioning, in_order(segments)
+    before, ordered = earlier and earlier.manifest.partitioning, _in_order(segments, manifest)
     old = pages.read_pages(earlier, before.segments) if earlier and before else []
     links = write_list("segments", map(Segment.to_json, ordered), old, draft)
     listed = replace(manifest.partitioning, segments=links)

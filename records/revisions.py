@@ -17,6 +17,7 @@ _NOT_COPIED = (
 # What is kept of a manifest's `origin`. With it, a rerun of the same build still does nothing.
 _ORIGIN = (
     "spec", "sources", "source_files", "source_bytes", "fingerprint", "code", "inherits", "tables",
+    "appends",
     "side_tables", "class_names", "tokenizers", "tokenized_with", "rules", "sampled_splits",
 )  # fmt: skip
 

@@ -1,16 +1,16 @@
 """`partition`: finds the values that a source's column has, and which partition each row is in."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.records.manifest import Value
+from shardmill.records.manifest import Value, order_of
 from shardmill.records.partitions import column_of
 from shardmill.rows.batches import typed_columns
-from shardmill.rows.operations.tracked_rows import ORDER, PARTITION, TrackedRows
+from shardmill.rows.operations.tracked_rows import FILE, ORDER, PARTITION, TrackedRows
 from shardmill.rows.units import Unit
 from shardmill.schemas.columns.coded import decode_dictionaries
 from shardmill.schemas.columns.parts import contiguous, offsets_of
@@ -27,12 +27,14 @@ class Partitioner:
     """Numbers rows by the place of their value among `values`, and leaves out all others.
 
     Attributes:
+      taken: For a file by name, those of `values` whose rows in it are stored already.
       spans: Set if rows are to be regrouped. For each partition: its first row in the source, how
         many rows it stretches over, its first bucket, and how many it has.
     """
 
     feature: Feature
     values: tuple[Value, ...]
+    taken: dict[str, tuple[Value, ...]] = field(default_factory=dict)
     spans: np.ndarray | None = None
 
     @property
@@ -44,6 +46,10 @@ class Partitioner:
         rows.reject_missing(name, "the value that chooses the partition is missing")
         column = contiguous(decode_dictionaries(rows.table.select([name]))[name])
         places = pc.index_in(column, column_of(self.values, self.feature))
+        for file in self.taken.keys() & pc.unique(rows.table[FILE]).to_pylist():
+            is_taken = pc.is_in(column, column_of(self.taken[file], self.feature))
+            is_its = pc.equal(contiguous(rows.table[FILE]), file)
+            places = pc.if_else(pc.and_(is_taken, is_its), None, places)
         rows.put(PARTITION, places)
         if places.null_count:
             rows.keep(np.asarray(places.is_valid()), "partition")
@@ -82,9 +88,4 @@ def typed_values(cells: pa.Table, piece: Piece, name: str, plan: SourcePlan) -> 
 
 def in_order(values: Iterable[Value]) -> tuple[Value, ...]:
     """The distinct values, less None."""
-    return tuple(sorted({value for value in values if value is not None}))
-
-
-def greatest(values: Iterable[Value], count: int | None) -> set[Value]:
-    """The `count` greatest values, which are those that `retain` keeps; all if it is None."""
-    return set(in_order(values)[-(count or 0) :])
+    return tuple(sorted({value for value in values if value is not None}, key=order_of))

@@ -10,6 +10,7 @@ from dataclasses import replace
 from shardmill.records.files import storage
 from shardmill.records.names import BUILD_ID, BUILD_MANIFEST, MANIFEST, SPLIT_PREFIX
 from shardmill.schemas.errors import DataError, listed, suggestion
+from shardmill.schemas.ordering import natural_order
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import TRAIN, FormatOptions, check_split_name
 from shardmill.schemas.spec.source import QUERY
@@ -151,7 +152,7 @@ def _paths(
         root = os.path.dirname(re.split(r"[*?[]", pattern)[0])
         matches = storage.store_of(pattern).matching(pattern)
     paths: dict[str, str | None] = {}
-    for match in sorted(matches, key=path_patterns.natural_order):
+    for match in sorted(matches, key=natural_order):
         if any(map(is_hidden, _below(root, match))):
             passed_over += [storage.shown(match)] if _may_be_data(match) else []
         elif not matches[match]:
@@ -211,7 +212,7 @@ def _in_folder(path: str, options: FormatOptions, output: str, passed_over: list
     ):
         data = [path for path, name in zip(data, formats, strict=True) if name]
     passed_over += [storage.shown(path) for path in sorted(set(found) - set(data))]
-    return sorted(data, key=path_patterns.natural_order)
+    return sorted(data, key=natural_order)
 
 
 def _may_be_data(hidden: str) -> bool:

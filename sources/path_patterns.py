@@ -44,9 +44,3 @@ def matched(pattern: str, path: str, name: str) -> dict[str, str | None]:
             f"{name} doesn't match the pattern {quoted(pattern)}. Change either of them."
         )
     return match.groupdict()
-
-
-def natural_order(path: str) -> tuple[list[str | int], str]:
-    """A sort key that puts part-2 before part-10, the same in every locale."""
-    parts = re.split(r"([0-9]+)", path)
-    return [int(part) if at % 2 else part for at, part in enumerate(parts)], path

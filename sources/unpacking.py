@@ -22,8 +22,8 @@ import pyarrow as pa
 from shardmill.records.files import storage
 from shardmill.records.shards.framing import is_frame
 from shardmill.schemas.errors import listed, quoted
+from shardmill.schemas.ordering import natural_order
 from shardmill.sources.format import MAX_RECORD_BYTES, Note, SourceFile
-from shardmill.sources.path_patterns import natural_order
 from shardmill.sources.split_names import paths_by_split
 from shardmill.sources.text.table_head import looks_like_rows
 

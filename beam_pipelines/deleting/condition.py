@@ -151,8 +151,8 @@ def _asks_for_unseen(raw: RawValues, expression: Expression | None, keys: pa.Tab
     if raw.fitted is None:
         return False
     name = raw.feature.name
-    is_key = keys is not None and name in keys.column_names
-    if is_key and pc.index_in(contiguous(keys[name]), raw.fitted).null_count:
+    listed = keys[name] if keys is not None and name in keys.column_names else None
+    if listed is not None and pc.index_in(contiguous(listed), raw.fitted).null_count:
         return True
     asked = expression.values_compared(name) if expression else []
     return asked is None or not set(asked) <= set(raw.fitted.to_pylist())

@@ -1,17 +1,18 @@
 """What the survey tells of a source's partitions, and so what a build changes in the dataset."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from shardmill.beam_pipelines.partitions.folder_values import folder_values
-from shardmill.beam_pipelines.partitions.intake import check_none_took_a_place
+from shardmill.beam_pipelines.partitions.intake import Intake, check_none_took_a_place
+from shardmill.beam_pipelines.partitions.retention import Retention
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.live_tables import replaces_all
 from shardmill.beam_pipelines.previous.kept_types import SourceTypes
 from shardmill.records.files.tables import read_table
 from shardmill.records.manifest import Value
 from shardmill.records.partitions import texts_of
-from shardmill.rows.partitioning import greatest, in_order, typed_values
+from shardmill.rows.partitioning import in_order, typed_values
 from shardmill.rows.survey import MOST_PARTITIONS, SurveyedPiece
 from shardmill.rows.units import Unit
 from shardmill.schemas.errors import DataError, quoted, suggestion
@@ -28,6 +29,9 @@ class PartitionChange:
     Attributes:
       values: The partitions that get rows from the source, in order. `Unit.partition` indexes it.
       replaced: The partitions whose old rows go.
+      rebuilt, kept: The old partitions that --rebuild and --keep name.
+      incomplete: The replaced partitions that had rows from a file that is gone, or from no file.
+      taken: As for `Partitioner`.
       passed_over: The partitions whose files weren't read, since `retain` has no room for them.
       of_files: By path, all the values that each fresh file has.
     """
@@ -35,6 +39,10 @@ class PartitionChange:
     feature: Feature
     values: tuple[Value, ...] = ()
     replaced: frozenset[Value] = frozenset()
+    rebuilt: frozenset[Value] = frozenset()
+    kept: frozenset[Value] = frozenset()
+    incomplete: frozenset[Value] = frozenset()
+    taken: dict[str, tuple[Value, ...]] = field(default_factory=dict)
     passed_over: tuple[Value, ...] = ()
     of_files: dict[str, tuple[Value, ...]] | None = None
 
@@ -43,8 +51,8 @@ class PartitionChange:
         assert context.spec.partition is not None
         staying = context.previous.partitions - self.replaced
         made = (self.values[unit.partition] for unit in units)
-        kept = greatest([*staying, *made], context.spec.partition.retain)
-        return [unit for unit in units if self.values[unit.partition] in kept]
+        retention = Retention.of([*staying, *made], self.feature, context.spec.partition.retain)
+        return [unit for unit in units if retention.keeps(self.values[unit.partition])]
 
 
 def with_values(
@@ -84,22 +92,72 @@ def change_of(
             f"values, and one build takes {MOST_PARTITIONS:,} partitions. Choose a coarser column, "
             "such as a day."
         )
-    if context.request.replaces:
-        _check_not_target_encoded(
-            [v for v in values if not intake or v in intake.replaced], feature, context
-        )
-    if intake is None:  # The rows come from a program, a query or a lake table.
-        gone = before.partitions if replaces_all(context.inputs.versions, before) else ()
-        replaced = frozenset([*values, *gone] if context.request.replaces else ())
-        return PartitionChange(feature, values, replaced)
-    types = SourceTypes.of(plan, context.inputs.files[0].options)
-    of_files = _values_of_files(pieces, types, feature, context)
-    if old and context.request.replaces:
-        values = tuple(value for value in values if value in intake.replaced)
-    elif old:
-        check_none_took_a_place(of_files, before.held, old)
-    passed_over = in_order(folder_values(intake.passed_over, context.spec, types).values())
-    return PartitionChange(feature, values, intake.replaced, passed_over, of_files)
+    if intake is None:
+        change = _change_without_files(values, feature, context)
+    else:
+        types = SourceTypes.of(plan, context.inputs.files[0].options)
+        of_files = _values_of_files(pieces, types, feature, context)
+        passed_over = folder_values(intake.passed_over, context.spec, types).by_path
+        change = intake_change(intake, feature, context, of_files)
+        change = _with_new_rows(change, values, pieces, context)
+        change = replace(change, passed_over=in_order(passed_over.values()))
+        if old:
+            settled = change.replaced | change.kept
+            added = {path: set(own) - settled for path, own in of_files.items()}
+            check_none_took_a_place(added, before.held, old)
+    _check_not_target_encoded([v for v in change.values if v in change.replaced], feature, context)
+    return change
+
+
+def intake_change(
+    intake: Intake, feature: Feature, context: BuildContext, of_files: dict[str, tuple[Value, ...]]
+) -> PartitionChange:
+    """The change that the choice of files makes, before any partition gets a row."""
+    held = context.previous.held
+    rebuilt, kept = context.request.appending.chosen(context.previous.known_partitions, feature)
+    incomplete = frozenset(value for path in intake.lacking for value in held[path].partitions)
+    return PartitionChange(
+        feature, (), intake.replaced, rebuilt, kept, incomplete, of_files=of_files
+    )
+
+
+def _with_new_rows(
+    change: PartitionChange,
+    values: Sequence[Value],
+    pieces: Sequence[SurveyedPiece],
+    context: BuildContext,
+) -> PartitionChange:
+    """Adds those of `values` that get rows.
+
+    An old file gives rows only to partitions that are replaced, or that have none of its rows yet.
+    """
+    held, wanted, taken = context.previous.held, set[Value](), dict[str, set[Value]]()
+    for counted in pieces:
+        old = held.get(context.inputs.files[counted.piece.file.order[0]].path)
+        stored = set(old.partitions) - change.replaced if old else set()
+        wanted |= set(counted.values) - stored
+        taken.setdefault(counted.piece.file.name, set()).update(stored)
+    return replace(
+        change,
+        values=tuple(value for value in values if value in wanted),
+        taken={name: in_order(own & wanted) for name, own in taken.items() if own & wanted},
+    )
+
+
+def _change_without_files(
+    values: tuple[Value, ...], feature: Feature, context: BuildContext
+) -> PartitionChange:
+    """The change if the rows come from a program, a query or a lake table.
+
+    A table that is read whole doesn't show which rows are new, so it adds to no stored partition.
+    """
+    options, before = context.request.appending, context.previous
+    rebuilt, kept = options.chosen(before.known_partitions, feature)
+    is_whole_table = bool(context.inputs.versions and context.request.replaces)
+    gone = before.partitions if replaces_all(context.inputs.versions, before) else ()
+    replaced = rebuilt | ({*values, *gone} - kept if options.replace or is_whole_table else set())
+    values = tuple(value for value in values if not (is_whole_table and value in kept))
+    return PartitionChange(feature, values, replaced, rebuilt, kept, incomplete=replaced)
 
 
 def _check_not_target_encoded(
@@ -123,7 +181,7 @@ def _values_of_files(
     """
     intake, found = context.inputs.intake, dict[str, set[Value]]()
     assert intake is not None
-    named = folder_values(intake.files, context.spec, types)
+    named = folder_values(intake.files, context.spec, types).by_path
     found |= {path: {named[path]} for path in intake.fresh & named.keys()}
     for counted in pieces:
         file = context.inputs.files[counted.piece.file.order[0]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -9,7 +10,7 @@ from shardmill.beam_pipelines.previous.kept_types import SourceTypes
 from shardmill.records.manifest import Value
 from shardmill.rows.partitioning import typed_values
 from shardmill.rows.survey import survey_of
-from shardmill.schemas.features import RowSchema
+from shardmill.schemas.features import Feature, RowSchema
 from shardmill.schemas.spec.model import Spec
 from shardmill.sources.format import Chunk, Piece, Place, SourceFile, whole
 from shardmill.sources.inference.columns import Resolver
@@ -29,10 +30,17 @@ def with_key(file: SourceFile, key: str) -> SourceFile:
     return replace(file, partition=file.partition | {key: found[key]}) if key in found else file
 
 
+class FolderValues(NamedTuple):
+    """The partition that each file's folder names, by path; and the feature, if any does."""
+
+    by_path: dict[str, Value]
+    feature: Feature | None = None
+
+
 def folder_values(
     files: Sequence[SourceFile], spec: Spec, types: SourceTypes | None
-) -> dict[str, Value]:
-    """The partition that each file's folder names, by path.
+) -> FolderValues:
+    """The partitions that these files' folders name.
 
     A file whose path has no valid value is left out. Without `types`, the values' type is inferred.
     """
@@ -40,7 +48,7 @@ def folder_values(
     key = spec.partition.by
     named = [file for file in files if file.partition.get(key) is not None]
     if not named:
-        return {}
+        return FolderValues({})
     texts = list(dict.fromkeys(file.partition[key] for file in named))
     cells, hints = (
         pa.table({key: pa.array(texts, pa.large_string())}),
@@ -56,7 +64,8 @@ def folder_values(
         columns = (column for column, _ in resolver.columns({piece.file.split: len(texts)}))
     own = tuple(column for column in columns if column.feature.name == key)
     if not own or not own[0].feature.is_scalar:  # The survey says what is wrong with it.
-        return {}
+        return FolderValues({})
     plan = SourcePlan(hints, own, RowSchema((own[0].feature,)), {}, {})
     values = dict(zip(texts, typed_values(cells, piece, key, plan), strict=True))
-    return {f.path: value for f in named if (value := values[f.partition[key]]) is not None}
+    found = {f.path: value for f in named if (value := values[f.partition[key]]) is not None}
+    return FolderValues(found, own[0].feature)

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 from shardmill.beam_pipelines.partitions.folder_values import folder_values, with_key
 from shardmill.beam_pipelines.partitions.held_files import HeldFile
+from shardmill.beam_pipelines.partitions.retention import Retention
 from shardmill.beam_pipelines.plan.request import BuildRequest
 from shardmill.beam_pipelines.previous.previous_build import PreviousBuild
 from shardmill.records.files import storage
 from shardmill.records.manifest import Partitioning, Value
 from shardmill.records.partitions import texts_of
-from shardmill.rows.partitioning import greatest
 from shardmill.schemas.errors import DataError, quoted
-from shardmill.sources.format import Note, SourceFile
+from shardmill.sources.format import SourceFile
 
 
 @dataclass(frozen=True)
@@ -37,27 +37,30 @@ class Intake:
     lacking: frozenset[str] = frozenset()
     listed: list[SourceFile] | None = None
 
-    def replacing(self, values: Iterable[Value], previous: PreviousBuild) -> "Intake":
+    def replacing(
+        self, values: Iterable[Value], request: BuildRequest, previous: PreviousBuild
+    ) -> "Intake":
         """Settles which partitions to rebuild, and adds their old files to those to read.
 
-        `values` are the partitions that the fresh files have rows of.
+        `values` are the partitions that the fresh files have rows of. A file that is merely gone
+        causes no rebuild.
         """
         assert self.listed is not None
         held, before = previous.held, previous.partitioning
         assert before is not None
-        there = {file.path for file in self.listed}
-        changed = {*values, *_values_of(self.fresh, held)}
-        alive = {v for v in changed | _values_of(there, held) if not before.has_expired(v)}
-        unlisted = [p for p in held if p not in there and alive.intersection(held[p].partitions)]
+        there, options = {file.path for file in self.listed}, request.appending
+        touched = {*values, *_values_of(self.fresh, held)} if options.replace else set()
+        rebuilt, kept = options.chosen(previous.known_partitions | touched, before.feature)
+        replaced = {value for value in rebuilt | (touched - kept) if not before.has_expired(value)}
+        unlisted = [p for p in held if p not in there and replaced.intersection(held[p].partitions)]
         lacking = _gone(unlisted)
-        replaced = alive & (changed | _values_of(lacking, held))
 
         def is_needed(path: str) -> bool:
             return path in self.fresh or not replaced.isdisjoint(_values_of([path], held))
 
         files = [file for file in self.listed if is_needed(file.path)]
         like = {file.split: file for file in self.listed}
-        others = [path for path in sorted(unlisted) if path not in lacking and is_needed(path)]
+        others = [path for path in sorted(unlisted) if path not in lacking]
         old = [held[p].as_listed(p, like.get(held[p].split, self.listed[0])) for p in others]
         if previous.seen and (altered := previous.seen.compare(old).changed):
             raise DataError(
@@ -79,24 +82,30 @@ def take_in(listed: Sequence[SourceFile], request: BuildRequest, previous: Previ
     assert spec.partition is not None
     listed = [with_key(file, spec.partition.by) for file in listed]
     types = previous.fitted.types() if previous.fitted else None
-    named = folder_values(listed, spec, types) if before or spec.partition.retain else {}
+    retain, options = spec.partition.retain, request.appending
+    named, feature = folder_values(listed if before or retain else [], spec, types)
     coming = (value for path, value in named.items() if path not in held)
-    kept = greatest([*previous.partitions, *coming], spec.partition.retain)
-    least = min(kept) if len(kept) == spec.partition.retain else None
+    retention = Retention.of(
+        [*previous.partitions, *coming], before.feature if before else feature, retain
+    )
     expired = {path for path, value in named.items() if before and before.has_expired(value)}
     # A new folder may turn out to have no rows, so an old one isn't certain to expire.
     skippable = named.keys() - expired - (held.keys() if request.replaces else set())
-    too_old = {path for path in skippable if least is not None and named[path] < least}
+    too_old = {path for path in skippable if not retention.keeps(named[path])}
     passed_over = {named[f.path]: f for f in listed if f.path in too_old and f.path not in held}
     listed = [file for file in listed if file.path not in expired and file.path not in too_old]
     fresh = {file.path for file in listed}
     if previous.seen:
         fresh, changed = previous.seen.compare(listed)
-        if changed and not request.replaces:
-            raise DataError(
-                f"{storage.shown(min(changed))} has changed since the dataset took it in.\n"
-                "Add --replace to rebuild its partition from the files that it has now."
-            )
+        if before and not options.replace:
+            settled = set().union(*options.chosen(previous.known_partitions, before.feature))
+            if wrong := [
+                path for path in changed if not _values_of([path], previous.held) <= settled
+            ]:
+                raise DataError(
+                    f"{storage.shown(min(wrong))} has changed since the dataset took it in.\n"
+                    "Add --replace to rebuild its partition from the files that it has now."
+                )
         fresh |= changed
     intake = Intake(
         [file for file in listed if file.path in fresh],
@@ -107,24 +116,9 @@ def take_in(listed: Sequence[SourceFile], request: BuildRequest, previous: Previ
     if not (request.replaces and before):
         return intake
     intake = replace(intake, listed=listed)
-    return intake.replacing(intake.named.values(), previous) if fresh <= named.keys() else intake
-
-
-def notes_on_copies(intake: Intake, previous: PreviousBuild) -> list[Note]:
-    """Warns if the source looks like a copy of one that the dataset holds, which is still there."""
-    held = previous.held
-    old = {(file.relative, *file.columns.items()): path for path, file in held.items()}
-    for file in (file for file in intake.files if file.path not in held):
-        twin = old.get((file.relative, *file.partition.items()))
-        if not twin or not storage.is_file(twin):
-            continue
-        if "/" in file.relative or held[twin].seen.size == storage.size(file.path):
-            text = (
-                f"{file.name} may be a copy of {storage.shown(twin)}, whose rows stay. If so, they "
-                "now count twice: remove the old files, and append with --replace"
-            )
-            return [Note(text, warning=True)]
-    return []
+    if options.replace and not fresh <= named.keys():
+        return intake
+    return intake.replacing(intake.named.values(), request, previous)
 
 
 def check_none_took_a_place(
@@ -142,7 +136,8 @@ def check_none_took_a_place(
             f"{storage.shown(newcomers[value])} seems to take the place of "
             f"{storage.shown(gone[0])}, which is gone, so the partition "
             f"{quoted(texts_of([value], before.feature)[0])} might count twice.\n"
-            "Add --replace to rebuild it from the files that it has now, or put the old file back."
+            "Add --replace to rebuild it from the files that it has now, or name it in --keep to "
+            "add to its rows."
         )
 
 

@@ -6,12 +6,22 @@ from dataclasses import replace
 
 from shardmill.beam_pipelines.partitions.change import PartitionChange
 from shardmill.beam_pipelines.partitions.held_files import HeldFile, write_held
+from shardmill.beam_pipelines.partitions.losses import check_losses
+from shardmill.beam_pipelines.partitions.retention import Retention
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.previous.seen_files import SeenFile
-from shardmill.records.manifest import ListedFile, Manifest, Partitioning, Segment, Split, Value
+from shardmill.records.manifest import (
+    ListedFile,
+    Manifest,
+    Partitioning,
+    Segment,
+    Split,
+    Value,
+    order_of,
+)
 from shardmill.records.partitions import texts_of, write_segments
 from shardmill.records.publish import Draft
-from shardmill.rows.partitioning import greatest, in_order
+from shardmill.rows.partitioning import in_order
 from shardmill.schemas.errors import listed, quoted
 from shardmill.sources.format import Note
 
@@ -40,22 +50,30 @@ def write_partitions(
     last = {segment.value: segment.number for segment in staying}
     texts, features = texts_of(change.values, change.feature), len(manifest.schema.features)
     new = [
-        Segment(texts[at], value, last.get(value, -1) + 1, draft.build, features, *made[at])
+        Segment(
+            texts[at],
+            value,
+            last.get(value, -1) + 1,
+            draft.build,
+            features,
+            *made[at],
+            is_kept=value in change.kept,
+        )
         for at, value in enumerate(change.values)
         if at in made
     ]
     there = {segment.value for segment in (*staying, *new)}
-    kept = greatest(there, spec.retain)
+    retention = Retention.of(there, change.feature, spec.retain)
     # While there is room, the next append takes in what this one passed over.
-    left_out = {*there, *change.passed_over, *change.values} if len(kept) == spec.retain else ()
+    offered = {*there, *change.passed_over, *change.values}
+    expired = in_order(value for value in offered if not retention.keeps(value))
     partitioning = previous.partitioning or Partitioning(change.feature)
-    least = min(kept, default=None)
-    expired = in_order(value for value in left_out if kept and value < least)
-    limit = max(in_order([partitioning.expired, *expired]), default=None)
-    partitioning = replace(partitioning, expired=limit)
+    limit = max(in_order([partitioning.expired, *expired]), key=order_of, default=None)
+    partitioning = replace(partitioning, expired=limit, is_natural=True)
     inputs = write_held(_held_files(change, partitioning, context), earlier, draft)
     manifest = replace(manifest, partitioning=replace(partitioning, inputs=inputs))
-    segments = [segment for segment in (*staying, *new) if segment.value in kept]
+    segments = [segment for segment in (*staying, *new) if retention.keeps(segment.value)]
+    check_losses(old, segments, filter(retention.keeps, change.replaced), change, context)
     notes = list(_notes_on_replaced([s for s in old if s.value in change.replaced], new))
     notes += _notes_on_deleted(change, context)
     if expired:
@@ -77,7 +95,9 @@ def _held_files(
         for file in (file for file in intake.files if file.path in intake.fresh):
             stamp = context.inputs.stamps.get(file.path, (0, ""))
             seen = SeenFile.of(file.path, stamp, checksum=context.runner == "local")
-            held[file.path] = HeldFile.of(file, seen, (change.of_files or {}).get(file.path, ()))
+            old = held[file.path].partitions if file.path in held else ()
+            values = {*(change.of_files or {}).get(file.path, ()), *change.kept.intersection(old)}
+            held[file.path] = HeldFile.of(file, seen, in_order(values))
 
     def is_needed(file: HeldFile) -> bool:
         """Whether to go on listing a file.

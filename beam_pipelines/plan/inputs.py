@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from shardmill.beam_pipelines.partitions.intake import Intake, notes_on_copies, take_in
+from shardmill.beam_pipelines.partitions.intake import Intake, take_in
 from shardmill.beam_pipelines.plan import live_tables
 from shardmill.beam_pipelines.plan.request import BuildRequest
 from shardmill.beam_pipelines.previous import append
@@ -31,6 +31,7 @@ class Inputs:
       stamps: The size and version of each file, by path.
       folder: What the files' names are relative to.
       intake: With a `partition`, why these are the files to read.
+      gone: Without one, an old file that has left the folder of a new one.
       versions, side_versions: The versions of the queries and lake tables in `files` and `sides`.
     """
 
@@ -40,6 +41,7 @@ class Inputs:
     notes: list[Note]
     folder: str
     intake: Intake | None = None
+    gone: str | None = None
     versions: live_tables.Versions = field(default_factory=dict)
     side_versions: live_tables.Versions = field(default_factory=dict)
 
@@ -77,7 +79,7 @@ class Inputs:
 def list_inputs(request: BuildRequest, previous: PreviousBuild) -> Inputs:
     """Lists the files of the source and of each side table. An append lists only new ones."""
     spec_file = request.spec_file
-    notes, intake = _cautions(request, previous), None
+    notes, intake, gone = _cautions(request, previous), None, list[str]()
     if request.data_splits:
         files, folder = memory_files(request.data_splits), request.folder
     else:
@@ -86,10 +88,10 @@ def list_inputs(request: BuildRequest, previous: PreviousBuild) -> Inputs:
             files, more = live_tables.unread(files, request, previous)
         elif spec_file.spec.partition:
             files = (intake := take_in(files, request, previous)).files
-            more += notes_on_copies(intake, previous)
         elif previous.seen:
-            files = _new_files(files, previous.seen)
-            more += _notes_on_gone(files, previous.seen)
+            is_kept = bool(request.appending.for_whole.kept)
+            files = _new_files(files, previous.seen, is_kept=is_kept)
+            gone = [] if is_kept else previous.seen.gone_beside(file.path for file in files)
         notes += [*more, *_notes_on_moved(previous.seen)]
         files, folder = listing.combined(files, spec_file), os.getcwd()
     sides = [
@@ -97,7 +99,7 @@ def list_inputs(request: BuildRequest, previous: PreviousBuild) -> Inputs:
         for join, resolved in zip(spec_file.spec.join, request.sides, strict=True)
     ]
     versions = map(live_tables.versions_of, (files, list(itertools.chain(*sides))))
-    inputs = Inputs(files, sides, {}, notes, folder, intake, *versions)
+    inputs = Inputs(files, sides, {}, notes, folder, intake, max(gone, default=None), *versions)
     return replace(inputs, stamps=stamps_of(inputs.listed))
 
 
@@ -120,6 +122,10 @@ def side_spec(spec_file: SpecFile, join: Join, keys: Mapping[str, Declared]) -> 
 
 
 def _cautions(request: BuildRequest, previous: PreviousBuild) -> list[Note]:
+    if previous.is_append and previous.current and not previous.keeps_rows:
+        text = "if the source still has rows that were deleted, they are back"
+        revives = previous.current.manifest.last_delete
+        return [Note(f"{text}. Run `shardmill delete` again", warning=True)] if revives else []
     if previous.is_append and previous.current:
         return append.cautions(request.spec_file, request.code, previous.current)
     if previous.fitted and previous.fitted.maps and not request.maps:
@@ -128,25 +134,15 @@ def _cautions(request: BuildRequest, previous: PreviousBuild) -> list[Note]:
     return []
 
 
-def _new_files(files: list[SourceFile], seen: SeenFiles) -> list[SourceFile]:
+def _new_files(files: list[SourceFile], seen: SeenFiles, *, is_kept: bool) -> list[SourceFile]:
     new, changed = seen.compare(files)
-    if changed:
+    if changed and not is_kept:
         raise DataError(
             f"{storage.shown(min(changed))} has changed since the dataset took it in, and --append "
-            "can only add rows.\nRestore the file and put new rows in a new one, or build again "
-            "without --append. If that build has a `partition`, --replace can restate one later."
+            "can only add rows.\nRestore the file and put new rows in a new one. Or add "
+            "--rebuild true to read all files again, or --keep true to pass over the change."
         )
     return [file for file in files if file.path in new]
-
-
-def _notes_on_gone(new: list[SourceFile], seen: SeenFiles) -> list[Note]:
-    if not (gone := seen.gone_beside(file.path for file in new)):
-        return []
-    text = (
-        f"{storage.shown(gone[-1])} is gone, and its rows stay. If a new file in its folder took "
-        "its place, they now count twice; a dataset with a `partition` can replace them"
-    )
-    return [Note(text, warning=True)]
 
 
 def _notes_on_moved(seen: SeenFiles | None) -> list[Note]:

@@ -44,7 +44,7 @@ def recorded(previous: PreviousBuild, now: Versions) -> Versions:
 
     A table that has moved is known by its id, and is listed under the name that it has in `now`.
     """
-    stored = previous.current if previous.is_append else None
+    stored = previous.current if previous.keeps_rows else None
     names = {own["id"]: name for name, own in now.items() if "id" in own}
     before = stored.manifest.origin.get("tables", {}) if stored else {}
     return {names.get(own.get("id"), name): own for name, own in before.items()}
@@ -112,7 +112,9 @@ def unread(
             )
         elif old != new:
             found.append(replace(table, detail=table.detail | {"since": old["version"]}))
-    if found and request.replaces:  # Each partition is rebuilt from all of them.
+    if request.appending.rebuild or (
+        found and request.replaces
+    ):  # Each partition is rebuilt from all of them.
         return list(tables), []
     return found, notes
 

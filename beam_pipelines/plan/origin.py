@@ -52,6 +52,7 @@ def origin_of(context: BuildContext, code: dict[str, str], notes: Sequence[Note]
         "fingerprint": context.fingerprint,
         "code": code,
         "appended_to": appended_to.manifest.build if appended_to else None,
+        "appends": context.request.mode is Mode.APPEND,
         "notes": _texts(notes),
     }
 

@@ -45,6 +45,6 @@ class Outline:
             packs=bool(spec.pack),
             shuffles=bool(spec.shuffled),
             is_partitioned=bool(spec.partition),
-            replaces=request.replaces,
+            replaces=request.appending.replace,
             fit_levels=max(fitting_levels(request.chains), request.grows),
         )

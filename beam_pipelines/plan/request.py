@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from shardmill.beam_pipelines.plan.append_options import AppendOptions
 from shardmill.beam_pipelines.previous.previous_build import Mode, PreviousBuild, find_previous
 from shardmill.records.files import storage
 from shardmill.records.files.sharing import Shared
@@ -38,7 +39,8 @@ class BuildRequest:
       roles: What the user's code that the spec names is for, such as `map`.
       has_callables: The spec held functions, so there is no telling whether they have changed.
       folder: The caller's working directory.
-      replaces: An append rebuilds the partitions whose files have changed.
+      appending: What an append does with the dataset's rows.
+      force: An ordinary build may replace whatever the output holds.
       grows: An append gives new tokens the free ids of the dataset's vocabularies.
       sample_rows: For a preview, how many rows to read from each of the source's splits.
     """
@@ -58,9 +60,15 @@ class BuildRequest:
     has_callables: bool
     folder: str
     piece_bytes: int
-    replaces: bool = False
+    appending: AppendOptions
+    force: bool
     grows: bool = False
     sample_rows: int | None = None
+
+    @property
+    def replaces(self) -> bool:
+        """Whether it is an append that may take the place of stored rows."""
+        return self.appending.replace or self.appending.rebuild is not None
 
     @property
     def own_files(self) -> list[str]:
@@ -103,7 +111,8 @@ def make_request(
     data_splits: Collection[str] = (),
     *,
     portable: bool = False,
-    replaces: bool = False,
+    appending: AppendOptions | None = None,
+    force: bool = False,
 ) -> tuple[BuildRequest, PreviousBuild]:
     """The request, and the previous build as it is now.
 
@@ -113,14 +122,18 @@ def make_request(
     if not storage.is_remote(root) and storage.is_file(root):
         raise UsageError(f"The output {storage.shown(root)} is a file. Name a folder.")
     splits = tuple(map(_checked_split, data_splits))
-    previous, spec_file = find_previous(spec_file, root, mode, splits)
+    appending = appending or AppendOptions()
+    if appending.flags and mode is not Mode.APPEND:
+        raise UsageError(f"{appending.flags[0]} is for an append. Add --append, or `append=True`.")
+    previous, spec_file = find_previous(spec_file, root, mode, splits, appending)
+    if force and previous.is_append:
+        raise UsageError("--force builds everything again, and --append only adds. Give one.")
     spec, finder = spec_file.spec, CodeFinder(spec_file, portable)
-    if replaces and mode is not Mode.APPEND:
-        raise UsageError("--replace is for an append. Add --append, or `append=True`.")
-    if replaces and spec.partition is None:
+    if appending.replace and spec.partition is None:
         raise UsageError(
             "--replace rebuilds partitions, and the spec has no `partition`. Add one, such as "
-            "`partition: {by: day}`, and build once without --append."
+            "`partition: {by: day}`, and build once without --append. Or rebuild the whole "
+            "dataset with --rebuild true."
         )
     sources = {}
     for split, entry in spec.source.path.items() if spec.source and not splits else ():
@@ -142,7 +155,8 @@ def make_request(
         has_callables=has_code(spec_file.data),
         folder=os.getcwd(),
         piece_bytes=PIECE_BYTES,
-        replaces=replaces,
+        appending=appending,
+        force=force,
         grows=previous.grows and spec.fitted_from is None,
     )
     if not splits and spec.source is None:

@@ -48,7 +48,7 @@ def typed_source(survey: Survey, context: BuildContext) -> TypedSource | None:
     That is no error: on a quiet day, a file may have only its header.
     """
     table = source_table(context)
-    if context.previous.is_append:
+    if context.previous.keeps_rows:
         survey = replace(survey, pieces=[each for each in survey.pieces if each.rows])
         grown = {each.piece.file.split for each in survey.pieces}
         table = replace(table, files=[file for file in table.files if file.split in grown])

@@ -1,7 +1,7 @@
 """What `--append` asks of a spec: that new rows are made just as the dataset's old ones were."""
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,12 +11,15 @@ from shardmill.beam_pipelines.previous.saved_files import saved_spec
 from shardmill.records.example.layout import layout_of
 from shardmill.records.files import storage
 from shardmill.records.manifest import Split, Stored
+from shardmill.rows.operations.filtering import is_function
 from shardmill.schemas import nests
 from shardmill.schemas.errors import DataError, UsageError, listed, quoted
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Declared, Partition, Spec, as_list
+from shardmill.schemas.spec.objects import with_code_named
 from shardmill.sources.format import Note
+from shardmill.user_code.references import is_reference
 
 # Rows made under other values of these wouldn't belong with the old ones.
 _FIXED = (
@@ -29,7 +32,7 @@ def continued(spec_file: SpecFile, stored: Stored) -> SpecFile:
     """The spec of an append, completed from the one that the dataset was built with.
 
     Data that is given with no spec takes the whole of the dataset's. Raises if the two specs differ
-    in a key that must stay the same.
+    in a key that must stay the same, or if code would run that only the dataset's names.
     """
     if stored.manifest.adopted:
         raise UsageError(
@@ -61,7 +64,29 @@ def continued(spec_file: SpecFile, stored: Stored) -> SpecFile:
     data |= {"features": features} if features else {}
     if is_bare and _is_paths(data.get("source")) and isinstance(before.get("source"), dict):
         data["source"] = before["source"] | data["source"]
-    return spec_file.with_data(data)
+    whole = spec_file.with_data(data)
+    named = set(_code_in(spec_file))
+    for key, reference in (own for own in _code_in(whole) if own not in named):
+        raise UsageError(
+            f"{storage.shown(stored.root)} was built with {quoted(reference)} in its `{key}`, and "
+            f"code runs only if your own spec names it.\nAppend with a spec that has this `{key}`."
+        )
+    return whole
+
+
+def _code_in(spec_file: SpecFile) -> Iterator[tuple[str, Any]]:
+    """Each piece of a user's code that an append runs, with the key that names it."""
+    spec, source = spec_file.spec, spec_file.spec.source
+    tables: dict[str, Sequence[Any]] = {
+        "source": [source, *source.path.values()] if source else [],
+        "join": spec.join,
+    }
+    found = [
+        *(("map", entry.function) for entry in spec.map if entry.function),
+        *(("filter", entry) for entry in spec.filter if is_function(entry)),
+        *((key, t.format) for key in tables for t in tables[key] if is_reference(t.format)),
+    ]
+    return ((key, with_code_named(reference)) for key, reference in found)
 
 
 def _partition_column(saved: dict[str, Any]) -> str | None:

@@ -170,6 +170,11 @@ def open_fitted_from(spec_file: SpecFile) -> FittedBuild:
 
 
 def copy_graph(stored: Stored, draft: Draft) -> None:
-    """Copies a build's saved transforms, if it has any, into a new build."""
+    """Copies any saved transforms of a build into a new one, and checks their hashes."""
     names = (path.partition("/")[2] for path in stored.manifest.files)
-    draft.copy_in(stored.directory, [n for n in names if n.split("/")[0] in GRAPH_FOLDERS])
+    paths = {
+        stored.path(f"{stored.manifest.build}/{name}"): name
+        for name in names
+        if name.split("/")[0] in GRAPH_FOLDERS
+    }
+    storage.for_each(lambda path: draft.write(paths[path], stored.read(paths[path]) or b""), paths)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from shardmill.beam_pipelines.partitions.held_files import HeldFile, read_held
+from shardmill.beam_pipelines.plan.append_options import AppendOptions
 from shardmill.beam_pipelines.previous import append
 from shardmill.beam_pipelines.previous.fitted_from import FittedBuild, open_fitted_from
 from shardmill.beam_pipelines.previous.kept_splits import KeptSplits
@@ -68,6 +69,11 @@ class PreviousBuild:
         return {segment.value for segment in segments or ()}
 
     @property
+    def known_partitions(self) -> set[Value]:
+        """`partitions`, and those whose files gave no row that is still stored."""
+        return self.partitions.union(*(file.partitions for file in self.held_files.values()))
+
+    @property
     def held(self) -> dict[str, HeldFile]:
         """`held_files`, with any that have moved under their new paths."""
         moved = {former: path for path, former in self.seen.moved.items()} if self.seen else {}
@@ -76,6 +82,11 @@ class PreviousBuild:
     @property
     def is_append(self) -> bool:
         return self.mode is Mode.APPEND
+
+    @property
+    def keeps_rows(self) -> bool:
+        """Whether this is an append that doesn't rebuild a whole dataset without partitions."""
+        return self.is_append and self.kept is not None
 
     def aligned(self, reader: UnitReader, spec: Spec) -> UnitReader:
         """A reader of the new rows that suits the old ones. Raises if there can be none."""
@@ -111,7 +122,11 @@ class PreviousBuild:
 
 
 def find_previous(
-    spec_file: SpecFile, root: str, asked: Mode, data_splits: Collection[str]
+    spec_file: SpecFile,
+    root: str,
+    asked: Mode,
+    data_splits: Collection[str],
+    options: AppendOptions,
 ) -> tuple[PreviousBuild, SpecFile]:
     """Finds the earlier build. Returns it, and the spec as completed from that build's.
 
@@ -124,7 +139,9 @@ def find_previous(
         return PreviousBuild(asked, current, kept=_other_splits(current, data_splits)), spec_file
     if current:
         spec_file, held = append.continued(spec_file, current), read_held(current)
-        seen = SeenFiles.of(current)
+        seen, fitted = SeenFiles.of(current), FittedBuild.of(current, is_continued=True)
+        if not current.manifest.partitioning and options.for_whole.rebuilt:
+            return PreviousBuild(Mode.APPEND, current, fitted), spec_file
         if current.manifest.partitioning:
             seen = SeenFiles({path: file.seen for path, file in held.items()})
         if seen is None and not data_splits:
@@ -133,7 +150,7 @@ def find_previous(
                 "no telling which files it holds. Build it again without --append."
             )
         kept = KeptSplits(current, current.manifest.splits)
-        fitted, seen = FittedBuild.of(current, is_continued=True), seen or SeenFiles({})
+        seen = seen or SeenFiles({})
         previous = PreviousBuild(Mode.APPEND, current, fitted, kept, seen, held_files=held)
         return replace(previous, events=tuple(read_events(current))), spec_file
     first = PreviousBuild(Mode.REPLACE, is_first_append=asked is Mode.APPEND)

@@ -49,11 +49,11 @@ def damaged(stored: Stored, name: str, reason: object) -> DamagedError:
 
 
 def _read_map(stored: Stored, name: str, parse: Callable[[bytes], Any]) -> dict[str, Any] | None:
-    if f"{stored.manifest.build}/{name}" not in stored.manifest.files:
+    if (content := stored.read(name)) is None:
         return None
     try:
-        saved = parse(storage.read(storage.join(stored.directory, name)))
-    except (OSError, ValueError, yaml.YAMLError) as error:
+        saved = parse(content)
+    except (ValueError, yaml.YAMLError) as error:
         raise damaged(stored, name, str(error).split("\n")[0]) from None
     if not isinstance(saved, dict):
         raise damaged(stored, name, "it doesn't hold a map")

@@ -1,6 +1,7 @@
 """The input files that a dataset holds, by which `--append` tells new ones from old."""
 
 import contextlib
+import functools
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,6 +18,8 @@ from shardmill.schemas.errors import DataError
 from shardmill.sources.format import SourceFile
 from shardmill.sources.path_patterns import matched, partition_of
 from shardmill.sources.registry import format_of
+
+_END_BYTES = 4096
 
 
 class SeenFile(NamedTuple):
@@ -41,10 +44,15 @@ class Compared(NamedTuple):
 
 @dataclass
 class SeenFiles:
-    """A dataset's input files by path. `moved` has the former path of each that has moved."""
+    """A dataset's input files by path.
+
+    By their new paths, `moved` has the former path of each that has moved, and `copies` that of
+    each that has been copied.
+    """
 
     files: dict[str, SeenFile]
     moved: dict[str, str] = field(default_factory=dict)
+    copies: dict[str, str] = field(default_factory=dict)
 
     @staticmethod
     def of(stored: Stored) -> "SeenFiles | None":
@@ -56,13 +64,17 @@ class SeenFiles:
             raise damaged(stored, INPUTS_FILE, error) from None
 
     def compare(self, files: Sequence[SourceFile]) -> Compared:
-        """Finds which `files` are new or changed, and records in `moved` any that have moved."""
+        """Finds which `files` are new or changed, and records any `moved` ones and `copies`."""
         builds = {file.path for file in files if format_of(file).is_immutable}
         patterns = {file.path: file.options.pattern for file in files}
-        paths, namesakes, changed = list(patterns), dict[str, list[str]](), set[str]()
-        for path in self.files:
-            namesakes.setdefault(os.path.basename(path), []).append(path)
-
+        paths, changed = list(patterns), set[str]()
+        # Where a file is one row, its name tells it from an equal one.
+        by_name = {file.path for file in files if format_of(file).media}
+        of_size = dict[tuple[int, str | None], list[str]]()
+        for path, seen in self.files.items():
+            for name in (None, os.path.basename(path)):
+                of_size.setdefault((seen.size, name), []).append(path)
+        checksum, ends = functools.cache(_checksum), functools.cache(_ends)
         datasets = {
             os.path.dirname(path)
             for path in self.files
@@ -79,17 +91,35 @@ class SeenFiles:
                     )
                 return path not in self.files
             now = SeenFile(*storage.status(path)[::2])
-            if path in self.files and not _is_same(path, now, self.files[path]):
-                changed.add(path)
-            for former in () if path in self.files else namesakes.get(os.path.basename(path), ()):
-                is_alike = _have_same_columns(former, path, patterns[path])
-                if is_alike and _has_moved(former, path, now, self.files[former]):
+            if path in self.files:
+                changed.update([] if _is_same(path, now, self.files[path]) else [path])
+                return False
+            name = os.path.basename(path) if path in by_name else None
+            for former in of_size.get((now.size, name), ()):
+                before = self.files[former]
+                if before.checksum is not None and before.checksum != checksum(path):
+                    continue
+                if not _have_same_columns(former, path, patterns[path]):
+                    continue
+                if _has_moved(former, path, now, before, is_gone=ends(former) is None):
                     self.moved[path] = former
+                    self.copies.pop(path, None)
                     return False
-            return path not in self.files
+                if ends(former) == ends(path) and checksum(former) == checksum(path):
+                    self.copies.setdefault(path, former)
+            return True
 
         found = storage.for_each(is_new, paths)
         return Compared({path for path, new in zip(paths, found, strict=True) if new}, changed)
+
+    def check_no_copies(self, paths: Iterable[str]) -> None:
+        """Raises if one of these files, which have rows, is a copy of an old one."""
+        if path := min(self.copies.keys() & paths if self.copies else (), default=None):
+            raise DataError(
+                f"{storage.shown(path)} is a copy of {storage.shown(self.copies[path])}, which the "
+                "dataset holds, so its rows would count twice.\nLeave it out of the source. If the "
+                "files are moving, remove the old ones first."
+            )
 
     def gone_beside(self, paths: Iterable[str]) -> list[str]:
         """The files that have vanished from the folders of these paths."""
@@ -118,15 +148,23 @@ def _have_same_columns(former: str, path: str, pattern: str | None) -> bool:
     return True
 
 
-def _has_moved(former: str, path: str, now: SeenFile, before: SeenFile) -> bool:
-    if now.size != before.size:
-        return False
-    if storage.exists(former):
+def _has_moved(former: str, path: str, now: SeenFile, before: SeenFile, *, is_gone: bool) -> bool:
+    """Whether an old file has a new path, given one size and, if there was one, one checksum."""
+    if not is_gone:
         return not storage.is_remote(path) and os.path.realpath(path) == os.path.realpath(former)
-    # Two files that were written in the same instant have one version.
-    if before.checksum is not None:
-        return before.checksum == _checksum(path)
-    return now.version == before.version
+    is_namesake = os.path.basename(former) == os.path.basename(path)
+    if before.checksum is None:
+        return is_namesake and now.version == before.version
+    # A local file's version begins with the time of its last write, which a rename keeps.
+    return is_namesake or now.version.partition("-")[0] == before.version.partition("-")[0]
+
+
+def _ends(path: str) -> tuple[bytes, bytes] | None:
+    """A file's first and last bytes, which tell most files apart unread; None if it is gone."""
+    if not storage.is_file(path):
+        return None
+    last = max(0, storage.size(path) - _END_BYTES)
+    return storage.read_range(path, 0, _END_BYTES), storage.read_range(path, last, _END_BYTES)
 
 
 def _is_same(path: str, now: SeenFile, before: SeenFile) -> bool:

@@ -50,6 +50,6 @@ def _add_old_files(started: Started, survey: Survey) -> Iterator[Started | Ended
     typed = typed_source(survey.finished(), context)
     pieces = with_values(typed.survey.pieces, typed.reader.source, context) if typed else []
     values = in_order(value for counted in pieces for value in counted.values)
-    intake = context.inputs.intake.replacing(values, context.previous)
+    intake = context.inputs.intake.replacing(values, context.request, context.previous)
     inputs = context.inputs.taking(intake, context.request)
     yield replace(started, shared_context=Shared(replace(context, inputs=inputs), started.scratch))

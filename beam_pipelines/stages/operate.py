@@ -23,6 +23,7 @@ from shardmill.beam_pipelines.plan.splits import (
 from shardmill.beam_pipelines.plan.states import Prepared, Surveyed
 from shardmill.beam_pipelines.plan.tally import Tally
 from shardmill.beam_pipelines.previous.kept_types import SourceTypes
+from shardmill.beam_pipelines.previous.overwriting import check_splits_stay
 from shardmill.beam_pipelines.runtime.events import Began, Ended, Event
 from shardmill.beam_pipelines.runtime.exchange import Exchange
 from shardmill.beam_pipelines.runtime.job import Job
@@ -100,6 +101,7 @@ class ApplyOperations(Stage):
 def _keep_rows(rows: Surveyed) -> Iterator[Prepared]:
     schema = rows.reader.schema
     rule = split_rule(schema, rows.reader.source.schema, rows.context.spec_file)
+    check_splits_stay(rows.context, rule, schema, rows.reader.source.schema)
     _check_features(rows, schema)
     yield _prepared(rows, replace(rows.reader, rule=rule), named_splits(rows.context))
 
@@ -120,7 +122,8 @@ def _operations(rows: Surveyed) -> Operations:
 
 def _needs_no_pass(rows: Surveyed) -> bool:
     """Whether there is only a `partition`, and each unit lies in one, as it does with folders."""
-    if has_operations(rows.context.spec) or rows.map_types:
+    partitioner = rows.reader.partitioner
+    if has_operations(rows.context.spec) or rows.map_types or (partitioner and partitioner.taken):
         return False
     return all(len(unit.values) == 1 and None not in unit.values for unit in rows.units.value)
 
@@ -131,6 +134,8 @@ def _plan_operations(rows: Surveyed, levels: int) -> Work:
     operations, units = _operations(rows), rows.units.value
     # Coded cells have another size than parsed ones, and sizes must not depend on the runner.
     units = [replace(u, pieces=tuple(replace(c, is_lines=False) for c in u.pieces)) for u in units]
+    source = rows.reader.source.schema
+    check_splits_stay(rows.context, operations.divider.rule, operations.joined, source)
     _check_features(rows, operations.result)
     buckets = 1 + sum(unit.bytes for unit in units) // bucket_bytes(rows.context)
     plan = OperatePlan(

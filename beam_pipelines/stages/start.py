@@ -72,7 +72,7 @@ def _start(
     """
     made_for = shared.value
     previous, spec_file = find_previous(
-        made_for.spec_file, made_for.output, made_for.mode, made_for.data_splits
+        made_for.spec_file, made_for.output, made_for.mode, made_for.data_splits, made_for.appending
     )
     request = replace(made_for, spec_file=spec_file)
     if (

@@ -201,6 +201,9 @@ def _type_source(
         yield Skip(NoNewRows(started.draft, previous.current, removing))
         return
     survey, reader, notes = typed
+    if previous.seen:
+        read = (context.inputs.files[each.piece.file.order[0]] for each in survey.pieces)
+        previous.seen.check_no_copies(path for file in read for path in file.paths)
     notes = [*context.inputs.notes, *notes]
     yield from (*started.expectations.value.notes, *_shown(notes))
     piece_bytes, pieces, change = context.request.piece_bytes, survey.pieces, None
@@ -209,8 +212,8 @@ def _type_source(
         change = change_of(pieces, reader.source, context)
     units = units_of(pieces, piece_bytes)
     if change:
-        partitioner = Partitioner(change.feature, change.values).for_units(units, piece_bytes)
-        reader = replace(reader, partitioner=partitioner)
+        partitioner = Partitioner(change.feature, change.values, change.taken)
+        reader = replace(reader, partitioner=partitioner.for_units(units, piece_bytes))
     yield Surveyed(
         started=started,
         reader=replace(reader, cache=scratch if is_cached else None),

@@ -66,7 +66,7 @@ def export(
         projection = _inputs_only(manifest, replace(options, features=used))
     described, module = description_of(manifest), tf.Module()
     if described.needs.keys() & projection.forms.keys():
-        module.transforms = load_graph(storage.join(stored.directory, TRANSFORM_FN))
+        module.transforms = load_graph(stored.checked(TRANSFORM_FN))
     inputs = _raw_inputs(described, list(projection.forms))
 
     def serve(flat: Mapping[str, Tensor]) -> dict[str, Tensor]:

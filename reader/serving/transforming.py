@@ -15,7 +15,6 @@ from shardmill.reader.projection import warn
 from shardmill.reader.tf.parsing import parse_features
 from shardmill.records.example.encode import encode
 from shardmill.records.example.layout import layout_of
-from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
 from shardmill.records.names import TRANSFORM_FN
 from shardmill.schemas import nests
@@ -50,7 +49,7 @@ class Transformer:
         self.described = description_of(manifest)
         self._label = manifest.label
         self._stored_shapes = {f.name: f.stored_shape for f in manifest.schema.features}
-        self.graph = StoredGraph(storage.join(stored.directory, TRANSFORM_FN), self.described, only)
+        self.graph = StoredGraph(stored.checked(TRANSFORM_FN), self.described, only)
         made_from = self.described.needs | {n: [raw] for n, raw in self.described.passed.items()}
         self.sources = None if only is None else {raw for n in only for raw in made_from[n]}
 

@@ -57,6 +57,11 @@ class RowFunction:
 Filter = Expression | RowFunction
 
 
+def is_function(entry: Any) -> bool:
+    """Whether an entry of the spec's `filter` is a function, or names one."""
+    return not isinstance(entry, str) or bool(re.fullmatch(r"(.+\.py|[\w.]+):\w+", entry))
+
+
 def filters_of(finder: CodeFinder) -> tuple[Filter, ...]:
     spec_file = finder.spec_file
     found: list[Filter] = []
@@ -64,7 +69,7 @@ def filters_of(finder: CodeFinder) -> tuple[Filter, ...]:
         where = spec_file.where("filter", at)
         if isinstance(entry, str) and re.fullmatch(r"[\w./-]+\.py", entry):
             raise UsageError(f"{where}: name the function too, as in `{entry}:keep`.")
-        if isinstance(entry, str) and not re.fullmatch(r"(.+\.py|[\w.]+):\w+", entry):
+        if isinstance(entry, str) and not is_function(entry):
             found.append(Expression(entry, where))
         else:
             # A filter sees the calling program's modules as that has set them up.

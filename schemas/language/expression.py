@@ -103,7 +103,8 @@ class Expression:
         """
         tree, escaped = self._parse()
         names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
-        uses, values = {node for node in names if escaped.get(node.id, node.id) == name}, []
+        uses: set[ast.expr] = {node for node in names if escaped.get(node.id, node.id) == name}
+        values: list[Any] = []
         for node in ast.walk(tree):
             match node:
                 case ast.Compare(left, [ast.Is() | ast.IsNot()]):

@@ -32,12 +32,22 @@ _variables_option = click.option(
 @_output_option
 @workers_option
 @_variables_option
-@click.option("--force", is_flag=True, help="Build even if nothing has changed.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Build even if nothing has changed, or if that loses appended rows.",
+)
 @click.option("--append", is_flag=True, help="Add the input files that the dataset hasn't seen.")
 @click.option(
     "--replace",
     is_flag=True,
     help="With --append, rebuild the partitions whose files have changed.",
+)
+@click.option(
+    "--rebuild", metavar="EXPRESSION", help="With --append, rebuild these partitions in any case."
+)
+@click.option(
+    "--keep", metavar="EXPRESSION", help="With --append, keep these partitions' stored rows."
 )
 @click.option(
     "--expect", metavar="JSON", help='Keys for the spec\'s `expect` that it lacks: {"drift": true}.'
@@ -54,6 +64,8 @@ def build(
     force: bool,
     append: bool,
     replace: bool,
+    rebuild: str | None,
+    keep: str | None,
     expect: str | None,
     as_json: bool,
     quiet: bool,
@@ -65,6 +77,7 @@ def build(
     started = time.monotonic()
     with lean():
         from shardmill.beam_pipelines.api import build_if_changed
+        from shardmill.beam_pipelines.plan.append_options import AppendOptions
         from shardmill.beam_pipelines.plan.request import read_spec
         from shardmill.beam_pipelines.previous.previous_build import Mode
         from shardmill.cli import display, progress
@@ -78,7 +91,7 @@ def build(
             workers=workers,
             beam_args=context.meta["beam_args"],
             force=force,
-            replaces=replace,
+            appending=AppendOptions.of(replace, rebuild, keep),
             reporter=progress.reporter_for(standard_error(), quiet=quiet),
         )
     stored, seconds = with_shards(stored), time.monotonic() - started

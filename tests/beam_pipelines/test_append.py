@@ -146,7 +146,7 @@ def test_a_changed_old_file_is_an_error(tmp_path):
     write_day(tmp_path, 1, [1, 3])
     append(tmp_path)
     write_day(tmp_path, 1, [1, 5])
-    with pytest.raises(shardmill.ShardmillError, match=r"1.csv has changed.*\n.*without --append"):
+    with pytest.raises(shardmill.ShardmillError, match=r"1.csv has changed.*\n.*--rebuild true"):
         append(tmp_path)
 
 
@@ -157,7 +157,9 @@ def test_a_damaged_record_of_the_earlier_build_is_named(base, tmp_path, name, co
     path = Path(shardmill.open(out).directory, name)
     path.unlink() if content is None else path.write_text(content)
     write_day(tmp_path, 2, [10])
-    with pytest.raises(shardmill.ShardmillError, match=f"{name} can't be read.*\n.*verify"):
+    with pytest.raises(
+        shardmill.ShardmillError, match=f"{name} (can't be read|doesn't match).*\n.*--force"
+    ):
         append(tmp_path)
 
 

@@ -75,7 +75,7 @@ def test_late_rows_see_their_own_past_and_only_later_appends_see_them(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("restated", [1, 3])
 def test_a_replaced_partition_counts_once_and_with_its_new_rows(tmp_path, restated):
-    options = {"partition": "day", "replace": True}
+    options = {"partition": "day", "replace": True, "expect": {"max_loss": 0.9}}
     for day in range(4):
         before = stored(append(tmp_path, of_days(day), day, **options))
     kept = TABLE.filter((pc.field("day") != restated) | (pc.field("quantity") > 0))
@@ -111,6 +111,8 @@ def test_a_partition_that_is_filtered_away_changes_no_earlier_history(tmp_path):
 
 def test_a_deletion_says_that_history_holds_the_rows_and_a_changed_entry_is_refused(tmp_path):
     append(tmp_path, of_days(0), 0)
-    assert "events kept for appends" in run("delete", tmp_path / "out", "--where", "user == 'u1'")
+    assert "events kept for appends" in run(
+        "delete", tmp_path / "out", "--where", "user == 'u1'", "--max-loss", 1
+    )
     with pytest.raises(UsageError, match="`history`: this differs"):
         append(tmp_path, of_days(1), 1, BOUNDED)

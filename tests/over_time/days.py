@@ -60,9 +60,11 @@ class Days:
     def remove(self, number):
         shutil.rmtree(self.folder / "in" / f"day={day(number)}")
 
-    def append(self, replace=False, **spec):
+    def append(self, replace=False, rebuild=None, keep=None, **spec):
         spec = {"source": str(self.folder / "in"), **self.spec, **spec}
-        return shardmill.build(spec, self.out, append=True, replace=replace)
+        return shardmill.build(
+            spec, self.out, append=True, replace=replace, rebuild=rebuild, keep=keep
+        )
 
     def open(self, version=None):
         return shardmill.open(self.out, version)

@@ -215,7 +215,7 @@ def test_old_rows_miss_a_new_optional_column(days, spec):
         assert found["note"].string_stats.common_stats.num_missing == count
     assert "note" in report_of(dataset._stored)
     assert plain(dataset.transform({"id": [1], "note": ["x"]})["note"].numpy()) == [b"x"]
-    run("delete", days.out, "--where", "note is missing and s == 'train'")
+    run("delete", days.out, "--where", "note is missing and s == 'train'", "--max-loss", 1)
     assert column(days.open(), "tags") == [[]]
 
 

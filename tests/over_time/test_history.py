@@ -59,7 +59,7 @@ def test_the_log_lists_published_builds_newest_first(days, builds):
 def test_gc_keeps_a_tagged_build_whole_until_the_tag_goes(days, builds):
     run("tag", days.out, "model", "--build", id_of(builds[0]))
     assert "no longer" in run("tag", days.out, "model", "--build", id_of(builds[1]))
-    shardmill.build({}, days.out, data={"id": [9]})
+    shardmill.build({}, days.out, data={"id": [9]}, force=True)
     days.collect()
     assert [entry["tags"] for entry in log(days)] == [[], ["model"]]
     assert ids_of(kept := days.open("model")) == [1, 2]
@@ -146,7 +146,7 @@ def test_without_locks_gc_never_takes_a_build_that_is_being_revived(
     days, builds, monkeypatch, act, moment
 ):
     """It happens just before or after `gc` retires the build, as it may in an object store."""
-    shardmill.build({}, days.out, data={"id": [9]})
+    shardmill.build({}, days.out, data={"id": [9]}, force=True)
     target, remove, errors = (
         history.published_build(days.out, id_of(builds[1])),
         LocalStore.remove,

@@ -57,7 +57,7 @@ def appended(state, files, replaces, has_folders):
     rows, seen = state.rows | new, state.seen | fresh
     if replaces:
         there = {row for own in files.values() for row in own}
-        rebuilt = days_of(new) | (lacking & days_of(there))
+        rebuilt = days_of(new)
         rows = {r for r in state.rows if r[0] not in rebuilt} | {
             r for r in there if r[0] in rebuilt
         }
@@ -66,6 +66,9 @@ def appended(state, files, replaces, has_folders):
         return state
     too_old = sorted(days_of(rows) | coming)[:-RETAIN]
     expired = max([state.expired, *too_old])
+    before, after = (Counter(d for d, _ in own if d > expired) for own in (state.rows, rows))
+    if any(2 * after[day] < before[day] for day in before) or 2 * after.total() < len(state.rows):
+        return None
     return State(frozenset(row for row in rows if row[0] > expired), seen, expired)
 
 
@@ -145,7 +148,9 @@ class World:
             return ["build", self.folder / "spec.yaml", "-o", self.out, *flags], effect
         if kind == "delete":
             user = self.random.randrange(USERS)
-            return ["delete", self.out, "--where", f"user == {user}"], partial(deleted, user=user)
+            return ["delete", self.out, "--where", f"user == {user}", "--max-loss", 1], partial(
+                deleted, user=user
+            )
         if kind == "rollback":
             build = choose(builds)
             return ["rollback", self.out, "--to", build], lambda state: self.states[build]
@@ -175,9 +180,10 @@ class World:
             self.happened[args[0], end.status] += 1
             self.trace.append(f"{args[0]} {args[2:]}: {end.status} {end.err}")
             if end.status not in (0, -signal.SIGKILL):
-                is_due = effect and effect(before) is None and "--replace" in end.err
+                is_refusal = "--replace" in end.err or "`expect.max_loss`" in end.err
+                is_due = effect and effect(before) is None and is_refusal
                 lost = any(text in end.err for text in ("run it again", "`gc` ", "not in the log"))
-                assert is_due or (len(kinds) > 1 and (lost or "--replace" in end.err)), end.err
+                assert is_due or (len(kinds) > 1 and (lost or is_refusal)), end.err
         self.check(before, commands, ended)
 
     def check(self, before, commands, ended):

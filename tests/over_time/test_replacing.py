@@ -1,7 +1,6 @@
 """`--replace`: a partition is rebuilt from the files that it has now."""
 
 import json
-import shutil
 
 import pytest
 
@@ -37,33 +36,28 @@ def test_a_changed_file_needs_the_flag_and_only_its_partition_is_rewritten(days,
 
 def test_a_folder_that_is_rewritten_under_other_names_needs_the_flag(days, three):
     days.remove(2)
-    days.write(2, [23], "part-abc.csv")
+    days.write(2, [23, 24], "part-abc.csv")
     with pytest.raises(
         shardmill.ShardmillError, match=r"abc\.csv seems to take the place.*\n.*--replace"
     ):
         days.append()
-    assert ids_of(days.append(True)) == [10, 11, 23, 30, 31]
+    assert ids_of(days.append(True)) == [10, 11, 23, 24, 30, 31]
 
 
-def test_without_partitions_such_a_folder_gets_a_warning(days):
+def test_replace_needs_partitions_and_an_append(days):
     days.spec = {}
     days.write(1, [1])
-    days.append()
-    days.remove(1)
-    days.write(1, [1], "part-abc.csv")
-    with pytest.warns(shardmill.ShardmillWarning, match=r"a\.csv is gone.*count twice"):
-        days.append()
     with pytest.raises(shardmill.ShardmillError, match="the spec has no `partition`"):
         days.append(True)
     with pytest.raises(shardmill.ShardmillError, match="Add --append"):
         shardmill.build({"partition": "id"}, days.out, data={"id": [1]}, replace=True)
 
 
-def test_a_lacking_file_takes_its_rows_but_a_partition_with_no_file_stays(days, three):
+def test_a_file_that_is_gone_takes_its_rows_only_if_its_partition_is_rebuilt(days, three):
     days.remove(1)
     (path := days.folder / "in" / f"day={day(2)}" / "b.csv").unlink()
-    assert days.append().directory == three.directory
-    assert ids_of(days.append(True)) == [10, 11, 20, 21, 30, 31]
+    assert days.append().directory == days.append(True).directory == three.directory
+    assert ids_of(days.append(rebuild=f"day == '{day(2)}'")) == [10, 11, 20, 21, 30, 31]
     path.write_text("id,x,user\n25,12.5,user0\n")
     assert ids_of(days.append()) == [10, 11, 20, 21, 25, 30, 31]
 
@@ -77,11 +71,13 @@ def test_a_new_file_rebuilds_its_partition_even_from_files_that_are_not_named(da
 
 
 @pytest.mark.slow
-def test_a_partition_whose_file_is_emptied_goes_unless_expect_forbids_it(days, three):
+def test_a_partition_whose_file_is_emptied_goes_only_if_expect_allows_it(days, three):
     days.write(3, [])
     with pytest.raises(shardmill.ShardmillError, match="short of 1"):
         days.append(True, expect={"rows": {"min": 1}})
-    after = days.append(True)
+    with pytest.raises(shardmill.ShardmillError, match="from 2 rows to 0"):
+        days.append(True)
+    after = days.append(True, expect={"max_loss": 1})
     assert totals(after) == {day(1): 2, day(2): 3}
     days.write(1, [], "empty.csv")
     last = days.append(True)
@@ -96,7 +92,7 @@ def test_files_that_hold_several_days_give_only_the_days_concerned(days):
     untouched = days.write_mixed("c.csv", {5: 5})
     before = days.append()
     days.write_mixed("b.csv", {6: 2, 7: 4})
-    after = days.append(True)
+    after = days.append(True, rebuild=f"day == '{day(3)}'")
     assert column(after, "id") == [1, 2, 6, 7, 5]
     assert (after.files()[0], after.files()[-1]) == (before.files()[0], before.files()[-1])
     assert manifest_of(after)["ledger"] == {
@@ -186,14 +182,6 @@ def test_a_file_that_moves_to_another_field_of_the_pattern_is_new(days):
     days.append()
     old.rename(old.with_name("2"))
     assert totals(days.append()) == {"1": 1, "2": 1}
-
-
-def test_a_copy_of_the_source_gets_a_warning_whose_advice_works(days, three):
-    copy = str(shutil.copytree(days.folder / "in", days.folder / "copy"))
-    with pytest.warns(shardmill.ShardmillWarning, match="may be a copy of .* count twice"):
-        days.append(True, source=copy)
-    shutil.rmtree(days.folder / "in")
-    assert ids_of(days.append(True, source=copy)) == ids_of(three)
 
 
 @pytest.mark.parametrize("condition", ["id == 12", f"day == '{day(1)}'"])
