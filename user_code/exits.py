@@ -29,7 +29,7 @@ def exits_raised() -> Iterator[None]:
     block = os.getpid(), threading.get_ident()
     with _lock:
         _blocks.append(block)
-        os._exit = _real_exit if _is_watched else _exit  # type: ignore[assignment]
+        os._exit = _real_exit if _is_watched else _exit
     try:
         yield
     finally:

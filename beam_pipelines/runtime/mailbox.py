@@ -25,7 +25,7 @@ from shardmill.sources.format import Note
 # How often a worker process rewrites its counts, and the driver looks for news, at most.
 WRITE_SECONDS, READ_SECONDS = 2.0, 0.5
 _COUNTS = "counts"
-_PLAIN_EVENTS = {kind.__name__: kind for kind in (Began, Ended, Note)}
+_PLAIN_EVENTS: dict[str, Any] = {kind.__name__: kind for kind in (Began, Ended, Note)}
 _ERRORS = {
     kind.__name__: kind
     for kind in (UsageError, DataError, DamagedError, StoreError, ShardmillError)
