@@ -19,8 +19,8 @@ from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Declared
 from shardmill.sources.format import Needs, Note, SourceFile
-from shardmill.sources.inference.doubts import notes_on_absent_files, notes_on_wrapped_rows
 from shardmill.sources.inference.evidence import Hints
+from shardmill.sources.inference.misread_rows import check_embedded_files, check_wrapped_rows
 from shardmill.sources.inference.source_plan import plan_source
 from shardmill.sources.registry import format_of
 
@@ -114,20 +114,34 @@ def typed_reader(
         source, more = kept.applied(source, survey.evidence, options)
         notes += more
     if survey.empty_rows:
-        notes.append(Note(f"passed over {survey.empty_rows:,} empty row(s)"))
+        notes.append(Note(f"passed over {survey.empty_rows:,} empty row(s) or repeated header(s)"))
     read = [each.piece.file for each in survey.pieces]
     if not (kept or table.spec_file.spec.explode or table.spec_file.spec.map):
-        notes += notes_on_wrapped_rows(evidence, read, rows.total())
-    if not any(
-        declared.file for name, declared in hints.declared.items() if name.endswith("/path")
-    ):
-        notes += notes_on_absent_files(evidence)
-    if len(named := {f.detail["classes"]: f.name for f in read if "classes" in f.detail}) > 1:
-        text = f"{' and '.join(list(named.values())[:2])} give their class numbers different names"
-        notes.append(Note(f"{text}, so none are kept. Write them with one list of classes", True))
-    else:
-        source = replace(source, class_names=format_of(first).class_names(first))
+        check_wrapped_rows(evidence, read, rows.total())
+    check_embedded_files(evidence, hints)
+    by_classes = {file.detail["classes"]: file for file in read if "classes" in file.detail}
+    names = _class_names(list(by_classes.values()) or [first], source.schema, hints)
+    source = replace(source, class_names=names)
     return UnitReader(source, SplitRule({}), budget), [*_file_notes(read, hints), *notes]
+
+
+def _class_names(
+    files: Sequence[SourceFile], schema: RowSchema, hints: Hints
+) -> dict[str, list[str]]:
+    """The names of class numbers. Raises if a number stands for different classes in two files."""
+    known: dict[str, tuple[list[str], SourceFile]] = {}
+    for file in files:
+        for feature, names in format_of(file).class_names(file).items():
+            others, other = known.setdefault(feature, (names, file))
+            is_used = feature in schema and feature not in hints.unused
+            if is_used and names[: len(others)] != others[: len(names)]:
+                raise DataError(
+                    f"{other.name} and {file.name} give the numbers of {quoted(feature)} different "
+                    "names.\nWrite them with one list of classes, or add the column to `drop`."
+                )
+            if len(names) > len(others):
+                known[feature] = names, file
+    return {feature: names for feature, (names, _) in known.items()}
 
 
 def _file_notes(files: Iterable[SourceFile], hints: Hints) -> Iterable[Note]:

@@ -29,10 +29,3 @@ def refusal_of(folder, content, name="data.csv", **options):
 def after_refusal(folder, content, name="data.csv", source=None):
     advice = advised(refusal_of(folder, content, name, source=source))
     return read(folder, content, name, source=(source or {}) | advice)
-
-
-def after_warning(folder, content, name="data.csv"):
-    (warning,) = read(folder, content, name).warnings
-    found = read(folder, content, name, source=advised(warning))
-    assert not found.warnings
-    return found

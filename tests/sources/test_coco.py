@@ -68,12 +68,13 @@ def test_other_keys_are_kept_as_for_captions(tmp_path):
     assert [own["caption"] for own in found.column("objects")] == [[], ["A dog."], []]
 
 
-def test_a_file_that_is_read_as_json_gets_a_warning_that_names_the_format(tmp_path):
+def test_a_file_that_is_read_as_json_is_refused_naming_the_format(tmp_path):
     path = source_of(tmp_path, instances())["path"]
     with pytest.raises(ShardmillError, match="`format: coco`"):
         Read(tmp_path, path)
     source_of(tmp_path, instances() | {"annotations": instances()["annotations"][:1]})
-    assert advised(Read(tmp_path, path).warnings[0]) == {"format": "coco"}
+    with pytest.raises(ShardmillError, match="`format: coco`"):
+        Read(tmp_path, path)
     with pytest.raises(ShardmillError, match=r"(?s)9.jpg: the file can't be read.*`images` names"):
         Read(tmp_path, path, source={"format": "coco"})
 

@@ -1,5 +1,7 @@
 """Arrow and Parquet files, as Hugging Face's `datasets`, pandas and Polars write them."""
 
+import re
+
 import datasets
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 from PIL import Image
 
 import shardmill
@@ -68,13 +71,15 @@ def test_a_step_on_an_embedded_file_is_told_what_works(tmp_path):
 def test_class_names_outlast_an_append_and_must_agree(tmp_path):
     spec = {"source": str(tmp_path / "*.parquet"), "drop": ["image", "audio"]}
     for number in (1, 2):
-        labelled().to_parquet(tmp_path / f"{number}.parquet")
+        labelled().select([number, 0, 0]).to_parquet(tmp_path / f"{number}.parquet")
         dataset = shardmill.build(spec, tmp_path / "out", append=number > 1)
     assert (dataset.splits, dataset.vocabulary("label")) == ({"train": 6}, ["cat", "dog"])
     labelled(["dog", "cat"]).to_parquet(tmp_path / "3.parquet")
     with pytest.raises(ShardmillError, match="stand for other classes"):
         shardmill.build(spec, tmp_path / "out", append=True)
-    assert "different names" in Read(tmp_path, spec["source"]).warnings[0]
+    with pytest.raises(ShardmillError, match=r'(?s)"label" different names.*`drop`'):
+        Read(tmp_path, spec["source"])
+    assert len(Read(tmp_path, spec["source"], drop="label").rows) == 9
 
 
 def test_a_saved_dict_has_its_splits_and_not_the_caches_of_map(tmp_path):
@@ -190,7 +195,13 @@ def test_what_a_writer_recorded_and_is_not_kept_is_noted(tmp_path):
         assert Read(tmp_path, path).rows == [{"x": 1}]
 
 
-def test_images_that_are_stored_by_path_get_a_warning(tmp_path):
+def test_images_that_are_stored_by_path_are_refused_until_the_spec_says_what_they_are(tmp_path):
     images = datasets.Dataset.from_dict({"image": ["a.jpg"]}).cast_column("image", datasets.Image())
     pq.write_table(images.data.table, path := str(tmp_path / "a.parquet"))
-    assert "`image/path` as a `file`" in Read(tmp_path, path).warnings[0]
+    (tmp_path / "a.jpg").write_bytes(b"picture")
+    with pytest.raises(ShardmillError) as refusal:
+        Read(tmp_path, path)
+    as_files, as_missing = map(yaml.safe_load, re.findall("`(image/.*?)`", str(refusal.value)))
+    dataset = shardmill.build({"source": path, "features": as_files}, tmp_path / "out")
+    assert column(dataset, "image") == [{"bytes": None, "path": b"picture"}]
+    assert Read(tmp_path, path, features=as_missing).column("image")[0]["bytes"] is None

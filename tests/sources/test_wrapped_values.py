@@ -16,7 +16,7 @@ import shardmill
 from shardmill import ShardmillError
 from tests.building import build_file, rows_of
 from tests.reading import Read, read
-from tests.sources.advice import advised, after_warning
+from tests.sources.advice import advised, after_refusal, refusal_of
 from tests.sources.sample_files import write
 
 ROWS = [{"q": "why", "y": 1}, {"q": "how", "y": 0}]
@@ -31,27 +31,31 @@ SPANS = '{"t": "a", "m": {"ner": [[0, 1, "PER"]]}}\n{"t": "b", "m": {"ner": [[2,
         pd.DataFrame(ROWS).to_json(orient="table", index=False),
     ],
 )
-def test_an_object_that_holds_the_rows_gets_a_warning_that_names_records(tmp_path, text):
-    assert after_warning(tmp_path, text, "a.json").rows == ROWS
+def test_an_object_that_holds_the_rows_is_refused_naming_records(tmp_path, text):
+    assert after_refusal(tmp_path, text, "a.json").rows == ROWS
 
 
 def test_pages_of_rows_are_noticed_and_documents_are_not(tmp_path):
     pages = write(tmp_path / "a", {f"{n}.json": json.dumps({"results": ROWS}) for n in (1, 2)})
-    assert Read(tmp_path, pages, source=advised(Read(tmp_path, pages).warnings[0])).rows == ROWS * 2
+    with pytest.raises(ShardmillError) as refusal:
+        Read(tmp_path, pages)
+    assert Read(tmp_path, pages, source=advised(str(refusal.value))).rows == ROWS * 2
+    order = json.dumps({"order_id": 1, "items": ROWS})
+    assert len(Read(tmp_path, write(tmp_path / "c", {"1.json": order, "2.json": order})).rows) == 2
     documents = write(tmp_path / "b", {f"{n}.json": json.dumps({"spans": ROWS}) for n in (1, 2)})
     assert not Read(tmp_path, documents).warnings
     assert not read(tmp_path, json.dumps([{"data": ROWS}]), "a.json").warnings
 
 
 @pytest.mark.parametrize("orient", ["columns", "index", "split"])
-def test_pandas_other_layouts_get_a_warning(tmp_path, orient):
+def test_pandas_other_layouts_are_refused(tmp_path, orient):
     text = pd.DataFrame({"a": [1, 2], "b": [3, 4]}).to_json(orient=orient)
-    assert 'orient="records"' in read(tmp_path, text, "a.json").warnings[0]
+    assert 'orient="records"' in refusal_of(tmp_path, text, "a.json")
 
 
 def test_an_object_of_columns_is_told_to_explode(tmp_path):
     text = json.dumps({"q": ["why", "how"], "y": [1, 0]})
-    advice = advised(read(tmp_path, text, "a.json").warnings[0])
+    advice = advised(refusal_of(tmp_path, text, "a.json"))
     assert rows_of(build_file(tmp_path, text, "a.json", **advice)) == ROWS
 
 
@@ -191,5 +195,7 @@ def test_int96_with_both_far_years_and_nanoseconds_is_refused(tmp_path):
         dict.fromkeys(["1.jpg", "2.jpg", "3.jpg"], "cat"),
     ],
 )
-def test_other_objects_that_hold_a_table_get_a_warning(tmp_path, content):
-    assert "read as one row" in read(tmp_path, json.dumps(content), "a.json").warnings[0]
+def test_other_objects_that_hold_a_table_are_refused(tmp_path, content):
+    text = json.dumps(content).replace(", ", ",\n")
+    assert "`format: jsonl`" in refusal_of(tmp_path, text, "a.json")
+    assert read(tmp_path, text, "a.json", source={"format": "jsonl"}).rows == [content]
