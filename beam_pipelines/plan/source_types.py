@@ -120,8 +120,8 @@ def typed_reader(
         check_wrapped_rows(evidence, read, rows.total())
     check_embedded_files(evidence, hints)
     by_classes = {file.detail["classes"]: file for file in read if "classes" in file.detail}
-    names = _class_names(list(by_classes.values()) or [first], source.schema, hints)
-    source = replace(source, class_names=names)
+    class_names = _class_names(list(by_classes.values()) or [first], source.schema, hints)
+    source = replace(source, class_names=class_names)
     return UnitReader(source, SplitRule({}), budget), [*_file_notes(read, hints), *notes]
 
 
