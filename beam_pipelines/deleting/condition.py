@@ -134,7 +134,8 @@ def condition_of(
         expression.check(whole)
     if keys_path is not None:
         key_files.check_columns(cells, keys_path, whole)
-        keys = key_files.typed_keys(cells, keys_path, whole)
+        stripped = [n for n, own in description_of(manifest).rules.items() if own.strip_spaces]
+        keys = key_files.typed_keys(cells, keys_path, whole, stripped)
     return Condition(
         expression,
         schema,

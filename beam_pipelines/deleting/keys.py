@@ -1,5 +1,7 @@
 """Reads the file of `--keys`: a CSV or Parquet table whose columns name features."""
 
+from collections.abc import Container
+
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -50,12 +52,16 @@ def check_columns(cells: pa.Table, path: str, schema: RowSchema) -> None:
         one_value(schema, name, where)
 
 
-def typed_keys(cells: pa.Table, path: str, schema: RowSchema) -> pa.Table:
-    """Converts the cells to their features' dtypes. Raises for a value that doesn't fit."""
+def typed_keys(cells: pa.Table, path: str, schema: RowSchema, stripped: Container[str]) -> pa.Table:
+    """Converts the cells to their features' dtypes. Raises for a value that doesn't fit.
+
+    The `stripped` features lose the spaces around their text, as they did in the source.
+    """
     columns = {}
     for name in cells.column_names:
         have, wanted = Feature(name, STRING, nullable=(0,)), Feature(name, schema[name].dtype)
-        columns[name], faults = conform(contiguous(cells[name]), have, wanted, CellRules(()))
+        rules = CellRules((), strip_spaces=name in stripped)
+        columns[name], faults = conform(contiguous(cells[name]), have, wanted, rules)
         if faults:
             fault = min(faults, key=lambda fault: fault.row)
             raise DataError(

@@ -128,7 +128,7 @@ def _cautions(request: BuildRequest, previous: PreviousBuild) -> list[Note]:
         return [Note(f"{text}. Run `shardmill delete` again", warning=True)] if revives else []
     if previous.is_append and previous.current:
         return append.cautions(request.spec_file, request.code, previous.current)
-    if previous.fitted and previous.fitted.maps and not request.maps:
+    if previous.fitted and previous.fitted.maps and "map" not in request.spec_file.data:
         text = "the build in `fitted_from` had a `map`, which isn't carried over"
         return [Note(f"{text}. Repeat it, unless these rows have been through it", warning=True)]
     return []

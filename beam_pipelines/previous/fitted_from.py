@@ -13,7 +13,7 @@ from shardmill.records.manifest import Stored
 from shardmill.records.names import GRAPH_FOLDERS, TYPES_FILE, tokenizer_path
 from shardmill.records.opening import open_stored
 from shardmill.records.publish import Draft
-from shardmill.schemas.errors import DataError, ShardmillError, listed
+from shardmill.schemas.errors import DataError, ShardmillError, listed, quoted
 from shardmill.schemas.features import RowSchema
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Declared
@@ -154,7 +154,7 @@ def map_identities(saved: dict[str, Any]) -> list[Any]:
 
 
 def open_fitted_from(spec_file: SpecFile) -> FittedBuild:
-    """Opens the build in `fitted_from`. Raises if the spec has other transforms than it."""
+    """Opens the build in `fitted_from`. Raises unless the spec suits its transforms."""
     try:
         stored = open_stored(storage.locate(spec_file.spec.fitted_from, spec_file.folder))
     except ShardmillError as error:
@@ -166,7 +166,21 @@ def open_fitted_from(spec_file: SpecFile) -> FittedBuild:
                 "this differs from the build in `fitted_from`, whose own is applied. Remove it."
             )
             raise spec_file.error((key,), message)
-    return FittedBuild.of(stored)
+    fitted = FittedBuild.of(stored)
+    if (changed := fitted.mapped_columns) and "map" not in spec_file.data:
+        raise spec_file.error(
+            ("fitted_from",),
+            f"that build's `map` changed {listed(sorted(changed))}, and isn't carried over. Repeat "
+            "it, or add `map: []` if these rows have been through it.",
+        )
+    for name, declared in (before.get("features") or {}).items():
+        if Declared.model_validate(declared).file and name not in spec_file.spec.features:
+            raise spec_file.error(
+                ("fitted_from",),
+                f"that build loaded {quoted(name)} from files. Repeat its `file` under `features`, "
+                "or declare its dtype there if these rows hold the content.",
+            )
+    return fitted
 
 
 def copy_graph(stored: Stored, draft: Draft) -> None:

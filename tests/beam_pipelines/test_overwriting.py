@@ -9,7 +9,7 @@ import pytest
 
 import shardmill
 from shardmill import ShardmillError
-from tests.building import column
+from tests.building import column, rows_of
 
 RATIOS = {"train": 0.5, "test": 0.5}
 ROWS = "user,n\n" + "".join(f"{n},{n}\n" for n in range(40))
@@ -76,6 +76,24 @@ def test_an_edited_vocabulary_is_neither_served_nor_read(coded):
     for use in (dataset.transformer, lambda: dataset.vocabulary("n")):
         with pytest.raises(ShardmillError, match="doesn't match its hash"):
             use()
+
+
+def test_fitted_from_refuses_rows_that_skip_a_map_or_a_file_that_the_fit_had(tmp_path):
+    (tmp_path / "a.txt").write_text("words")
+    (path := tmp_path / "a.csv").write_text("n,doc\n1,a.txt\n")
+    features, spec = (
+        {"doc": {"file": "text"}},
+        {"source": str(path), "fitted_from": str(tmp_path / "a")},
+    )
+    double = {"function": lambda t: {"n": [2 * n for n in t["n"].to_pylist()]}, "features": ["n"]}
+    shardmill.build({"source": str(path), "map": double, "features": features}, tmp_path / "a")
+    with pytest.raises(ShardmillError, match='`map` changed "n"'):
+        shardmill.build(spec, tmp_path / "b")
+    with pytest.raises(ShardmillError, match='loaded "doc" from files'):
+        shardmill.build(spec | {"map": []}, tmp_path / "b")
+    for doc, content in ((features["doc"], "words"), ("string", "a.txt")):
+        built = shardmill.build(spec | {"map": [], "features": {"doc": doc}}, tmp_path / "b")
+        assert rows_of(built) == [{"n": 1, "doc": content}]
 
 
 def test_code_runs_only_if_the_callers_spec_names_it(tmp_path, coded):

@@ -204,7 +204,7 @@ def test_a_raw_name_means_the_raw_feature_whatever_is_stored_under_it(tmp_path):
 
 
 def test_keys_come_from_csv_or_parquet_and_all_their_columns_must_match(days, numbered):
-    (keys := days.folder / "keys.csv").write_text("\ufeffuser,id\r\nuser1,101\r\nuser1,102\r\n")
+    (keys := days.folder / "keys.csv").write_text("\ufeffuser,id\r\n user1 ,101\r\nuser1,102\r\n")
     with pytest.warns(shardmill.ShardmillWarning, match="no row has 1 of the 2 keys"):
         assert delete(days.out, None, keys).rows == 1
     pd.DataFrame({"n": [103, 104, 999]}).to_parquet(keys := days.folder / "keys.parquet")
