@@ -12,7 +12,7 @@ from shardmill.beam_pipelines.partitions.saving import write_partitions
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.id_names import save_tokenizers, with_class_names
 from shardmill.beam_pipelines.plan.ledger import manifest_of
-from shardmill.beam_pipelines.plan.live_tables import with_query_partitions
+from shardmill.beam_pipelines.plan.live_tables import check_not_repeated, with_query_partitions
 from shardmill.beam_pipelines.plan.origin import (
     origin_of,
     save_spec_and_inputs,
@@ -155,6 +155,11 @@ def _with_query_partitions(
 ) -> tuple[Manifest, list[Note]]:
     if "tables" not in manifest.origin:
         return manifest, []
+    kept = context.request.appending.chosen(change.values, change.feature).kept
+    added_to = list(set(change.values) - kept - set(change.replaced))
+    check_not_repeated(
+        manifest.origin["tables"], context.inputs.versions, texts_of(added_to, change.feature)
+    )
     tables, notes = with_query_partitions(
         manifest.origin["tables"],
         context.inputs.versions,

@@ -5,12 +5,13 @@ hash of its parameters and one of its text and connection.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from shardmill.beam_pipelines.plan.request import BuildRequest
 from shardmill.beam_pipelines.previous.previous_build import PreviousBuild
+from shardmill.schemas.errors import DataError
 from shardmill.sources.format import Note, SourceFile, Workspace
 from shardmill.sources.registry import FORMATS, format_of
 
@@ -94,7 +95,7 @@ def unread(
                 "Name one version, or build without --append."
             )
         if old is None and not request.replaces:
-            notes += _cautions(table, before, previous)
+            _check_new(table, before, request, previous)
         if old is None or (request.replaces and (old != new or not new)):
             found.append(table)
         elif not new:
@@ -112,24 +113,49 @@ def unread(
             )
         elif old != new:
             found.append(replace(table, detail=table.detail | {"since": old["version"]}))
-    if request.appending.rebuild or (
-        found and request.replaces
-    ):  # Each partition is rebuilt from all of them.
+    # Each partition is rebuilt from all of them.
+    if request.appending.rebuild or (found and request.replaces):
         return list(tables), []
     return found, notes
 
 
-def _cautions(table: SourceFile, before: Versions, previous: PreviousBuild) -> Iterator[Note]:
-    """Warns or raises if the dataset may already have the rows of a table that seems new."""
+def check_not_repeated(tables: Versions, now: Versions, partitions: Collection[str]) -> None:
+    """Raises if one of these partitions has rows of another query with the same parameters."""
+    for name in (name for name in now if not now[name]):
+        for other in _rivals(name, tables.keys() - now.keys()):
+            if not set(tables[other].get("partitions", ())).isdisjoint(partitions):
+                raise _repeated("--replace to rebuild their partitions")
+
+
+def _rivals(name: str, names: Collection[str]) -> list[str]:
+    """The queries that have this one's parameters and split."""
+    return [other for other in names if other.split()[:2] == name.split()[:2]]
+
+
+def _repeated(remedy: str) -> DataError:
+    return DataError(
+        "The dataset took in these parameters with another query or connection, so rows that both "
+        f"give would count twice.\nAdd {remedy}, or --keep true if these are other rows."
+    )
+
+
+def _check_new(
+    table: SourceFile, before: Versions, request: BuildRequest, previous: PreviousBuild
+) -> None:
+    """Raises if the dataset may already have the rows of a table that seems new.
+
+    With partitions, only a query's rows can tell, so `check_not_repeated` does that later.
+    """
     name, seen = table.detail["name"], previous.seen.files if previous.seen else ()
     if table.path and any(path.startswith(f"{name}/") for path in seen):
         raise table.error(
             "the dataset took in this table's files as plain Parquet, so its rows would count "
             "twice.\nBuild once without --append."
         )
-    if not table.path and any(other.split()[:2] == name.split()[:2] for other in before):
-        text = "these parameters have been taken in with another query or connection"
-        yield Note(f"{table.name}: {text}. Any rows that both give now count twice", warning=True)
+    if table.path or request.spec_file.spec.partition or request.appending.for_whole.kept:
+        return
+    if _rivals(name, before):
+        raise _repeated("--rebuild true to store only this query's rows")
 
 
 def notes_on_versions(*files: Sequence[SourceFile]) -> Iterator[Note]:

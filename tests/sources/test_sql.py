@@ -190,8 +190,25 @@ def test_a_query_whose_rows_another_has_replaced_can_be_appended_again(tmp_path,
     with pytest.warns(ShardmillWarning, match="rows of 1 other quer"):
         assert append(0, replace=True) == [0, 1]
     assert append(3) == append(1, "select id, day\nfrom sales where id = ?;\n") == [0, 1, 3]
-    with pytest.warns(ShardmillWarning, match="these parameters .* another query"):
-        append(1, "select id, day from sales where ? = id")
+    reworded = "select id, day from sales where ? = id"
+    with pytest.raises(DataError, match="another query .*\nAdd --replace .* or --keep true"):
+        append(1, reworded)
+    assert append(1, reworded, replace=True) == [0, 1, 3]
+    assert append(1, "select id, day from sales where id = ? + 1") == [0, 1, 2, 3]
+    assert append(1, "select id, day from sales where id = ? + 3", keep="true") == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.slow
+def test_without_partitions_a_changed_query_is_appended_only_when_told_how(tmp_path, shop):
+    def append(condition, **options):
+        spec = {"source": query(tmp_path, f"select id from sales where {condition}")}
+        return column(shardmill.build(spec, tmp_path / "out", append=True, **options), "id")
+
+    append("id < 1")
+    with pytest.raises(DataError, match="count twice.\nAdd --rebuild true .* or --keep true"):
+        append("id < 2")
+    assert append("id < 2", rebuild="true") == [0, 1]
+    assert append("id = 5", keep="true") == [0, 1, 5]
 
 
 @pytest.mark.slow
