@@ -33,8 +33,6 @@ from shardmill.rows.unit_reader import UnitReader
 from shardmill.rows.units import SplitKey, Unit
 from shardmill.schemas.spec.escaping import escaped
 from shardmill.schemas.spec.file import SpecFile
-from shardmill.schemas.spec.model import TRAIN
-from shardmill.sources.listing import single_files, splits_of
 from shardmill.sources.registry import format_of
 from shardmill.stats.measure import Measurer
 from shardmill.stats.summary import SplitSummary
@@ -61,13 +59,7 @@ def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter:
     """Reads the data at `paths`, and returns the text of a spec to be saved in `folder`."""
     engine = Engine(workers, None)
     with tempfile.TemporaryDirectory(prefix="shardmill-") as unused:
-        # The first listing only finds the splits. The second lists them as the drafted spec will.
-        request, _ = make_request(_spec({TRAIN: list(paths)}), unused)
-        by_split, is_whole = splits_of(single_files(request.spec_file, request.sources, unused)[0])
-        if not any(map(os.path.isabs, paths)):
-            by_split = {name: list(map(storage.shown, own)) for name, own in by_split.items()}
-        by_split = by_split if is_whole else {TRAIN: list(paths)}
-        context, draft = make_context(*make_request(_spec(by_split), unused)), new_draft(unused)
+        context, draft = make_context(*make_request(_spec(paths), unused)), new_draft(unused)
         reporter = WarningsOnly(reporter)  # The other notes become comments in the spec.
         tune_process(needs := needs_of(context))
         driver = Driver(engine, draft.scratch, reporter, is_small=is_small(context))
@@ -80,7 +72,7 @@ def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter:
         names = sorted({split for split, _ in tally.summaries})
         splits = [split_summary(tally, name, Measurer(schema, schema)) for name in names]
         profile = DataProfile(
-            paths={name: [_relative(p, folder) for p in own] for name, own in by_split.items()},
+            paths=[_relative(path, folder) for path in paths],
             media=format_of(rows.units.value[0].pieces[0].piece.file).media,
             sample_rate=context.inputs.files[0].detail.get("rate"),
             columns=rows.reader.source.columns,
@@ -94,8 +86,8 @@ def draft_spec(paths: Sequence[str], folder: str, workers: int | None, reporter:
     return spec_text(profile)
 
 
-def _spec(paths: dict[str, list[str]]) -> SpecFile:
-    source = {"path": escaped(paths)}
+def _spec(paths: Sequence[str]) -> SpecFile:
+    source = {"path": escaped(list(paths))}
     return read_spec({"source": source, "rejects": {"max_fraction": _BAD_SHARE}}, None)
 
 

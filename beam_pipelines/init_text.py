@@ -35,7 +35,7 @@ _Line = tuple[str, str]
 class DataProfile:
     """What `init` learned of the data."""
 
-    paths: dict[str, list[str]]
+    paths: list[str]
     media: str | None
     sample_rate: int | None
     columns: Sequence[Column]
@@ -64,7 +64,7 @@ def spec_text(profile: DataProfile) -> str:
         ],
         [
             "source:",
-            *_paths(profile.paths),
+            f"  path: {_paths(profile.paths)}",
             *_missing(features),
             *(f"  # Detected: {printable(note)}" for note in profile.notes[:10]),
         ],
@@ -110,14 +110,8 @@ def spec_text(profile: DataProfile) -> str:
     return "\n\n".join("\n".join(block) for block in blocks if block) + "\n"
 
 
-def _paths(by_split: dict[str, list[str]]) -> list[str]:
-    texts = {
-        name: _value(own[0]) if len(own) == 1 else f"[{', '.join(map(_value, own))}]"
-        for name, own in by_split.items()
-    }
-    if list(texts) == [TRAIN]:
-        return [f"  path: {texts[TRAIN]}"]
-    return ["  path:", *(f"    {name}: {text}" for name, text in texts.items())]
+def _paths(paths: list[str]) -> str:
+    return _value(paths[0]) if len(paths) == 1 else f"[{', '.join(map(_value, paths))}]"
 
 
 def _section(comment: str, key: str, entries: list[_Line]) -> list[str]:

@@ -4,46 +4,87 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 SPLIT_WORDS = frozenset(
     ["train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"]
 )
 _USUAL = {"training": "train", "testing": "test"}
+_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
-def paths_by_split(paths: Sequence[str]) -> tuple[dict[str, list[str]], bool]:
-    """Finds the splits that paths name, such as `train` and `test`.
+class Mark(NamedTuple):
+    """The `word` for a split in a path, and the `parts` of the path up to the one that has it."""
 
-    Returns glob patterns for each split's files, or none unless there are several splits; and
-    whether those cover all paths and include `train`.
+    word: str
+    parts: tuple[str, ...]
 
-    A word within a longer name, as in the class `bullet_train`, counts only if all paths have one.
+    @property
+    def split(self) -> str:
+        return _USUAL.get(self.word, self.word)
+
+    @property
+    def rest(self) -> str:
+        """The name without the word: "x.npy" for "x_train.npy"."""
+        name, word = self.parts[-1], self.word
+        return re.sub(f"[-_.]{word}|{word}[-_]?", "", name, count=1, flags=re.IGNORECASE)
+
+
+def marks_of(paths: Sequence[str], *, are_rows: bool = False) -> list[Mark | None]:
+    """The mark of each path, or None for one that has none. Empty unless they name several splits.
+
+    They do if all have a mark, and one is for `train`. Failing either, the names for two splits
+    must differ in nothing but the word and numbers, which `bullet_train` and `test_tube` do not.
+    That is always required if the files `are_rows`, whose folders may be classes.
     """
-    above = _shared_length([path.split("/")[:-1] for path in paths])
-    marks = [_mark(path.split("/"), above) for path in paths]
-    found: dict[tuple[str, int], set[tuple[str, ...]]] = {}
-    is_whole = all(marks)
-    for word, parts in filter(None, marks):
-        if is_whole or parts[-1] == word:
-            found.setdefault((word, len(parts)), set()).add(parts)
+    split_paths = [path.split("/") for path in paths]
+    above = _shared_length([parts[:-1] for parts in split_paths])
+    marks = [_mark(parts, above) for parts in split_paths]
+    if are_rows and None in marks:  # One picture among many may be called test.jpg.
+        pairs = zip(marks, split_paths, strict=True)
+        marks = [mark if mark and len(mark.parts) < len(parts) else None for mark, parts in pairs]
+    forms: dict[str, set[str]] = {}
+    for mark in filter(None, set(marks)):
+        forms.setdefault(re.sub(r"\d+", "", mark.rest), set()).add(mark.split)
+    splits = set[str]().union(*forms.values())
+    are_alike = any(len(own) > 1 for own in forms.values())
+    is_whole, has_train = None not in marks, "train" in splits
+    if are_alike:
+        return marks if is_whole or has_train else []
+    return marks if len(splits) > 1 and is_whole and has_train and not are_rows else []
+
+
+def mark_among(path: str, relative: str, splits: Collection[str], *, is_row: bool) -> Mark | None:
+    """A file's mark for one of the `splits` of the dataset that it is added to, if it has one.
+
+    It is sought in the `relative` end of the path, and in the folder just above that.
+    """
+    if len(splits) < 2:
+        return None
+    parts = path.split("/")
+    start = len(parts) - len(relative.split("/"))
+    mark = _mark(parts[:-1] if is_row else parts, start - (parts[start - 1].lower() in SPLIT_WORDS))
+    return mark if mark and mark.split in splits else None
+
+
+def patterns_of(marks: Sequence[Mark | None]) -> dict[str, list[str]]:
+    """Glob patterns for each split's files, `train` first."""
+    found: dict[tuple[str, str, int], set[tuple[str, ...]]] = {}
+    for mark in sorted(filter(None, set(marks)), key=lambda own: (own.split != "train", own)):
+        found.setdefault((mark.split, mark.word, len(mark.parts)), set()).add(mark.parts)
     splits: dict[str, list[str]] = {}
-    for (word, _), own in sorted(
-        found.items(), key=lambda item: not item[0][0].startswith("train")
-    ):
-        splits.setdefault(_USUAL.get(word, word), []).append(_pattern(own, word))
-    are_folders = all(parts[-1] == word for word, parts in filter(None, marks))
-    if len(splits) < 2 or not ("train" in splits or are_folders):
-        return {}, False
-    return splits, is_whole and "train" in splits
+    for (split, word, _), paths in found.items():
+        splits.setdefault(split, []).append(_pattern(paths, word))
+    return splits
 
 
-def _mark(parts: list[str], above: int) -> tuple[str, tuple[str, ...]] | None:
-    """The outermost split name in a path, past its first `above` parts; and the path up to it."""
+def _mark(parts: list[str], above: int) -> Mark | None:
+    """The outermost mark in a path, past its first `above` parts."""
     for at in range(above, len(parts)):
-        words = SPLIT_WORDS.intersection(re.findall("[a-z]+", parts[at].lower()))
+        words = SPLIT_WORDS.intersection(map(str.lower, _WORD.findall(parts[at])))
         if len(words) == 1 and "=" not in parts[at]:
-            return min(words), tuple(parts[: at + 1])
+            return Mark(min(words), tuple(parts[: at + 1]))
     return None
 
 

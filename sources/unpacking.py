@@ -24,7 +24,7 @@ from shardmill.records.shards.framing import is_frame
 from shardmill.schemas.errors import listed, quoted
 from shardmill.schemas.ordering import natural_order
 from shardmill.sources.format import MAX_RECORD_BYTES, Note, SourceFile
-from shardmill.sources.split_names import paths_by_split
+from shardmill.sources.split_names import marks_of, patterns_of
 from shardmill.sources.text.table_head import looks_like_rows
 
 EXTENSIONS = (".gz", ".gzip", ".bz2", ".zst", ".zstd", ".xz", ".zip", ".zlib", ".zz")
@@ -221,7 +221,7 @@ def _data_members(
                 f"its {quoted(name)} may hold rows too, beside {quoted(chosen[0])}. "
                 "Unpack the archive, and name the files to read in `path`."
             )
-    if splits := paths_by_split(chosen)[0]:
+    if splits := patterns_of(marks_of(chosen)):
         raise file.error(
             f"it holds files for the splits {listed(splits)}. "
             "Unpack the archive, and give its folder as the `path`."

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from shardmill.beam_pipelines.partitions.intake import Intake, take_in
 from shardmill.beam_pipelines.plan import live_tables
+from shardmill.beam_pipelines.plan.file_splits import split_by_names
 from shardmill.beam_pipelines.plan.request import BuildRequest
 from shardmill.beam_pipelines.previous import append
 from shardmill.beam_pipelines.previous.previous_build import PreviousBuild
@@ -84,6 +85,8 @@ def list_inputs(request: BuildRequest, previous: PreviousBuild) -> Inputs:
         files, folder = memory_files(request.data_splits), request.folder
     else:
         files, more = listing.single_files(spec_file, request.sources, request.output)
+        files, on_splits = split_by_names(files, spec_file, previous)
+        notes += on_splits
         if live_tables.are_live(files, request):
             files, more = live_tables.unread(files, request, previous)
         elif spec_file.spec.partition:

@@ -39,7 +39,7 @@ class LocalStore:
         return os.listdir(folder)
 
     def walk(self, folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
-        return os.walk(folder, followlinks=True)
+        return os.walk(folder, onerror=_raise_if_denied, followlinks=True)
 
     def statuses(self, folder: str) -> dict[str, Status]:
         found = {}
@@ -157,6 +157,11 @@ def _descriptor(path: str, flags: int = os.O_RDONLY) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _raise_if_denied(error: OSError) -> None:
+    if isinstance(error, PermissionError):
+        raise error
 
 
 def _status(found: os.stat_result) -> Status:

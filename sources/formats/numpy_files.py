@@ -55,10 +55,12 @@ class Npy(Format):
         """
         parts: dict[tuple[str, str], dict[str, SourceFile]] = {}
         for file in files:
-            folder, name = os.path.split(file.path)
+            folder, name = os.path.dirname(file.path), os.path.basename(file.relative)
             stem = name[: name.lower().rfind(".npy")] if ".npy" in name.lower() else name
             numbered = re.fullmatch(r"(?:(.*?)[-_.])?(\d+(?:-of-\d+)?)", stem)
-            key, number = (numbered[1] or BARE_NAME, numbered[2]) if numbered else (stem, "")
+            key, number = (
+                (numbered[1] or BARE_NAME, numbered[2]) if numbered else (stem or BARE_NAME, "")
+            )
             if (rival := parts.setdefault((folder, number), {}).setdefault(key, file)) is not file:
                 raise file.error(
                     f"both it and {rival.name} name the same rows of {quoted(key)}. "

@@ -14,7 +14,6 @@ from shardmill.schemas.spec.model import Section
 from shardmill.sources.format import SourceFile
 
 DELTA_LOG, ICEBERG_METADATA = "_delta_log", "metadata"
-TABLE_FOLDERS = frozenset((DELTA_LOG, ICEBERG_METADATA))
 T = TypeVar("T")
 
 

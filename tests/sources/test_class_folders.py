@@ -92,7 +92,7 @@ def test_labels_come_from_class_folders_however_they_are_named(tmp_path):
     ]
     assert Read(tmp_path, f"{folder}/test/*/*.jpg").column("label") == ["cat", "dog"]
     assert "label" not in Read(tmp_path, f"{folder}/test/cat").types
-    assert "are all read as the split" in Read(tmp_path, folder).warnings[0]
+    assert Read(tmp_path, folder).column("label") == ["cat", "dog"] * 2
 
 
 def test_compressed_documents_are_unpacked(tmp_path):

@@ -100,7 +100,9 @@ def test_a_folder_is_recognised_and_gives_the_live_rows_of_the_version_that_it_r
     assert versions == [lake.version(), first]
     with pytest.raises(DataError, match="lake: this .*(version|snapshot)"):
         build(tmp_path, {"path": lake.path, "version": 99})
-    with pytest.raises(DataError, match="lake is a table in the format .* Name that folder itself"):
+    with pytest.raises(
+        DataError, match="lake is an? (Delta|Iceberg) table.*\nName that folder itself"
+    ):
         build(tmp_path, str(tmp_path))
 
 
@@ -143,7 +145,9 @@ def test_an_append_reads_the_added_files_and_other_changes_need_replace(tmp_path
 def test_an_append_knows_a_table_that_has_moved_or_was_read_as_parquet(tmp_path):
     write_deltalake(str(tmp_path / "a"), rows([1, 2]))
     shardmill.build(tmp_path / "a", tmp_path / "out")
-    shardmill.build(tmp_path / "a" / "*.parquet", tmp_path / "plain")
+    (tmp_path / "a" / "_delta_log").rename(tmp_path / "log")  # As before its conversion to Delta.
+    shardmill.build(tmp_path / "a", tmp_path / "plain")
+    (tmp_path / "log").rename(tmp_path / "a" / "_delta_log")
     with pytest.raises(DataError, match="as plain Parquet"):
         shardmill.build(tmp_path / "a", tmp_path / "plain", append=True)
     write_deltalake(str(moved := (tmp_path / "a").rename(tmp_path / "b")), rows([4]), mode="append")
