@@ -21,6 +21,7 @@ _HARMLESS_KEYS = frozenset((
 _HARMLESS_SETTINGS = re.compile(
     r"options=(-c[ +]?(search_path|statement_timeout|timezone|role)=[\w,./]+[ +]?)+", re.IGNORECASE
 )
+_CREDENTIAL_KEY = re.compile(r".*(password|passwd|pwd|token|secret|[_-]key|(api|private)key)", re.I)
 _SCHEME = re.compile(r"\s*[a-zA-Z][\w+.:-]*://")
 # Other services take a token in place of the user's name.
 _HAS_PLAIN_USERS = re.compile(r"\s*postgres(ql)?(\+\w+)?://", re.IGNORECASE)
@@ -50,6 +51,14 @@ class Connection:
         """Takes the place of `__reduce__` in a pickle that only a child process reads."""
         return Connection, (self.text, self.hidden)
 
+    @property
+    def identity(self) -> str:
+        """What tells one database from another, to be hashed. A new password doesn't change it.
+
+        An unknown parameter stays, since it may choose other rows.
+        """
+        return _divide(self.text, keeps_unknown=True)[0]
+
     def scrubbed(self, message: str) -> str:
         """A database driver's message, with the secrets and any pieces of them masked."""
         secrets = _divide(self.text)[1]
@@ -75,7 +84,7 @@ def harmless_part(connection: str) -> str:
     return _divide(connection)[0]
 
 
-def _divide(connection: str) -> tuple[str, list[str]]:
+def _divide(connection: str, *, keeps_unknown: bool = False) -> tuple[str, list[str]]:
     """Divides a connection string into its harmless part, and the texts that this leaves out."""
     if not (scheme := _SCHEME.match(connection)):
         return MASK, [connection]
@@ -88,13 +97,15 @@ def _divide(connection: str) -> tuple[str, list[str]]:
             return scheme[0] + MASK, [user, rest]
         place = found[1]
     name, _, password = user.partition(":")
-    kept_name = name if _HAS_PLAIN_USERS.match(connection) or _is_variable(name) else ""
+    is_plain = keeps_unknown or _HAS_PLAIN_USERS.match(connection)
+    kept_name = name if is_plain or _is_variable(name) else ""
     kept_user = kept_name + (f":{password}" if _is_variable(password) else "")
     secrets, kept = [password, "" if kept_name else name], []
     for parameter in _PARAMETER.findall(rest[len(place) :]):
         key, equals, value = parameter.partition("=")
         is_known = key.lower() in _HARMLESS_KEYS or _HARMLESS_SETTINGS.fullmatch(unquote(parameter))
-        if equals and (is_known or _is_variable(value)):
+        is_kept = is_known or (keeps_unknown and not _CREDENTIAL_KEY.fullmatch(key))
+        if equals and (is_kept or _is_variable(value)):
             kept.append(parameter)
         else:
             secrets.append(value if equals else key)

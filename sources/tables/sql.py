@@ -60,9 +60,12 @@ class Query(InMemory):
 
         It gets no version, since nothing tells whether a query's result has changed.
         """
-        own, place = file.options.own(QueryOptions), harmless_part(file.resolved[self.name].text)
+        own, connection = file.options.own(QueryOptions), file.resolved[self.name]
+        place = harmless_part(connection.text)
         values = [str(value) for value in own.parameters or ()]  # A variable gives them as text.
-        text = [harmless_part(str(own.connection)), _statement(own).split()]
+        # A file goes by its path in the spec, so that the two can move together.
+        database = own.connection if place.startswith(SQLITE) else connection.identity
+        text = [database, _statement(own).split()]
         detail = {"name": f"query {_hash([values, split])} {_hash(text)}", "version": None}
         shown = storage.shown(place.removeprefix(SQLITE)) if place.startswith(SQLITE) else place
         name = f"the query{f' for {split}' if split else ''} on {printable(shown)}"

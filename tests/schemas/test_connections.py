@@ -62,3 +62,8 @@ def test_only_the_harmless_part_of_a_connection_is_shown_or_pickled(connection, 
 )
 def test_a_connection_with_no_secret_stays_whole(connection):
     assert harmless_part(connection) == connection
+
+
+def test_a_database_is_told_by_all_of_its_connection_but_the_credentials():
+    whole = "flight://me:s3c@host/db?tenant=a&api_key=s3c&privateKey=s3c&options=-c%20a.b%3D1"
+    assert Connection(whole).identity == "flight://me@host/db?tenant=a&options=-c%20a.b%3D1"
