@@ -4,6 +4,7 @@ A value that can't be given exactly raises ValueError.
 """
 
 import contextlib
+import hashlib
 import importlib
 import os
 import re
@@ -101,17 +102,23 @@ class _Sqlite(Database):
         casts = re.findall(r"cast\s*\(\s*\?\d*\s+as\b", rows, re.IGNORECASE)
         if not numbers or 0 < len(casts) == rows.count("?"):
             return
-        sums = (f"total({own}) || ' ' || total(length({own}))" for own in columns)
-        digest = f"select count(*), {', '.join(sums)} from {rows}"
-        as_text = self._table(digest, parameters)
+        # `hex` gives a number and its text alike, so a parameter may be selected as a column.
+        spelled = f"select {', '.join(f'hex({own})' for own in columns)} from {rows}"
+        as_text = self._digest(spelled, parameters)
         for some in dict.fromkeys([*((at,) for at in numbers), tuple(numbers)]):
             trial = [numbers[at] if at in some else own for at, own in enumerate(parameters)]
-            if self._table(digest, trial) != as_text:
+            if self._digest(spelled, trial) != as_text:
                 raise ValueError(
                     f"the parameter {quoted(parameters[some[0]])} is text, and as a number it "
                     "would give other rows. Say which it is in the query, with "
                     "`cast(? as numeric)` or `cast(? as text)`"
                 )
+
+    def _digest(self, sql: str, parameters: Sequence[Any]) -> bytes:
+        digest = hashlib.sha256()
+        for batch in super().batches(sql, parameters):
+            digest.update(batch.serialize())
+        return digest.digest()
 
 
 def _sample_literal(name: str, kinds: set[str]) -> str:

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from shardmill.beam_pipelines.plan.append_options import AppendOptions
 from shardmill.beam_pipelines.plan.live_tables import unread, versions_of
 from shardmill.schemas.errors import DataError
 from shardmill.schemas.spec.model import FormatOptions
@@ -21,8 +22,12 @@ def tables(*versions):
 
 def to_read(built_from, now, *, replaces=False):
     manifest = SimpleNamespace(origin={"tables": versions_of(built_from)})
-    previous = SimpleNamespace(is_append=True, current=SimpleNamespace(manifest=manifest))
-    return unread(now, SimpleNamespace(replaces=replaces), previous)[0]
+    previous = SimpleNamespace(
+        is_append=True, keeps_rows=True, current=SimpleNamespace(manifest=manifest)
+    )
+    return unread(
+        now, SimpleNamespace(replaces=replaces, appending=AppendOptions(replaces)), previous
+    )[0]
 
 
 def test_splits_that_share_a_version_go_on_from_it():

@@ -138,7 +138,9 @@ def test_an_append_reads_the_added_files_and_other_changes_need_replace(tmp_path
         append()
     assert append(replace=True) == [n for n in range(25) if n != 3]
     lake.delete("id < 10")
-    assert append(replace=True) == list(range(10, 25))
+    with pytest.raises(DataError, match="max_loss"):
+        append(replace=True)
+    assert append(rebuild="day == '2026-01-01'") == list(range(10, 25))
 
 
 @pytest.mark.slow

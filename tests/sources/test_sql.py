@@ -120,6 +120,7 @@ def test_another_database_is_refused_with_no_package_to_install(tmp_path, connec
         ("price * 2 < ?", ["5"], "numeric", [0, 1, 2]),
         ("price < ?", ["1.50"], "numeric", [0, 1]),
         ("id + 0 > ? and price + 0 > ?", ["3000", "3001"], "numeric", [3001, 3002]),
+        ("0 - id < ? limit 1", ["-1"], "numeric", [2]),
         ("substr(note, 6) = ?", ["3001"], "text", [3001]),
     ],
 )
