@@ -4,7 +4,7 @@ import itertools
 import os
 import re
 
-from braceexpand import UnbalancedBracesError, braceexpand
+from braceexpand import braceexpand
 
 from shardmill.records.files import storage
 from shardmill.records.names import BUILD_ID, MANIFEST
@@ -145,7 +145,7 @@ def _globbed(pattern: str) -> dict[str, bool]:
 def _expansions(pattern: str) -> list[str]:
     try:
         found = list(itertools.islice(braceexpand(pattern, escape=False), _MOST_EXPANSIONS + 1))
-    except UnbalancedBracesError:
+    except ValueError:  # The braces are unbalanced.
         return [pattern]
     if len(found) > _MOST_EXPANSIONS:
         raise DataError(

@@ -62,6 +62,7 @@ class SourceFile:
       partition: The columns that its path gives to each of its rows.
       detail: Whatever the format worked out about it, as JSON values.
       resolved: What each format's `resolve` gave for its options, by the format's name.
+      refuses_splits: If it is an archive of files like train.csv and test.csv, that is an error.
     """
 
     order: tuple[int, ...]
@@ -76,6 +77,7 @@ class SourceFile:
     relative: str = ""
     resolved: dict[str, Any] = field(default_factory=dict)
     needs: Needs = Needs()
+    refuses_splits: bool = False
 
     @property
     def paths(self) -> list[str]:

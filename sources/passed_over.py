@@ -10,13 +10,15 @@ from shardmill.schemas.spec.model import FormatOptions
 from shardmill.sources import registry, unpacking
 from shardmill.sources.format import SourceFile
 from shardmill.sources.repeated_files import unpacked_at
+from shardmill.sources.text.table_head import looks_like_rows
 
 # Files that are still being written, and old copies.
 _TRANSIENT = (".tmp", ".temp", ".part", ".partial", ".crdownload", "._copying_", ".bak", ".old")
-# Pictures and sounds under extensions that don't give a format, by `Format.media`.
-_OTHER_MEDIA = {
-    "image": (".heic", ".heif", ".avif", ".jfif", ".jpe", ".jp2", ".jxl"),
+# By format, the extensions of its near relatives, which give no format.
+_RELATIVES = {
+    "images": (".heic", ".heif", ".avif", ".jfif", ".jpe", ".jp2", ".jxl"),
     "audio": (".m4a", ".aac", ".opus", ".aif", ".aiff", ".au", ".wma"),
+    "xlsx": (".xls", ".xlsb", ".ods"),
 }
 _FILES_OPENED, _START_BYTES = 100, 4096
 
@@ -45,39 +47,43 @@ def check_passed_over(passed_over: Sequence[str], files: Sequence[SourceFile]) -
     if not passed_over:
         return
     by_format = {file.format: file for file in reversed(files) if file.format}
-    media = {registry.format_of(file).media: file for file in by_format.values()}
     unknown, paths = [], {file.path for file in files}
+    stems = {os.path.splitext(path)[0] for path in paths}
     for path in (path for path in passed_over if not is_companion(path)):
         name, format_ = path.lower(), registry.by_extension(path)
         is_json = format_ in ("json", "jsonl")  # A file such as _schema.json may only describe.
         if format_ in by_format and not is_json:
             raise _may_hold_rows(path, by_format[format_])
-        for kind, extensions in _OTHER_MEDIA.items():
-            if kind in media and name.endswith(extensions):
-                raise _may_hold_rows(path, media[kind])
+        for kind in by_format.keys() & _RELATIVES:
+            is_converted = os.path.splitext(path)[0] in stems
+            if name.endswith(_RELATIVES[kind]) and not is_converted:
+                raise _may_hold_rows(path, by_format[kind])
         if name.endswith(".zip") and paths.isdisjoint(members := unpacked_at(path)):
             if shared := by_format.keys() & map(registry.by_extension, members):
                 raise _may_hold_rows(path, by_format[min(shared)])
         elif format_ in by_format or not (format_ or name.endswith(_TRANSIENT)):
             unknown.append(path)
-    for file in by_format.values() if unknown and None in media else ():
-        if not registry.format_of(file).opens_itself and (heading := _heading(file.path, file)):
+    for file in by_format.values() if unknown else ():
+        if not registry.format_of(file).opens_itself and (signs := _signs(file.path, file)):
             for path in unknown[:_FILES_OPENED]:
-                if _heading(path, file) == heading:
+                if signs & _signs(path, file):
                     raise _may_hold_rows(path, file)
 
 
-def _heading(path: str, like: SourceFile) -> str | bytes | None:
-    """What the files of one table share: a binary format, the first key of JSON, or a header."""
+def _signs(path: str, like: SourceFile) -> set[object]:
+    """What the files of one table share: a binary format, JSON's first key, a header or a width."""
     try:
         start = unpacking.first_bytes(SourceFile((), "", path, path, like.options), _START_BYTES)
     except (OSError, DataError):
-        return None
-    if certain := next((n for n, f in registry.FORMATS.items() if f.recognises(start)), None):
-        return certain
-    first = re.match(rb'[\s\[]*\{\s*("[^"]*")|([^\r\n]*)', start)
-    assert first is not None
-    return first[1] or first[2]
+        return set()
+    if certain := {name for name, own in registry.FORMATS.items() if own.recognises(start)}:
+        return {*certain}
+    if key := re.match(rb'[\s\[]*\{\s*("[^"]*")', start):
+        return {key[1]}
+    line = next(iter(start.splitlines()), b"")
+    is_table = b"\0" not in start and looks_like_rows(start)
+    widths = {(mark, line.count(mark)) for mark in b",;|\t" if is_table and mark in line}
+    return {line, *widths} if line else set()
 
 
 def _may_hold_rows(path: str, like: SourceFile) -> DataError:

@@ -221,10 +221,11 @@ def _data_members(
                 f"its {quoted(name)} may hold rows too, beside {quoted(chosen[0])}. "
                 "Unpack the archive, and name the files to read in `path`."
             )
-    if splits := patterns_of(marks_of(chosen)):
+    if file.refuses_splits and (splits := patterns_of(marks_of(chosen))):
         raise file.error(
             f"it holds files for the splits {listed(splits)}. "
-            "Unpack the archive, and give its folder as the `path`."
+            "Unpack the archive, and give its folder as the `path`. To merge them, list it under "
+            "`path: {train: ...}`."
         )
     others = sorted(set(names) - set(chosen))
     text = f"passed over the archive's {listed(others, 5)}; unpack it to choose its files"

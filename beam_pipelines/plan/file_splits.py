@@ -24,11 +24,14 @@ def split_by_names(
     splits = spec_file.spec.splits
     made = set(splits.names if splits else ()) - {TRAIN}
     stored = previous.current.manifest.splits if previous.is_append and previous.current else {}
+    is_pooled = splits and (not splits.names or "test" in made)
+    if not is_pooled and list(stored) != [TRAIN]:  # An archive's members aren't listed yet.
+        files = [f if format_of(f).opens_itself else replace(f, refuses_splits=True) for f in files]
     marks = _marks(files, stored)
     names = list(dict.fromkeys(mark.split for mark in marks if mark))
     if set(names) <= {TRAIN} or any(map(_is_a_column, files, marks)):
         return files, []
-    if splits and (not splits.names or made.intersection(names)):
+    if is_pooled or made.intersection(names):
         return files, [Note(f"the files for {listed(names)} are pooled, and `splits` divides them")]
     if previous.keeps_rows and stored and _were_merged(files, marks, previous):
         text = (

@@ -63,7 +63,7 @@ def test_a_pattern_of_train_cannot_take_in_another_splits_file(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("_b.csv", TWO), ("b.txt", TWO), ("a.csv.1", TWO), ("b.zip", zipped({"b.csv": TWO}))],
+    [("_b.csv", TWO), ("b.txt", "y,x\nb,2\n"), ("a.csv.1", TWO), ("b.zip", zipped({"b.csv": TWO}))],
 )
 def test_a_file_that_may_hold_rows_is_not_passed_over(tmp_path, name, content):
     folder = write(tmp_path / "d", {"a.csv": ONE, name: content})

@@ -131,6 +131,7 @@ def test_an_archive_of_splits_is_refused(tmp_path):
     (tmp_path / "a.zip").write_bytes(zipped({"train.csv": "x\n1\n", "test.csv": "x\n2\n"}))
     with pytest.raises(shardmill.ShardmillError, match='splits "train", "test". Unpack'):
         Read(tmp_path, str(tmp_path / "a.zip"))
+    assert Read(tmp_path, {"train": str(tmp_path / "a.zip")}).column("x") == [2, 1]
 
 
 def drafted(folder, path):
