@@ -290,10 +290,12 @@ def append(tmp_path):
 
     def append(text, **spec):
         (tmp_path / "days" / f"{len(os.listdir(tmp_path / 'days'))}.csv").write_text(text)
-        (tmp_path / "spec.yaml").write_text(json.dumps({"source": "days", **spec}))
+        (tmp_path / "spec.yaml").write_text(
+            json.dumps({"source": "days", "map": "features.py:half", **spec})
+        )
         return shardmill.build(tmp_path / "spec.yaml", tmp_path / "out", append=True, workers=1)
 
-    append("n\n1\n2\n", map="features.py:half")
+    append("n\n1\n2\n")
     return append
 
 
