@@ -73,24 +73,27 @@ def build(
     return Dataset(stored)
 
 
-def save(data: Any, output: PathLike, *, split: str = TRAIN) -> Dataset:
+def save(data: Any, output: PathLike, *, split: str = TRAIN, force: bool = False) -> Dataset:
     """Stores `data` as one split, in order. The dataset's other splits stay.
 
     `data` is a tf.data.Dataset, a DataFrame, an Arrow table, a nest of arrays (tuples and dicts,
     sliced along the first axis) or an iterable of rows. A Hugging Face DatasetDict is stored as
-    its own splits.
+    its own splits. Replacing rows that appends have added needs `force`.
     """
     splits = (splits_of_data(data) if split == TRAIN else None) or {split: data}
     stored, _ = build_if_changed(
-        read_spec(None, None), output, Mode.KEEP_SPLITS, splits, force=True
+        read_spec(None, None), output, Mode.KEEP_SPLITS, splits, force=force
     )
     return Dataset(stored)
 
 
-def save_splits(splits: Mapping[str, Any], output: PathLike) -> Dataset:
-    """Stores each entry as a split, in order. Together they replace what `output` held."""
+def save_splits(splits: Mapping[str, Any], output: PathLike, *, force: bool = False) -> Dataset:
+    """Stores each entry as a split, in order. Together they replace what `output` held.
+
+    Replacing rows that appends have added needs `force`.
+    """
     stored, _ = build_if_changed(
-        read_spec(None, None), output, Mode.REPLACE, splits or {}, force=True
+        read_spec(None, None), output, Mode.REPLACE, splits or {}, force=force
     )
     return Dataset(stored)
 

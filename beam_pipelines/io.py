@@ -86,6 +86,7 @@ class WriteDataset(beam.PTransform):
     Args:
       features, label, rejects: As in a spec.
       shards, compression: As under a spec's `output`.
+      force: As for `save`.
     """
 
     def __init__(
@@ -98,12 +99,13 @@ class WriteDataset(beam.PTransform):
         shards: int | None = None,
         compression: str = "gzip",
         rejects: Mapping[str, Any] | None = None,
+        force: bool = False,
     ) -> None:
         super().__init__()
         spec: dict[str, Any] = {"features": features, "label": label, "rejects": rejects}
         spec["output"] = {"shards": shards, "compression": compression}
         self._spec_file, self._output = read_spec(spec, None), storage.locate(output)
-        self._split = split
+        self._split, self._force = split, force
         make_request(self._spec_file, output, Mode.REPLACE, [split])  # Fails now if one is wrong.
 
     def display_data(self) -> dict[str, Any]:
@@ -113,7 +115,9 @@ class WriteDataset(beam.PTransform):
         is_one_split = not isinstance(given, Mapping)
         source = {self._split: given} if is_one_split else given
         mode = Mode.KEEP_SPLITS if is_one_split else Mode.REPLACE
-        return _build("WriteDataset", source, self._spec_file, self._output, mode, None, force=True)
+        return _build(
+            "WriteDataset", source, self._spec_file, self._output, mode, None, self._force
+        )
 
 
 def _build(

@@ -267,14 +267,19 @@ def _save_for_later_builds(written: Written, folder: str) -> None:
 
 
 def _save_rejects(written: Written) -> None:
-    """Saves the rejected rows; without their values if the spec drops, hashes or maps a column."""
+    """Saves the rejected rows; without their values if a column's values may not be stored."""
     draft, files = written.plan.draft, sorted(written.tally.reject_files)
     if not files:
         return
-    mapped = _mapped(written) & written.plan.reader.source.schema.by_name.keys()
-    hidden = [*written.plan.measurer.withheld, *dropped_names(written.rows.context), *mapped]
+    plan, context = written.plan, written.rows.context
+    mapped = _mapped(written) & plan.reader.source.schema.by_name.keys()
+    hidden = [*plan.measurer.withheld, *dropped_names(context), *mapped]
+    # What the transforms or `pack` leave out is as good as dropped.
+    used = {*plan.schema.by_name, *plan.measurer.sources}
+    hidden += [name for name in plan.reader.source.schema.names if name not in used]
+    hides = bool(hidden or context.spec.preprocessing_fn)
     path = storage.join(draft.directory, REJECTS_FILE)
     with storage.create_whole(path, draft.scratch, flushed=False) as whole:
         for _, part in files:
             lines = storage.read(part).splitlines(keepends=True)
-            whole.writelines(without_values(line, hidden) if hidden else line for line in lines)
+            whole.writelines(without_values(line, hidden) if hides else line for line in lines)

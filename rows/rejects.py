@@ -75,13 +75,17 @@ def earliest(rejects: Iterable[Reject]) -> list[Reject]:
     return sorted(rejects, key=lambda reject: reject.order)[:SHOWN]
 
 
-def over_budget(first: Sequence[Reject], count: int, budget: int) -> DataError:
+def over_budget(
+    first: Sequence[Reject], count: int, budget: int, *, in_side_table: bool = False
+) -> DataError:
     """The error for too many rejects. `count` rows are known to be bad, and there may be more."""
     lines = [str(reject) for reject in first[:SHOWN]]
     if count > len(lines):
         lines.append(f"... and at least {count - len(lines):,} more.")
     fix = first[0].fix.replace(", or ", ", ")
     allow = "allow bad rows with `rejects: {max_rows: N}`"
-    if budget:
+    if in_side_table:
+        allow = "take the row out, since a side table may have no bad one"
+    elif budget:
         allow = f"raise the budget in `rejects`, which allows {budget:,} bad rows"
     return DataError("\n".join([*lines, f"{fix[0].upper()}{fix[1:]}, or {allow}."]))

@@ -36,6 +36,7 @@ class UnitReader:
     operated: RowSchema | None = None
     cache: str | None = None
     partitioner: Partitioner | None = None
+    is_side_table: bool = False
 
     @property
     def schema(self) -> RowSchema:
@@ -97,5 +98,8 @@ class UnitReader:
         """
         if (count := len({fault.row for fault in batch.faults})) > self.budget:
             raise rejects.over_budget(
-                batch.describe(batch.faults, rejects.SHOWN), count, self.budget
+                batch.describe(batch.faults, rejects.SHOWN),
+                count,
+                self.budget,
+                in_side_table=self.is_side_table,
             )

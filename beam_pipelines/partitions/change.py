@@ -31,6 +31,7 @@ class PartitionChange:
       replaced: The partitions whose old rows go.
       rebuilt, kept: The old partitions that --rebuild and --keep name.
       incomplete: The replaced partitions that had rows from a file that is gone, or from no file.
+      spilled: Those of them whose gone file has rows in another partition too, which stay.
       taken: As for `Partitioner`.
       passed_over: The partitions whose files weren't read, since `retain` has no room for them.
       of_files: By path, all the values that each fresh file has.
@@ -42,6 +43,7 @@ class PartitionChange:
     rebuilt: frozenset[Value] = frozenset()
     kept: frozenset[Value] = frozenset()
     incomplete: frozenset[Value] = frozenset()
+    spilled: frozenset[Value] = frozenset()
     taken: dict[str, tuple[Value, ...]] = field(default_factory=dict)
     passed_over: tuple[Value, ...] = ()
     of_files: dict[str, tuple[Value, ...]] | None = None
@@ -115,9 +117,11 @@ def intake_change(
     """The change that the choice of files makes, before any partition gets a row."""
     held = context.previous.held
     rebuilt, kept = context.request.appending.chosen(context.previous.known_partitions, feature)
-    incomplete = frozenset(value for path in intake.lacking for value in held[path].partitions)
+    gone = [set(held[path].partitions) for path in intake.lacking]
+    incomplete = frozenset().union(*gone)
+    spilled = frozenset().union(*(values for values in gone if values - intake.replaced))
     return PartitionChange(
-        feature, (), intake.replaced, rebuilt, kept, incomplete, of_files=of_files
+        feature, (), intake.replaced, rebuilt, kept, incomplete, spilled, of_files=of_files
     )
 
 

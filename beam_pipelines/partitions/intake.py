@@ -107,6 +107,9 @@ def take_in(listed: Sequence[SourceFile], request: BuildRequest, previous: Previ
                     "Add --replace to rebuild its partition from the files that it has now."
                 )
         fresh |= changed
+    if before:
+        added = [file for file in listed if file.path in fresh]
+        _check_no_namesakes(added, {file.path for file in listed}, named, request, previous)
     intake = Intake(
         [file for file in listed if file.path in fresh],
         frozenset(fresh),
@@ -119,6 +122,30 @@ def take_in(listed: Sequence[SourceFile], request: BuildRequest, previous: Previ
     if options.replace and not fresh <= named.keys():
         return intake
     return intake.replacing(intake.named.values(), request, previous)
+
+
+def _check_no_namesakes(
+    fresh: Sequence[SourceFile],
+    listed: Collection[str],
+    named: Mapping[str, Value],
+    request: BuildRequest,
+    previous: PreviousBuild,
+) -> None:
+    """Raises if a new file has an old one's place in a partition, below another source folder.
+
+    It may be a corrected copy, and the old file's rows would stay beside its own.
+    """
+    held, before = previous.held, previous.partitioning
+    assert before is not None
+    kept = request.appending.chosen(previous.known_partitions, before.feature).kept
+    old = {(f.relative, *f.columns.items()): path for path, f in held.items() if path not in listed}
+    for file in (file for file in fresh if file.path in named and file.path not in held):
+        twin = old.get((file.relative, *file.partition.items()))
+        if twin and named[file.path] not in kept and storage.is_file(twin):
+            raise DataError(
+                f"{file.name} may be a copy of {storage.shown(twin)}, whose rows would then count "
+                "twice.\nIf it is, remove the old file. If not, give both folders in the source."
+            )
 
 
 def check_none_took_a_place(

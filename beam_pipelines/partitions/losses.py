@@ -45,12 +45,15 @@ def check_losses(
     if lost := [value for value in unasked if value in kept]:
         problem = "would lose the rows that --keep has kept"
         raise _partitions_lose(lost, problem, change.feature, context)
+    if lost := [value for value in unasked if value in change.spilled and before[value]]:
+        problem = "would lose the rows of a file that is gone, whose other rows stay"
+        raise _partitions_lose(lost, problem, change.feature, context)
     total = sum(min(n, after[v]) if v in change.rebuilt else n for v, n in before.items())
     if total - after.total() > share * total:
         raise DataError(
             f"The dataset would go from {before.total():,} rows to {after.total():,}, and {limit}. "
             "Nothing was published.\nCheck `retain` and the new rows. If this is meant, raise "
-            """`max_loss`, as --expect '{"max_loss": 1}' does for one run."""
+            """`max_loss` in the spec; or if that has none, add --expect '{"max_loss": 1}'."""
         )
     had, has = ({n for s in own for n in s.splits if s.splits[n].rows} for own in (old, new))
     if emptied := sorted(had - has):

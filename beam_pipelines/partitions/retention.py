@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from shardmill.records.manifest import Value, order_of
 from shardmill.records.partitions import texts_of
 from shardmill.rows.partitioning import in_order
 from shardmill.schemas.features import Feature
+
+_MONTH = re.compile(r"\d{4}-\d\d")
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,11 @@ class Retention:
 
 
 def _is_after_tomorrow(text: str) -> bool:
-    """Whether a partition's value is such a date, also as text or as a number like 20260301."""
+    """Whether a partition is such a date or month, also as text or a number like 20260301."""
     tomorrow = datetime.datetime.now(datetime.UTC).date() + datetime.timedelta(days=1)
     with contextlib.suppress(ValueError):
-        return datetime.date.fromisoformat(text[:10]) > tomorrow
+        return (
+            datetime.date.fromisoformat(f"{text}-01" if _MONTH.fullmatch(text) else text[:10])
+            > tomorrow
+        )
     return False

@@ -114,7 +114,7 @@ def _unmarked(files: list[SourceFile], marks: list[Mark | None], spec_file: Spec
     stray = files[marks.index(None)].name
     return spec_file.error(
         ("source",),
-        f"it has files for the splits {listed(splits)}, and {quoted(stray)} "
+        f"it has files for the splits {listed(splits)}, and {quoted(stray, len(stray))} "
         f"is for none of them.\nSay which files each split has, as in `path: {{{entries}}}`. To "
         "merge them all, list them under `path: {train: ...}`.",
     )

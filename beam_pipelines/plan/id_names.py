@@ -9,6 +9,7 @@ from typing import Any
 from shardmill.beam_pipelines.plan.build_plan import WritePlan
 from shardmill.beam_pipelines.plan.context import BuildContext
 from shardmill.beam_pipelines.plan.states import Prepared
+from shardmill.beam_pipelines.previous.inherited import source_builds
 from shardmill.reader.tokenizers import parsed_tokenizer, tokenized
 from shardmill.records.files import storage
 from shardmill.records.manifest import Manifest
@@ -46,8 +47,8 @@ def with_class_names(
 def save_tokenizers(manifest: Manifest, plan: WritePlan, rows: Prepared, folder: str) -> Manifest:
     """Writes them into `folder`. The manifest that comes back says which features are their ids."""
     context, pack = rows.context, rows.context.spec.pack
-    made: dict[str, dict[str, Any]] = {}
-    used: dict[str, dict[str, Any]] = {}
+    made = _save_source_tokenizers(context, folder)
+    used = {own["tokens"]: own for own in made.values()}
     for at, (map_, types) in enumerate(zip(context.request.maps, rows.map_types, strict=True)):
         made = {name: own for name, own in made.items() if not (types and name in types.schema)}
         if isinstance(map_, TokenizerMap):
@@ -69,6 +70,16 @@ def save_tokenizers(manifest: Manifest, plan: WritePlan, rows: Prepared, folder:
         for own in tokenized(kept.stored).values():
             storage.write(storage.join(folder, own["file"]), kept.stored.read(own["file"]))
     return replace(manifest, origin=manifest.origin | {k: own for k, own in origin.items() if own})
+
+
+def _save_source_tokenizers(context: BuildContext, folder: str) -> dict[str, dict[str, Any]]:
+    """Copies the tokenizers that all of the source's datasets agree on. Returns their entries."""
+    builds, made = source_builds(context), dict[str, dict[str, Any]]()
+    for name, own in tokenized(builds[0]).items() if builds else ():
+        if all(tokenized(build).get(name, {}).get("tokens") == own["tokens"] for build in builds):
+            made[name] = own | {"file": tokenizer_path(len(context.request.maps) + len(made))}
+            storage.write(storage.join(folder, made[name]["file"]), builds[0].read(own["file"]))
+    return made
 
 
 def _ids_of(name: str, plan: WritePlan) -> str | None:

@@ -16,7 +16,7 @@ from shardmill.sources.text.options import TableOptions
 def request_rules(rows: Prepared, traits: Traits, mapped: Collection[str]) -> dict[str, CellRules]:
     """The rules of each raw feature that hasn't the default ones. Maps have made the `mapped`.
 
-    A build that takes over another's transforms takes its rules too.
+    A build that takes over another's transforms takes its rules too, and cleans as it did.
     """
     if fitted := rows.context.previous.fitted:
         rules = fitted.description.rules
@@ -25,6 +25,9 @@ def request_rules(rows: Prepared, traits: Traits, mapped: Collection[str]) -> di
         rules = {name: own for name, own in _source_rules(rows).items() if name not in mapped}
         names = dict.fromkeys(rows.program.raw.names)
     found = {name: traits.applied(name, rules.get(name, CellRules())) for name in names}
+    for name in found.keys() & rules.keys() if fitted else ():
+        kept = rules[name]
+        found[name] = replace(found[name], missing=kept.missing, strip_spaces=kept.strip_spaces)
     return {name: own for name, own in found.items() if own != CellRules()}
 
 

@@ -103,8 +103,11 @@ def typed_reader(
         names = ", ".join(file.name for file in files if file.split == empty[0])[:300]
         raise DataError(f"The split {quoted(empty[0])} has no rows: there are none in {names}.")
     budget = table.spec_file.spec.rejects.budget(rows.total())
+    is_side = table.spec_file is not context.spec_file
     if survey.unparsed > budget:
-        raise rejects.over_budget(survey.first_unparsed, survey.unparsed, budget)
+        raise rejects.over_budget(
+            survey.first_unparsed, survey.unparsed, budget, in_side_table=is_side
+        )
     kept, options = hints if isinstance(hints, KeptHints) else None, files[0].options
     evidence = kept.narrowed(survey.evidence, options) if kept else survey.evidence
     first = survey.heads[0].file
@@ -122,7 +125,8 @@ def typed_reader(
     by_classes = {file.detail["classes"]: file for file in read if "classes" in file.detail}
     class_names = _class_names(list(by_classes.values()) or [first], source.schema, hints)
     source = replace(source, class_names=class_names)
-    return UnitReader(source, SplitRule({}), budget), [*_file_notes(read, hints), *notes]
+    reader = UnitReader(source, SplitRule({}), budget, is_side_table=is_side)
+    return reader, [*_file_notes(read, hints), *notes]
 
 
 def _class_names(

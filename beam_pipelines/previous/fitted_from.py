@@ -128,6 +128,13 @@ class FittedBuild:
                 f"The transforms in {storage.shown(self.stored.directory)} need {listed(lacking)}, "
                 "which this source lacks. Add it."
             )
+        unhashed = [name for name in described.fold_key or () if name not in source]
+        if unhashed and self.labels <= source.by_name.keys():
+            raise DataError(
+                f"`target_encode` in {storage.shown(self.stored.directory)} knows the rows that it "
+                f"was fitted on by {listed(unhashed)}, which this source lacks, so they would see "
+                "their own targets.\nAdd that, or leave the label out."
+            )
         widened = {
             f.name: f.with_nullable_levels(source[f.name].nullable)
             for f in described.raw.features

@@ -34,21 +34,26 @@ def check_no_rows_lost(context: BuildContext, new: Manifest) -> None:
         if problem := _loss(old, new, context):
             raise DataError(
                 f"{storage.shown(old.root)} {problem}, so nothing was published.\nAdd --append to "
-                "add to the dataset, or --force to replace it."
+                "add to the dataset, or --force (`force=True`) to replace it."
             )
 
 
 def _loss(old: Stored, new: Manifest, context: BuildContext) -> str | None:
     inputs, origin = context.inputs, old.manifest.origin
-    seen = {path: file.seen for path, file in read_held(old).items()}
-    seen = seen or (SeenFiles.of(old) or SeenFiles({})).files
+    before, after, held = old.manifest.partitioning, new.partitioning, read_held(old)
+    is_alike = before and after and before.feature == after.feature
+    seen = {
+        path: file.seen
+        for path, file in held.items()
+        if not (after and is_alike and all(map(after.has_expired, file.partitions)))
+    }
+    seen = seen if held else (SeenFiles.of(old) or SeenFiles({})).files
     unread = _unread(SeenFiles(seen), inputs)
     tables = origin.get("tables", {}).keys()
     reads_all = bool(seen or tables) and not unread and tables <= inputs.versions.keys()
-    before, after = old.manifest.partitioning, new.partitioning
     if not origin.get("appends") and all(storage.for_each(storage.exists, unread)):
         return None
-    if not (before and after and before.feature == after.feature):
+    if not (before and after and is_alike) or (unread and origin.get("appends")):
         what = storage.shown(min(unread)) if unread else "earlier runs"
         return None if reads_all else f"has rows from {what}, which this build doesn't read"
     if reads_all and not inputs.has_queries:
@@ -133,5 +138,9 @@ def _hashed_as(dtype: DType) -> str:
 def _overwritten(context: BuildContext) -> Stored | None:
     """The dataset that an ordinary build without --force replaces, if there is one."""
     request = context.request
-    current = None if request.force or context.previous.current else read_current(request.output)
+    current = None if request.force or context.previous.is_append else read_current(request.output)
+    if context.previous.kept and context.previous.kept.splits.keys() == (
+        current and current.splits.keys()
+    ):
+        return None  # It only gains a split.
     return Stored.under(request.output, current) if current else None

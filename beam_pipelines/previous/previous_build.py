@@ -76,8 +76,14 @@ class PreviousBuild:
     @property
     def held(self) -> dict[str, HeldFile]:
         """`held_files`, with any that have moved under their new paths."""
-        moved = {former: path for path, former in self.seen.moved.items()} if self.seen else {}
-        return {moved.get(path, path): file for path, file in self.held_files.items()}
+        seen = self.seen or SeenFiles({})
+        moved = {former: path for path, former in seen.moved.items()}
+        held = {moved.get(path, path): file for path, file in self.held_files.items()}
+        return held | {
+            path: held[path]._replace(seen=own)
+            for path, own in seen.repacked.items()
+            if path in held
+        }
 
     @property
     def is_append(self) -> bool:

@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from crc32c import crc32c
 
@@ -15,6 +15,7 @@ from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
 from shardmill.records.names import BUILD_ID, INPUTS_FILE
 from shardmill.schemas.errors import DataError
+from shardmill.sources import unpacking
 from shardmill.sources.format import SourceFile
 from shardmill.sources.path_patterns import matched, partition_of
 from shardmill.sources.registry import format_of
@@ -47,12 +48,13 @@ class SeenFiles:
     """A dataset's input files by path.
 
     By their new paths, `moved` has the former path of each that has moved, and `copies` that of
-    each that has been copied.
+    each that has been copied. `repacked` has the record of each that was compressed as it moved.
     """
 
     files: dict[str, SeenFile]
     moved: dict[str, str] = field(default_factory=dict)
     copies: dict[str, str] = field(default_factory=dict)
+    repacked: dict[str, SeenFile] = field(default_factory=dict)
 
     @staticmethod
     def of(stored: Stored) -> "SeenFiles | None":
@@ -74,6 +76,7 @@ class SeenFiles:
         for path, seen in self.files.items():
             for name in (None, os.path.basename(path)):
                 of_size.setdefault((seen.size, name), []).append(path)
+        names = {os.path.basename(path) for path in self.files}
         checksum, ends = functools.cache(_checksum), functools.cache(_ends)
         datasets = {
             os.path.dirname(path)
@@ -107,10 +110,28 @@ class SeenFiles:
                     return False
                 if ends(former) == ends(path) and checksum(former) == checksum(path):
                     self.copies.setdefault(path, former)
-            return True
+            stem, suffix = os.path.splitext(os.path.basename(path))
+            if suffix.lower() in unpacking.EXTENSIONS and stem in names:
+                content = _unpacked(path)
+                for former in of_size.get((content.size, stem), ()):
+                    if _have_same_columns(former, path, patterns[path]):
+                        self._note_if_repacked(former, path, content, now)
+            return path not in self.moved
 
         found = storage.for_each(is_new, paths)
         return Compared({path for path, new in zip(paths, found, strict=True) if new}, changed)
+
+    def _note_if_repacked(self, former: str, path: str, content: SeenFile, now: SeenFile) -> None:
+        """Records a compressed file as moved or copied if its `content` is an old file's."""
+        checksum = self.files[former].checksum
+        is_beside = os.path.dirname(former) == os.path.dirname(path)
+        if not (is_beside if checksum is None else checksum == content.checksum):
+            return
+        if storage.exists(former):
+            self.copies[path] = former
+        else:
+            self.moved[path] = former
+            self.repacked[path] = SeenFile.of(path, now[:2], checksum=checksum is not None)
 
     def check_no_copies(self, paths: Iterable[str]) -> None:
         """Raises if one of these files, which have rows, is a copy of an old one."""
@@ -132,6 +153,7 @@ class SeenFiles:
         self, directory: str, added: Mapping[str, tuple[int, str]], *, checksums: bool
     ) -> None:
         files = self.files | {path: self.files[former] for path, former in self.moved.items()}
+        files |= self.repacked
         files |= {path: SeenFile.of(path, added[path], checksum=checksums) for path in added}
         storage.write(storage.join(directory, INPUTS_FILE), json.dumps(files).encode())
 
@@ -177,9 +199,22 @@ def _is_same(path: str, now: SeenFile, before: SeenFile) -> bool:
     return before.checksum is not None and before.checksum == _checksum(path)
 
 
-def _checksum(path: str) -> int:
-    total = 0
+def _checksum(path: str) -> int | None:
     with storage.open_read(path) as file:
-        while data := file.read(1 << 20):
-            total = crc32c(data, total)
-    return total
+        return _content_of(file).checksum
+
+
+def _unpacked(path: str) -> SeenFile:
+    """The size and checksum of what a compressed file holds. An archive's size is -1."""
+    codec = unpacking.CODECS.get(unpacking.codec_of(storage.read_range(path, 0, 4096)) or "")
+    with storage.open_read(path) as file, contextlib.suppress(*unpacking.DAMAGE):
+        if codec:
+            return _content_of(codec(file))
+    return SeenFile(-1, "")
+
+
+def _content_of(file: IO[bytes]) -> SeenFile:
+    size = total = 0
+    while data := file.read(1 << 20):
+        size, total = size + len(data), crc32c(data, total)
+    return SeenFile(size, "", total)

@@ -40,7 +40,7 @@ def epoch_dtype(numbers: np.ndarray) -> str | None:
     for name, ticks in (units | {"date": 1000 / _MILLISECONDS["d"]}).items():
         if _YEAR_1980 <= middle / ticks < _YEAR_2100:
             return name
-    return None
+    return "date with the `date_format` %Y%m%d" if 1980_01_01 <= middle < 2100_01_01 else None
 
 
 def ticks_a_second(dtype: DType) -> Fraction:

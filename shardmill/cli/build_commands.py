@@ -1,6 +1,7 @@
 """The commands that make a dataset, or make or try a spec."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import shlex
@@ -146,9 +147,15 @@ def _with_expect(spec_file: "SpecFile", text: str | None) -> "SpecFile":
         raise UsageError(
             f"--expect {quoted(text)} is no JSON object. Write one such as '{{\"drift\": true}}'."
         ) from None
-    return spec_file.with_data(
-        spec_file.data | {"expect": more | (spec_file.data.get("expect") or {})}
-    )
+    from shardmill.schemas.spec.expect import Expect
+
+    own = spec_file.data.get("expect") or {}
+    added = spec_file.with_data(spec_file.data | {"expect": more | own})
+    if "max_loss" not in more or "max_loss" in own:
+        return added
+    # A later `delete` or append goes by the stored limit, and this one is for one run.
+    stored_as = added.stored_as | {("expect", "max_loss"): Expect().max_loss}
+    return dataclasses.replace(added, stored_as=stored_as)
 
 
 def _by_name(variables: Sequence[str]) -> dict[str, str]:

@@ -27,6 +27,9 @@ def masked(table):
         {"transforms": {"mail": HASH}, "partition": "id"},
         {"transforms": {"size": {"compute": "len(mail)"}}, "drop": "mail", "filter": "id >= 0"},
         {"map": masked},
+        pytest.param(
+            {"preprocessing_fn": lambda inputs: {"n": inputs["n"] + 1}}, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_no_file_or_report_holds_the_values(tmp_path, spec):

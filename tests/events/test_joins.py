@@ -124,3 +124,20 @@ def test_a_side_key_is_not_rounded_to_the_sources_float(tmp_path):
     source = pa.array([16777216.0, 0.1, 0.3, 2.5, 123456792.0, np.inf, None], pa.float32())
     built = build_data(tmp_path, pa.table({"key": source}), join={"path": side, "key": "key"})
     assert column(built, "at") == [None, 1, None, 3, None, None, None]
+
+
+def test_a_date_as_a_number_is_not_compared_with_seconds(tmp_path):
+    (side := tmp_path / "side.csv").write_text("k,at,v\n1,20251231,1\n1,20260105,2\n")
+    join = {"path": str(side), "key": "k", "as_of": {"time": "ts", "side_time": "at"}}
+    with pytest.raises(DataError, match="date with the `date_format` %Y%m%d"):
+        build_file(tmp_path, "k,ts\n1,1767225600\n", join=join)
+    join["features"] = {"at": {"dtype": "date", "date_format": "%Y%m%d"}}
+    built = build_file(tmp_path, "k,ts\n1,1767225600\n", join=join, features={"ts": "timestamp[s]"})
+    assert column(built, "v") == [1]
+
+
+@pytest.mark.parametrize("row", ["guest,2", "2,2,2"])
+def test_a_bad_side_row_gets_no_advice_about_rejects(tmp_path, row):
+    (side := tmp_path / "side.csv").write_text(f"k,v\n1,1\n3,3\n{row}\n")
+    with pytest.raises(DataError, match="a side table may have no bad one"):
+        build_file(tmp_path, "k\n1\n", join={"path": str(side), "key": "k"})

@@ -1,6 +1,7 @@
 """No run takes away much of a dataset unless it is told to."""
 
 import datetime
+import gzip
 import re
 import shlex
 import shutil
@@ -92,6 +93,42 @@ def test_removing_the_oldest_of_files_that_spill_over_midnight_changes_nothing(d
     before = days.append(True)
     oldest.unlink()
     assert days.append(True).directory == before.directory
+    (days.folder / "in" / "2.csv").unlink()
+    days.write_mixed("3.csv", {21: 2, 22: 2})
+    with pytest.raises(ShardmillError, match="a file that is gone, whose other rows stay") as error:
+        days.append(True)
+    assert totals(days.append(True, keep=advice(error, "--keep"))) == {day(1): 11, day(2): 3}
+
+
+def test_a_limit_on_the_command_line_holds_for_one_run(days, late):
+    (spec := days.folder / "spec.yaml").write_text("source: in\n")
+    run("build", spec, "-o", days.out, "--append", "--replace", "--expect", '{"max_loss": 1}')
+    with pytest.raises(ShardmillError, match="`max_loss` is 0.5"):
+        run("delete", days.out, "--where", "true")
+
+
+@pytest.mark.parametrize("spec", [{"partition": "day"}, {}], ids=["partitioned", "plain"])
+def test_an_old_file_that_is_compressed_is_still_the_old_file(days, spec):
+    days.spec = spec
+    path = days.write(1, [1, 2])
+    days.append()
+    path.with_name("a.csv.gz").write_bytes(gzip.compress(path.read_bytes()))
+    path.unlink()
+    for number in (2, 3):
+        days.write(number, [10 * number])
+        days.append(keep="true")
+    assert ids_of(days.append()) == [1, 2, 20, 30]
+
+
+def test_a_corrected_file_below_another_folder_is_refused_until_the_old_one_goes(days):
+    old = days.write(1, [1, 2])
+    days.append()
+    fixed = shutil.copytree(days.folder / "in", days.folder / "fixed")
+    (fixed / f"day={day(1)}" / "a.csv").write_text(old.read_text() + "3,1.5,user3\n")
+    with pytest.raises(ShardmillError, match="may be a copy of"):
+        days.append(True, source=str(fixed))
+    old.unlink()
+    assert ids_of(days.append(True, source=str(fixed))) == [1, 2, 3]
 
 
 @pytest.mark.slow
@@ -184,8 +221,21 @@ def test_leaving_out_append_needs_force_once_old_files_are_gone(days, spec):
     days.remove(1)
     with pytest.raises(ShardmillError, match="Add --append to add to the dataset, or --force"):
         shardmill.build(whole, days.out)
+    for save in (shardmill.save, lambda data, out: shardmill.save_splits({"test": data}, out)):
+        with pytest.raises(ShardmillError, match="`force=True`"):
+            save({"id": [9]}, days.out)
     assert days.open().directory == before.directory
     assert ids_of(shardmill.build(whole, days.out, force=True)) == [2, 3, 4]
+
+
+def test_leaving_out_append_loses_not_even_a_small_file(days):
+    days.write(1, range(10))
+    small = days.write(1, [10], "b.csv")
+    days.append()
+    small.unlink()
+    with pytest.raises(ShardmillError, match=r"has rows from .*b\.csv"):
+        shardmill.build({"source": str(days.folder / "in"), **days.spec}, days.out)
+    assert ids_of(shardmill.save({"id": [9]}, days.out, force=True)) == [9]
 
 
 def test_a_dataset_that_was_never_appended_to_follows_its_source(days):
@@ -196,7 +246,9 @@ def test_a_dataset_that_was_never_appended_to_follows_its_source(days):
 
 
 @pytest.mark.parametrize(
-    "spelled", [lambda d: d, str, lambda d: int(f"{d:%Y%m%d}")], ids=["date", "text", "number"]
+    "spelled",
+    [lambda d: d, str, lambda d: int(f"{d:%Y%m%d}"), lambda d: f"{d:%Y-%m}"],
+    ids=["date", "text", "number", "month"],
 )
 def test_dates_after_tomorrow_do_not_count_towards_retain(tmp_path, spelled):
     def append(*dates):
@@ -204,7 +256,7 @@ def test_dates_after_tomorrow_do_not_count_towards_retain(tmp_path, spelled):
         spec = {"partition": {"by": "day", "retain": 2}}
         return len(shardmill.build(spec, tmp_path, data=data, append=True).partitions)
 
-    real, ahead = ([datetime.date(year, 3, n) for n in (1, 2, 3)] for year in (2020, 2999))
+    real, ahead = ([datetime.date(year, n, 1) for n in (1, 2, 3)] for year in (2020, 2999))
     assert append(*real[:2]) == 2
     assert append(*ahead) == 5
     assert append(real[2]) == 5
@@ -249,7 +301,7 @@ def test_a_copy_of_a_file_or_of_the_source_is_refused(days, spec):
     days.write(2, [3])
     days.append()
     source = str(shutil.copytree(days.folder / "in", days.folder / "copy"))
-    with pytest.raises(ShardmillError, match="is a copy of"):
+    with pytest.raises(ShardmillError, match="a copy of"):
         days.append(source=source)
     shutil.rmtree(days.folder / "in")
     assert ids_of(days.append(source=source)) == [1, 2, 3]

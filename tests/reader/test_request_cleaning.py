@@ -1,6 +1,7 @@
 """Every way to serve cleans a request as the source was, and takes no padding for values."""
 
 import io
+from pathlib import Path
 
 import apache_beam as beam
 import pandas as pd
@@ -80,10 +81,20 @@ def test_side_tables_and_datasets_without_transforms_have_rules_that_appends_kee
     assert shardmill.build(spec, tmp_path / "out").transformer()(request) == cleaned
     (tmp_path / "2.csv").write_text('id,job,note\n2, nurse," x"\n')
     grown = shardmill.build(spec, tmp_path / "out", append=True)
-    assert grown.transformer()(request) == cleaned | {"note": " x"}
+    assert grown.transformer()(request) == cleaned
 
 
 @pytest.mark.slow
+def test_an_append_does_not_change_how_a_request_is_cleaned(tmp_path):
+    first = build_file(tmp_path, "n,city\n1, Oslo\n2, Bern\n", transforms={"city": "vocabulary"})
+    out, data = Path(first.directory).parent, {"n": [3], "city": [" Oslo"]}
+    with pytest.warns(shardmill.ShardmillWarning, match="out of its vocabulary"):
+        later = shardmill.build({}, out, data=data, append=True)
+    assert (
+        later.transformer(features=["city"])({"city": " Oslo"})["city"] == column(first, "city")[0]
+    )
+
+
 def test_spaces_that_a_source_keeps_stay_in_a_request(tmp_path):
     kept = build_file(tmp_path, "id,job\n1,clerk\n", source={"strip_spaces": False})
     typed = build_data(tmp_path, {"id": [1], "job": ["clerk"]})

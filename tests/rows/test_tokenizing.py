@@ -111,6 +111,19 @@ def test_two_tokenizers_in_a_mixture_are_blamed_on_their_ids(tmp_path):
     assert len(list(mixture.batches(steps=1, features=["segment_ids", "positions"]))) == 1
 
 
+def test_a_dataset_that_is_built_from_a_tokenized_one_knows_its_tokenizer(tmp_path):
+    def packed(words):
+        entry = {"tokenizer": tiny(tmp_path / f"{words}.json", words)}
+        first = build_data(tmp_path, {"text": ["a b"]}, map=entry)
+        spec = {"source": first.directory, "pack": {"features": "ids", "length": 2}}
+        return shardmill.build(spec, tmp_path / words)
+
+    first, second = packed("a b"), packed("b a")
+    assert second.decode("ids", column(second, "ids")[0]) == "a b"
+    with pytest.raises(ShardmillError, match='ids of "ids" stand for other'):
+        shardmill.mix({first: 1, second: 1}).batches(steps=1)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [*NAMES, "FacebookAI/roberta-base"])
 @pytest.mark.parametrize("special", [True, False])

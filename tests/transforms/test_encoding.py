@@ -122,6 +122,18 @@ def test_a_fitted_row_is_known_in_any_split_and_a_new_one_is_as_it_is_served(tmp
 
 
 @pytest.mark.slow
+def test_labelled_rows_that_lack_a_column_of_the_folds_hash_are_refused(tmp_path):
+    rows = {"id": list(range(8)), "shop": [*"abababab"], "y": [0, 1, 1, 0] * 2}
+    first = build_data(
+        tmp_path, rows, transforms={"shop": {"target_encode": {"target": "y"}}}, label="y"
+    )
+    with pytest.raises(shardmill.ShardmillError, match='by "id", which this source lacks'):
+        build_data(tmp_path, {"shop": rows["shop"], "y": rows["y"]}, fitted_from=first.directory)
+    assert build_data(tmp_path, {"shop": rows["shop"]}, fitted_from=first.directory).splits == {
+        "train": 8
+    }
+
+
 def test_rows_that_nothing_but_the_target_tells_apart_need_an_id(tmp_path):
     rows = NOISE.assign(item=NOISE.item % 5 + 5 * NOISE.y)
     rows.loc[0, "y"] = 2
