@@ -55,6 +55,7 @@ ARGUMENTS = dict(  # noqa: C408
         "protobuf>=6,<7",
         "pyarrow>=25,<26",
         "pydantic>=2.9,<3",
+        "pyfarmhash>=0.5.1,<1; platform_machine == 'x86_64'",  # Elsewhere TensorFlow hashes.
         "pyyaml>=6,<7",
         "rich>=13",
         "soundfile>=0.12,<1",

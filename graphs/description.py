@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+import numpy as np
+
 from shardmill.records.manifest import Manifest
 from shardmill.schemas.convert.casts import CellRules
 from shardmill.schemas.features import Feature, RowSchema
@@ -12,6 +14,7 @@ from shardmill.schemas.features import Feature, RowSchema
 WHOLE_GRAPH = "graph"
 # A column, and an input of `held_out_fn`: the hash that chooses each row's fold, or -1 for none.
 FOLD_HASH = "$fold_hash"
+NO_FOLD = np.int64(-1)
 # In the graph's folder: the sorted hashes of the rows that it was fitted on, unless too many.
 FITTED_ROWS = "assets.extra/fitted_rows.arrow"
 

@@ -155,8 +155,8 @@ def failures_explained() -> Iterator[None]:
 
 
 def faults_of(fault: GraphFault, rows: Any, source: Feature, table: pa.Table) -> Iterable[Fault]:
-    """A fault for each row that is true in the tensor `rows`, showing the raw value."""
-    wrong = np.flatnonzero(rows.numpy())
+    """A fault for each row that is true in `rows`, showing the raw value."""
+    wrong = np.flatnonzero(rows)
     shown = ["a value in it"] * len(wrong)
     if fault.others:
         shown = [f"a value made from it and {listed(fault.others)}"] * len(wrong)

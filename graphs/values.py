@@ -1,26 +1,31 @@
-"""A batch of one feature inside a transform graph, and its conversion to and from Arrow."""
+"""A batch of one feature inside the transforms, and its conversion to and from Arrow."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from shardmill.graphs.lists import offsets_from
+from shardmill.graphs.plan import Value, held_as
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf import arrays, lists
 from shardmill.schemas.columns.parts import Parts, offsets_of, text_array, text_buffers
-from shardmill.schemas.dtypes import DType, Values
+from shardmill.schemas.dtypes import BOOL, BYTES, INT64, DType, Values
 from shardmill.schemas.features import Feature, RowSchema
 
 Tensor = Any
 # Longer strings are converted one by one, since their offsets would overflow `tf.strings.substr`.
 _MAX_JOINED_BYTES = 1 << 30
+_ON_TENSORS = SimpleNamespace(**vars(arrays) | vars(lists))
 
 
 @dataclass(frozen=True)
 class Tensors:
     """A batch of one feature as flat tensors, with the same fields as `Parts`.
+
+    The tensors are a plan's values, or TensorFlow's. A batch of NumPy arrays is only passed around.
 
     Attributes:
       valid: A mask for each of the feature's nullable levels, even if nothing is missing.
@@ -36,12 +41,8 @@ class Tensors:
 
     @property
     def rows(self) -> Tensor:
-        tf = tensorflow()
-        return (
-            tf.size(self.offsets[0], tf.int64) - 1
-            if self.offsets
-            else tf.size(self.values, tf.int64)
-        )
+        g = self._operations
+        return g.size(self.offsets[0]) - 1 if self.offsets else g.size(self.values)
 
     @property
     def present(self) -> Tensor | None:
@@ -51,28 +52,28 @@ class Tensors:
     @property
     def row_offsets(self) -> Tensor:
         """Where each row starts among `values`."""
-        tf = tensorflow()
-        starts = self.offsets[0] if self.offsets else tf.range(self.rows + 1)
+        g = self._operations
+        starts = self.offsets[0] if self.offsets else g.arange(self.rows + 1)
         for offsets in self.offsets[1:]:
-            starts = tf.gather(offsets, starts)
+            starts = g.gather(offsets, starts)
         return starts
 
     def is_valid(self, level: int) -> Tensor:
         """A mask of a level's entries that are not missing."""
         if level in self.valid:
             return self.valid[level]
-        tf = tensorflow()
+        g = self._operations
         is_lists = level < len(self.offsets)
-        entries = tf.size(self.offsets[level]) - 1 if is_lists else tf.size(self.values)
-        return tf.ones([entries], tf.bool)
+        entries = g.size(self.offsets[level]) - 1 if is_lists else g.size(self.values)
+        return g.tile(np.ones(1, bool), entries)
 
     def without_missing_values(self) -> "Tensors":
         """The lists with their missing single values left out."""
         if self.present is None:
             return self
-        tf = tensorflow()
-        offsets = (*self.offsets[:-1], tf.gather(offsets_from(self.present), self.offsets[-1]))
-        values = tf.gather(self.values, tf.where(self.present)[:, 0])
+        g = self._operations
+        offsets = (*self.offsets[:-1], g.gather(g.offsets_from(self.present), self.offsets[-1]))
+        values = g.gather(self.values, g.nonzero(self.present))
         return replace(self.filled(values), offsets=offsets)
 
     def filled(self, values: Tensor) -> "Tensors":
@@ -85,18 +86,31 @@ class Tensors:
         marked = marked if self.present is None else marked & self.present
         if not self.offsets:
             return marked
-        before = tensorflow().gather(offsets_from(marked), self.row_offsets)
+        g = self._operations
+        before = g.gather(g.offsets_from(marked), self.row_offsets)
         return before[1:] > before[:-1]
 
     def refusing(self, wrong: Tensor, reason: str, fix: str) -> "Tensors":
         """A copy with a fault for each row that holds a `wrong` value that isn't missing."""
-        wrong = self.rows_with(wrong)
+        return self.refusing_rows(self.rows_with(wrong), reason, fix)
+
+    def refusing_rows(self, wrong: Tensor, reason: str, fix: str) -> "Tensors":
         if (reason, fix) in self.faults:
             wrong |= self.faults[reason, fix]
         return replace(self, faults=self.faults | {(reason, fix): wrong})
 
+    def map(self, function: Callable[[Any], Any]) -> "Tensors":
+        """A copy with `function` applied to each tensor, and no faults."""
+        return Tensors(
+            function(self.values),
+            tuple(map(function, self.offsets)),
+            {level: function(mask) for level, mask in self.valid.items()},
+            None if self.shapes is None else function(self.shapes),
+            None if self.indices is None else function(self.indices),
+        )
+
     def flat(self, prefix: str) -> dict[str, Tensor]:
-        """The tensors by name, as the stored graph's `exact_fn` takes and returns them."""
+        """The tensors by name, as a plan or a stored graph takes and returns them."""
         named = {"values": self.values, "shapes": self.shapes, "indices": self.indices}
         named |= {f"offsets_{level}": offsets for level, offsets in enumerate(self.offsets)}
         named |= {f"valid_{level}": valid for level, valid in self.valid.items()}
@@ -112,6 +126,10 @@ class Tensors:
             flat.get(f"{prefix}_indices"),
         )
 
+    @property
+    def _operations(self) -> Any:
+        return self.values.builder if isinstance(self.values, Value) else _ON_TENSORS
+
 
 def list_levels(feature: Feature) -> int:
     """How many levels of offsets a feature's `Tensors` have."""
@@ -123,17 +141,23 @@ def tf_dtype(dtype: DType) -> Any:
     return tf.string if dtype.is_text else tf.as_dtype(dtype.numpy)
 
 
+def dtypes_of(feature: Feature) -> Tensors:
+    """The `Tensors` of a feature, with a dtype in the place of each tensor."""
+    return Tensors(
+        held_as(feature.dtype),
+        (INT64,) * list_levels(feature),
+        dict.fromkeys(feature.nullable, BOOL),
+        INT64 if feature.has_shapes else None,
+        INT64 if feature.kind == "sparse" else None,
+    )
+
+
 def specs_of(feature: Feature) -> Tensors:
     """The `Tensors` of a feature, with a TensorSpec in the place of each tensor."""
     tf = tensorflow()
+    specs = dtypes_of(feature).map(lambda dtype: tf.TensorSpec([None], tf_dtype(dtype)))
     table = tf.TensorSpec([None, feature.rank], tf.int64)
-    return Tensors(
-        tf.TensorSpec([None], tf_dtype(feature.dtype)),
-        (tf.TensorSpec([None], tf.int64),) * list_levels(feature),
-        {level: tf.TensorSpec([None], tf.bool) for level in feature.nullable},
-        table if feature.has_shapes else None,
-        table if feature.kind == "sparse" else None,
-    )
+    return replace(specs, shapes=specs.shapes and table, indices=specs.indices and table)
 
 
 def input_signature(raw: RowSchema, names: Container[str]) -> dict[str, Any]:
@@ -145,35 +169,40 @@ def input_signature(raw: RowSchema, names: Container[str]) -> dict[str, Any]:
     return signature
 
 
-def to_tensors(feature: Feature, parts: Parts) -> Tensors:
-    constant = tensorflow().constant
+def to_arrays(feature: Feature, parts: Parts) -> Tensors:
+    """A batch as the NumPy backend takes it."""
     return Tensors(
-        to_tensor(parts.values, feature.dtype),
-        tuple(constant(offsets) for offsets in parts.offsets),
-        {level: constant(parts.is_valid(level)) for level in feature.nullable},
-        None if parts.shapes is None else constant(parts.shapes),
-        None if parts.indices is None else constant(parts.indices),
+        parts.values.view(BYTES.physical) if feature.dtype.is_text else parts.values,
+        tuple(parts.offsets),
+        {level: parts.is_valid(level) for level in feature.nullable},
+        parts.shapes,
+        parts.indices,
     )
+
+
+def to_tensors(feature: Feature, parts: Parts) -> Tensors:
+    return to_arrays(feature, parts).map(to_tensor)
 
 
 def to_parts(feature: Feature, tensors: Tensors) -> Parts:
-    masks = {level: mask.numpy() for level, mask in tensors.valid.items()}
+    """The parts of a batch that either backend has made."""
+    batch = tensors.map(to_array)
     return Parts(
-        to_text(tensors.values, feature.dtype) if feature.dtype.is_text else tensors.values.numpy(),
-        [offsets.numpy() for offsets in tensors.offsets],
-        {level: mask for level, mask in masks.items() if not mask.all()},
-        None if tensors.shapes is None else tensors.shapes.numpy(),
-        None if tensors.indices is None else tensors.indices.numpy(),
+        batch.values.view(feature.dtype.physical) if feature.dtype.is_text else batch.values,
+        list(batch.offsets),
+        {level: mask for level, mask in batch.valid.items() if not mask.all()},
+        batch.shapes,
+        batch.indices,
     )
 
 
-def to_tensor(values: Values, dtype: DType) -> Tensor:
-    """Converts flat values to a tensor.
+def to_tensor(values: Values) -> Tensor:
+    """Converts a NumPy array, or text in an Arrow array or a list, to a tensor.
 
     Text is passed as one buffer that TensorFlow cuts up, to avoid a Python object for each value.
     """
     tf = tensorflow()
-    if not dtype.is_text:
+    if not isinstance(values, pa.Array):
         return tf.constant(values)
     offsets, data = text_buffers(values)
     if not 0 < len(data) < _MAX_JOINED_BYTES:
@@ -182,7 +211,14 @@ def to_tensor(values: Values, dtype: DType) -> Tensor:
     return tf.strings.substr(data.tobytes() + b" ", offsets[:-1], np.diff(offsets))
 
 
-def to_text(tensor: Tensor, dtype: DType) -> pa.Array:
-    strings = tensorflow().strings
-    offsets = offsets_of(strings.length(tensor).numpy())
-    return text_array(offsets, strings.reduce_join(tensor).numpy(), dtype.physical)
+def to_array(tensor: Tensor) -> Values:
+    """The inverse of `to_tensor`, with text as bytes. What is an array already stays as it is."""
+    if isinstance(tensor, np.ndarray | pa.Array):
+        return tensor
+    if isinstance(tensor, list):
+        return pa.array(tensor, BYTES.physical)
+    tf = tensorflow()
+    if tensor.dtype != tf.string:
+        return tensor.numpy()
+    offsets = offsets_of(tf.strings.length(tensor).numpy())
+    return text_array(offsets, tf.strings.reduce_join(tensor).numpy())

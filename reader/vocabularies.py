@@ -1,9 +1,7 @@
 """Vocabularies as tensorflow-transform's `tfrecord_gzip` files, which keep any token intact."""
 
 import gzip
-import io
 import re
-import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,7 +12,8 @@ from shardmill.reader.tokenizers import PACK_FEATURES, tokenized, tokenizer_of
 from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
 from shardmill.records.names import TRANSFORM_FN
-from shardmill.records.shards.framing import frame, read_records
+from shardmill.records.shards.framing import frame
+from shardmill.records.shards.token_files import SUFFIX, tokens_in
 from shardmill.schemas.columns.parts import text_buffers
 from shardmill.schemas.dtypes import parse_dtype
 from shardmill.schemas.errors import DamagedError, UsageError, quoted, suggestion
@@ -25,7 +24,6 @@ PADDING = "[PAD]"
 UNKNOWN = "[UNK]"
 # Marks a subword that continues a word.
 CONTINUATION = "##"
-SUFFIX = ".tfrecord.gz"
 
 
 def file_name(name: str) -> str:
@@ -68,17 +66,6 @@ def num_ids(stored: Stored, name: str) -> int:
         )
     problem = "holds no ids" if name in schema else "is no feature"
     raise UsageError(f"{quoted(name)} {problem}. {suggestion(name, counts)}")
-
-
-def tokens_in(path: str) -> list[bytes]:
-    """Reads a vocabulary file in either of tensorflow-transform's formats."""
-    try:
-        content = storage.read(path)
-        if not path.endswith(SUFFIX):
-            return content.split(b"\n")[:-1]
-        return list(read_records(io.BytesIO(gzip.decompress(content)), storage.shown(path)))
-    except (OSError, EOFError, zlib.error) as error:
-        raise DamagedError(f"{storage.shown(path)} can't be read: {error}. Build again.") from error
 
 
 def read_vocabulary(stored: Stored, name: str) -> list[Any]:

@@ -14,13 +14,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.graphs.description import GraphDescription, Growing
+from shardmill.graphs.plan import Builder, Value
 from shardmill.graphs.running import StoredGraph
 from shardmill.graphs.slices import in_slices
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors, to_parts
+from shardmill.graphs.values import Tensors, to_parts
 from shardmill.reader import vocabularies
 from shardmill.records.files import storage
 from shardmill.records.names import TRANSFORM_FN
+from shardmill.records.shards.token_files import tokens_in
 from shardmill.schemas.columns.parts import contiguous
 from shardmill.schemas.dtypes import parse_dtype
 from shardmill.schemas.features import Feature
@@ -29,28 +30,28 @@ from shardmill.transforms.binding import FitRequest, summary_keys
 from shardmill.transforms.program import Program, counted_rows
 
 
-def traced_tokens(
-    program: Program, raw: Mapping[str, Tensors], stepped: dict[str, Tensors]
-) -> tuple[dict[str, Tensor], dict[str, Growing]]:
-    """Adds graph outputs for the values that reach each growing vocabulary.
+def lowered_tokens(
+    g: Builder, program: Program, stepped: Mapping[str, list[Tensors]]
+) -> tuple[dict[str, Value], dict[str, Growing]]:
+    """Adds outputs for the values that reach each growing vocabulary.
 
-    Returns those outputs by name, and each vocabulary's description by its key.
+    `stepped` has the batches along each chain. Returns the outputs by name, and each vocabulary's
+    description by its key.
     """
-    tf, keys = tensorflow(), summary_keys(program.chains)
-    outputs, found = dict[str, Tensor](), dict[str, Growing]()
-    for chain in (program.by_name[name] for name in list(stepped)):
+    keys = summary_keys(program.chains)
+    outputs, found = dict[str, Value](), dict[str, Growing]()
+    for chain in (program.by_name[name] for name in stepped):
         for at, (step, given) in enumerate(
             zip(chain.steps, program.step_inputs[chain.name], strict=False)
         ):
             if (listing := step.listing(given)) is None or not listing.room:
                 continue
-            done: dict[str, Tensors] = {}
-            batch = program.run(chain, raw.__getitem__, done, at)
+            batch = stepped[chain.name][at]
+            before = [stepped[name][-1] for name in sorted(program.behind(chain.upstream))]
             wanted = batch.is_valid(len(batch.offsets))
-            for rows in (r for made in (batch, *done.values()) for r in made.faults.values()):
-                starts = batch.row_offsets
-                wanted &= ~tf.repeat(rows, starts[1:] - starts[:-1])
-            outputs[output := f"tokens{len(outputs)}"] = tf.boolean_mask(batch.values, wanted)
+            for rows in (r for made in (batch, *before) for r in made.faults.values()):
+                wanted &= ~g.gather(rows, g.owners(batch.row_offsets))
+            outputs[output := f"tokens{len(outputs)}"] = g.gather(batch.values, g.nonzero(wanted))
             size, dtype = len(listing.reserved) + len(listing.tokens), given.feature.dtype.name
             new = Growing(chain.name, dtype, size, listing.room, listing.unused, listing.min_count)
             found.setdefault(keys[chain.name, at], new).outputs[output] = list(chain.sources)
@@ -121,7 +122,7 @@ class Growth:
             path = storage.join(
                 self.directory, TRANSFORM_FN, "assets", vocabularies.growing_file(key)
             )
-            old = pa.array(vocabularies.tokens_in(path), pa.large_binary())
+            old = pa.array(tokens_in(path), pa.large_binary())
             seen = (
                 vocabularies.as_stored(contiguous(counts[key]["value"]))
                 if key in counts

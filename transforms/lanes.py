@@ -10,8 +10,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor
+from shardmill.graphs.plan import Value
 from shardmill.schemas.columns.parts import Parts
 from shardmill.schemas.dtypes import FLOAT64
 from shardmill.schemas.features import Feature
@@ -36,12 +35,12 @@ def lanes_of(feature: Feature, per: Per) -> int:
     return lanes
 
 
-def by_lane(function: Callable[[Tensor], Tensor], values: Tensor, lanes: int) -> Tensor:
+def by_lane(function: Callable[[Value], Value], values: Value, lanes: int) -> Value:
     """Applies `function` to flat values, reshaped to [n, lanes] if there are several lanes."""
     if lanes == 1:
         return function(values)
-    tf = tensorflow()
-    return tf.reshape(function(tf.reshape(values, [-1, lanes])), [-1])
+    g = values.builder
+    return g.reshape(function(g.reshape(values, shape=(-1, lanes))), shape=(-1,))
 
 
 def split_lanes(summary: pa.Table, lanes: int) -> list[pa.Table]:

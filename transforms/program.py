@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,10 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from shardmill.graphs.description import FOLD_HASH, GraphFault
+from shardmill.graphs.lowering import Lowered
+from shardmill.graphs.numpy.backend import NumpyBackend
+from shardmill.graphs.plan import Builder
 from shardmill.graphs.running import faults_of
 from shardmill.graphs.slices import Applied, applied_in_parts, in_slices, joined
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors, to_parts, to_tensors
+from shardmill.graphs.values import Tensors, to_arrays, to_parts
 from shardmill.records.files.tables import load_table
 from shardmill.schemas.columns.coded import codes_of
 from shardmill.schemas.columns.parts import Parts, put_together, take_apart
@@ -24,7 +26,7 @@ from shardmill.schemas.features import Feature, RowSchema
 from shardmill.transforms.accumulators import Counts, DistinctHashes, TargetSums
 from shardmill.transforms.binding import FitRequest, Site, StepInputs, bind, next_requests
 from shardmill.transforms.chains import Chain
-from shardmill.transforms.step import Kernel, StepInput
+from shardmill.transforms.step import StepInput
 from shardmill.transforms.steps.masks_and_boxes import ResizeBoxes
 
 # Steps compute in float64, so this many values at a time take a few times 32 MB.
@@ -48,7 +50,7 @@ class Program:
     """A build's chains of steps, which it can fit and apply to Arrow tables.
 
     `summaries` has the path of each summary fitted so far, by the key of its `FitRequest`.
-    `assets` is set while the graph is saved, to a local folder for the files that go with it.
+    `assets` is set while the plan is saved, to a local folder for the files that go with it.
     `folds` is set if a step is fitted on a target. Tables must then have the column `FOLD_HASH`.
     """
 
@@ -172,62 +174,65 @@ class Program:
         made = [self.schema[chain.name] for chain in self.chains if chain.steps]
         return applied_in_parts(self._apply, table, self.slice_rows, self.images, made)
 
-    def run(
-        self,
-        chain: Chain,
-        raw: Callable[[str], Tensors],
-        done: dict[str, Tensors],
-        stop: int | None = None,
-        hashes: Tensor | None = None,
-    ) -> Tensors:
-        """Runs a chain's steps, up to `stop`. The result has only this chain's own faults.
+    def lower(
+        self, chain: Chain, g: Builder, batches: list[Tensors], stop: int | None = None
+    ) -> list[Tensors]:
+        """Adds a chain's steps, up to `stop`, to a plan.
 
-        `raw` returns a raw feature by name. `done` caches the results of the upstream chains.
-        With the rows' fold `hashes`, steps that have learned targets hold each row's fold out.
+        Returns the batch that reaches each step, and then the result, with this chain's faults.
         """
-        for name in chain.upstream:
-            if name not in done:
-                done[name] = self.run(self.by_name[name], raw, done, None, hashes)
-        batches = [
-            replace(done[name], faults={}) if name in chain.upstream else raw(name)
-            for name in chain.inputs
-        ]
-        for kernel in self.kernels(chain, stop):
-            if kernel.held_out and hashes is not None:
-                batches = [kernel.held_out(batches[0], hashes)]
-            else:
-                batches = [kernel.apply(*batches)]
-        return batches[0]
+        first, *others = (replace(batch, faults={}) for batch in batches)
+        made = [first]
+        for step, step_input in zip(chain.steps[:stop], self.step_inputs[chain.name], strict=False):
+            made.append(step.lower(g, step_input, made[-1], *others))
+            others = []
+        return made
 
-    def kernels(self, chain: Chain, stop: int | None = None) -> Iterator[Kernel]:
-        """The kernels of a chain's steps. Each is made once, and shared between threads."""
-        for position, step in enumerate(chain.steps[:stop]):
-            with _lock:
-                if (chain.name, position) not in self._kernels:
-                    self._kernels[chain.name, position] = step.kernel(
-                        self.step_inputs[chain.name][position]
-                    )
-            yield self._kernels[chain.name, position]
+    def behind(self, names: Iterable[str]) -> set[str]:
+        """The names of the chains that these features come from, directly or through others."""
+        direct = {name for name in names if name in self.by_name}
+        return direct.union(*(self.behind(self.by_name[name].upstream) for name in direct))
 
     def with_summaries(self, summaries: Mapping[str, str]) -> "Program":
         return replace(self, summaries={**self.summaries, **summaries})
 
     @functools.cached_property
-    def _kernels(self) -> dict[tuple[str, int], Kernel]:
+    def _lowered(self) -> dict[tuple[str, int], Lowered]:
         return {}
 
     def _summary(self, key: str) -> pa.Table | None:
         path = self.summaries.get(key)
         return load_table(path) if path else None
 
-    def _tensors(self, table: pa.Table, name: str) -> Tensors:
-        return to_tensors(self.raw[name], take_apart(self.raw[name], table[name]))
+    def _function(self, chain: Chain, stop: int | None = None) -> Lowered:
+        """A chain's steps up to `stop`, on NumPy. Each is lowered once, for all threads."""
+        stop = len(chain.steps) if stop is None else stop
+        with _lock:
+            if (chain.name, stop) not in self._lowered:
+                step_inputs = self.step_inputs[chain.name]
+                self._lowered[chain.name, stop] = Lowered(
+                    lambda g, batches: self.lower(chain, g, batches, stop)[-1],
+                    step_inputs[0].features,
+                    step_inputs[stop].feature,
+                    NumpyBackend,
+                )
+        return self._lowered[chain.name, stop]
 
     def _run_on(
         self, table: pa.Table, chain: Chain, done: dict[str, Tensors], stop: int | None = None
     ) -> Tensors:
-        hashes = tensorflow().constant(table[FOLD_HASH].to_numpy()) if self.folds else None
-        return self.run(chain, functools.partial(self._tensors, table), done, stop, hashes)
+        """Runs a chain up to `stop`. `done` caches the results of the upstream chains."""
+        for name in chain.upstream:
+            if name not in done:
+                done[name] = self._run_on(table, self.by_name[name], done)
+        batches = (
+            done[name]
+            if name in chain.upstream
+            else to_arrays(self.raw[name], take_apart(self.raw[name], table[name]))
+            for name in chain.inputs
+        )
+        hashes = table[FOLD_HASH].to_numpy() if self.folds else None
+        return self._function(chain, stop)(*batches, fold_hashes=hashes)
 
     def _apply(self, table: pa.Table) -> tuple[pa.Table, list[Fault]]:
         columns = dict(zip(table.column_names, table.columns, strict=True))
@@ -266,8 +271,8 @@ class Program:
         words = codes_of(table[source.name])
         if words is None or 2 * len(words.entries) > len(table):
             return None
-        batch = self.run(chain, lambda _: to_tensors(source, take_apart(source, words.entries)), {})
-        if any(rows.numpy().any() for rows in batch.faults.values()):
+        batch = self._function(chain)(to_arrays(source, take_apart(source, words.entries)))
+        if any(rows.any() for rows in batch.faults.values()):
             return None
         return put_together(result, to_parts(result, batch)).take(words.codes)
 
@@ -299,7 +304,7 @@ class Program:
             return feature, take_apart(feature, table[chain.inputs[0]]), None
         done: dict[str, Tensors] = {}
         batch = self._run_on(table, chain, done, position)
-        marks = [rows.numpy() for made in (batch, *done.values()) for rows in made.faults.values()]
+        marks = [rows for made in (batch, *done.values()) for rows in made.faults.values()]
         faulty = np.any(marks, axis=0) if any(rows.any() for rows in marks) else None
         return feature, to_parts(feature, batch), faulty
 

@@ -13,20 +13,23 @@ from typing import Any
 from shardmill.graphs.description import (
     FITTED_ROWS,
     FOLD_HASH,
+    NO_FOLD,
     WHOLE_GRAPH,
     GraphDescription,
     GraphFault,
-    Growing,
 )
+from shardmill.graphs.lowering import batch_input
+from shardmill.graphs.plan import Builder, Plan
 from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors, input_signature, tf_dtype
+from shardmill.graphs.tf.backend import TensorFlowBackend
+from shardmill.graphs.values import Tensor, Tensors, dtypes_of, input_signature, tf_dtype
 from shardmill.records import schema_proto
 from shardmill.records.files import storage
 from shardmill.records.files.tables import to_buffer
 from shardmill.records.names import RAW_METADATA, SCHEMA_FILE, TRANSFORM_FN
 from shardmill.schemas.features import RowSchema
 from shardmill.transforms.fits import fit_digest
-from shardmill.transforms.growth import traced_tokens
+from shardmill.transforms.growth import lowered_tokens
 from shardmill.transforms.program import Program
 from shardmill.transforms.tft import tft_view
 from shardmill.transforms.tft.user_function import UserGraph
@@ -48,7 +51,7 @@ class TransformGraph:
         for name, used in self._uses.items():
             chains = [self._chains[n] for n in used if n in self._chains]
             sources = sorted(set(used - self._chains.keys()).union(*(c.sources for c in chains)))
-            stepped = any(self._chains[n].steps for n in self._behind(used))
+            stepped = any(self._chains[n].steps for n in program.behind(used))
             if stepped or (user and name not in user.passed):
                 needs[name] = sources
             else:
@@ -68,7 +71,7 @@ class TransformGraph:
                 if len(chain.steps) == 1 and chain.steps[0].follows
             },
         )
-        self._growing: dict[str, Growing] = {}
+        self._prefixes = {name: f"chain{at}" for at, name in enumerate(self._chains)}
 
     def save(self, directory: str) -> GraphDescription:
         """Writes the graph and the raw metadata into a build's folder."""
@@ -81,25 +84,22 @@ class TransformGraph:
     def _save(self, directory: str) -> GraphDescription:
         tf, raw = tensorflow(), self._program.raw
         module = tf.Module()
-        module.resources = [
-            resource
-            for chain in self._chains.values()
-            for kernel in self._program.kernels(chain)
-            for resource in kernel.resources
-        ]
+        run = TensorFlowBackend(self._lower(), self._program.assets)
+        module.resources = run.resources
         module.user = self._user.module if self._user else None
         views = {f.name: tft_view.view_spec(f) for f in raw.features if tft_view.has_view(f)}
-        module.transform_fn = tf.function(self._standard, [views], autograph=False)
+        module.transform_fn = tf.function(
+            lambda inputs: self._standard(run, inputs), [views], autograph=False
+        )
         needed = _sources(self.description.needs)
         exact = input_signature(raw, needed)
-        faults: list[GraphFault] = []
         module.exact_fn = tf.function(
-            lambda flat: self._exact(flat, needed, faults), [exact], autograph=False
+            lambda flat: self._exact(run, flat, needed), [exact], autograph=False
         )
         if self._program.folds:
             with_hashes = exact | {FOLD_HASH: tf.TensorSpec([None], tf.int64, "fold_hash")}
             module.held_out_fn = tf.function(
-                lambda flat: self._exact(flat, needed, faults), [with_hashes], autograph=False
+                lambda flat: self._exact(run, flat, needed), [with_hashes], autograph=False
             )
         with storage.local_folder(storage.join(directory, TRANSFORM_FN)) as folder:
             tf.saved_model.save(module, folder, signatures={})
@@ -112,36 +112,75 @@ class TransformGraph:
         )
         return replace(
             self.description,
-            faults=faults,
             vocabularies=vocabularies,
-            growing=self._growing,
             fits={name: fit for name in self.description.needs if (fit := self._fit_of(name))},
         )
 
     def _fit_of(self, output: str) -> str | None:
         if self._user and self._user.is_fitted and output not in self._user.passed:
             return WHOLE_GRAPH
-        return fit_digest(self._program, self._behind(self._uses[output]))
+        return fit_digest(self._program, self._program.behind(self._uses[output]))
 
-    def _behind(self, names: Collection[str]) -> set[str]:
-        """The names of the chains that these features come from, directly or through others."""
-        direct = self._chains.keys() & set(names)
-        return direct.union(*(self._behind(self._chains[name].upstream) for name in direct))
+    def _lower(self) -> Plan:
+        """The built-in steps as one plan. It also fills in the description's faults and growth.
+
+        Its outputs are each chain's result, the faults, and the tokens for growing vocabularies.
+        """
+        g, program, described = Builder(), self._program, self.description
+        prefixes = {name: f"in{at}" for at, name in enumerate(program.raw.by_name)}
+        raw = {
+            n: batch_input(g, prefixes[n], program.raw[n])
+            for n in sorted(_sources(described.needs))
+        }
+        stepped: dict[str, list[Tensors]] = {}
+
+        def result(name: str) -> Tensors:
+            if name not in stepped:
+                chain = self._chains[name]
+                given = [result(n) if n in chain.upstream else raw[n] for n in chain.inputs]
+                stepped[name] = program.lower(chain, g, given)
+            return stepped[name][-1]
+
+        readers: dict[str, list[str]] = {}
+        for output in described.needs:
+            for name in program.behind(self._uses[output]):
+                readers.setdefault(name, []).append(output)
+        outputs, faults = dict[str, Tensor](), list[GraphFault]()
+        for name in (name for name in self._chains if name in readers):
+            outputs |= result(name).flat(self._prefixes[name])
+        for name, batches in stepped.items():
+            source, *others = self._chains[name].sources
+            for why, rows in batches[-1].faults.items():
+                outputs[f"fault{len(faults)}"] = rows
+                faults.append(GraphFault(source, *why, others, readers[name]))
+        tokens, growing = lowered_tokens(g, program, stepped)
+        self.description = replace(described, faults=faults, growing=growing)
+        return g.plan(outputs | tokens)
 
     def _run(
-        self, raw: Mapping[str, Tensors], wanted: list[str], hashes: Tensor | None = None
-    ) -> tuple[dict[str, Tensors], dict[str, Tensors]]:
-        """The wanted outputs, and the results of the chains that they needed."""
-        used = {name for output in wanted for name in self._uses[output]}
-        stepped: dict[str, Tensors] = {}
-        for name, chain in self._chains.items():
-            if name in used and name not in stepped:
-                stepped[name] = self._program.run(chain, raw.__getitem__, stepped, None, hashes)
-        batches = {**raw, **stepped}
+        self,
+        run: TensorFlowBackend,
+        raw: Mapping[str, Tensors],
+        wanted: list[str],
+        more: Collection[str] = (),
+        hashes: Tensor | None = None,
+    ) -> tuple[dict[str, Tensors], dict[str, Tensor]]:
+        """The wanted features, and the plan's outputs that are named in `more`."""
+        program = self._program
+        flat = {FOLD_HASH: tensorflow().constant(NO_FOLD) if hashes is None else hashes}
+        for at, name in enumerate(program.raw.by_name):
+            flat |= raw[name].flat(f"in{at}") if name in raw else {}
+        used = {n: self._prefixes[n] for o in wanted for n in self._uses[o] if n in self._chains}
+        keys = [
+            key for n, prefix in used.items() for key in dtypes_of(program.schema[n]).flat(prefix)
+        ]
+        results = run(flat, [*keys, *more])
+        batches = dict(raw)
+        batches |= {n: Tensors.from_flat(results, at, program.schema[n]) for n, at in used.items()}
         outputs = self._user(batches, wanted) if self._user else {n: batches[n] for n in wanted}
-        return outputs, stepped
+        return outputs, {key: results[key] for key in more}
 
-    def _standard(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def _standard(self, run: TensorFlowBackend, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The body of `transform_fn`."""
         tf, described = tensorflow(), self.description
         raw = {}
@@ -158,32 +197,25 @@ class TransformGraph:
         outputs = {
             name: inputs[source] for name, source in described.passed.items() if source in inputs
         }
-        for name, batch in self._run(raw, wanted)[0].items():
+        for name, batch in self._run(run, raw, wanted)[0].items():
             outputs[name] = tft_view.to_view(batch, described.output[name])
         return outputs
 
     def _exact(
-        self, flat: Mapping[str, Any], needed: Collection[str], faults: list[GraphFault]
+        self, run: TensorFlowBackend, flat: Mapping[str, Any], needed: Collection[str]
     ) -> dict[str, Any]:
-        """The body of `exact_fn`. Tracing it fills `faults`, one for each `fault<i>` output."""
+        """The body of `exact_fn`."""
         described = self.description
         raw = {
             feature.name: Tensors.from_flat(flat, f"in{at}", feature)
             for at, feature in enumerate(described.raw.features)
             if feature.name in needed
         }
-        batches, stepped = self._run(raw, list(described.needs), flat.get(FOLD_HASH))
-        results, self._growing = traced_tokens(self._program, raw, stepped)
+        more = [f"fault{at}" for at in range(len(described.faults))]
+        more += [key for growing in described.growing.values() for key in growing.outputs]
+        batches, results = self._run(run, raw, list(described.needs), more, flat.get(FOLD_HASH))
         for at, feature in enumerate(described.output.features):
             results |= batches[feature.name].flat(f"out{at}") if feature.name in batches else {}
-        faults.clear()
-        behind = {output: self._behind(used) for output, used in self._uses.items()}
-        for name, batch in stepped.items():
-            source, *others = self._chains[name].sources
-            for why, rows in batch.faults.items():
-                results[f"fault{len(faults)}"] = rows
-                outputs = [output for output, chains in behind.items() if name in chains]
-                faults.append(GraphFault(source, *why, others, outputs))
         return results
 
 

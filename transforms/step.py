@@ -1,18 +1,21 @@
 """What every feature step provides."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
 
+from shardmill.graphs.lowering import Kernel, Lowered, opaque
+from shardmill.graphs.plan import Builder, Value, held_as
 from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors, to_tensor
+from shardmill.graphs.tf.backend import TensorFlowBackend
+from shardmill.graphs.values import Tensor, Tensors
 from shardmill.reader import vocabularies
 from shardmill.records.files import storage
 from shardmill.schemas.columns.parts import contiguous
-from shardmill.schemas.dtypes import DType
+from shardmill.schemas.dtypes import FLOAT64, INT64, DType
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Section
@@ -74,7 +77,7 @@ class StepInput:
       others: The further features that reach a step which combines several.
       facts: What earlier steps say of the feature's tokens or ids.
       is_known: False if `feature` only holds the place of one that an unfitted step will decide.
-      asset: While the graph is saved, a path for a file that the step's table is filled from.
+      asset: While the plan is saved, a path for a file that the step's table is filled from.
       target: The feature that the step's `taught_by` names.
       decides_fold: Nothing but the chain's own sources goes into the hash of a row's fold.
     """
@@ -90,38 +93,29 @@ class StepInput:
     decides_fold: bool = False
 
     @property
+    def features(self) -> tuple[Feature, ...]:
+        return (self.feature, *self.others)
+
+    @property
     def fitted(self) -> pa.Table:
         assert self.summary is not None
         return self.summary
 
 
-@dataclass(frozen=True)
-class Kernel:
-    """A step as TensorFlow operations, and the tables that a saved graph must keep for them.
-
-    `held_out` takes the place of `apply` in builds. It also gets the hash that chooses each row's
-    fold, which is -1 for the rows that the step wasn't fitted on.
-    """
-
-    apply: Callable[..., Tensors]
-    resources: tuple[Any, ...] = ()
-    held_out: Callable[[Tensors, Tensor], Tensors] | None = None
-
-
 class Step(Section):
     """A feature transform. Its fields are its arguments in the spec.
 
-    Its kernel is its only implementation: fitting, writing and serving all run it. A kernel must
-    give each value the same bits whatever batch it is in, so it computes in float64 and rounds
-    once.
+    It has one implementation, which fitting, writing and serving all run: `lower`, or `kernel` for
+    what only TensorFlow can do. That must give each value the same bits whatever batch it is in, so
+    it computes in float64 and rounds once.
     """
 
     name: ClassVar[str]
     # The argument that `{name: value}` sets.
     main: ClassVar[str | None] = None
-    # Whether the kernel takes several batches, one for each of the chain's inputs.
+    # Whether it takes several batches, one for each of the chain's inputs.
     combines: ClassVar[bool] = False
-    # Whether the kernel raises on a broken file. It must refuse empty bytes without raising.
+    # Whether its kernel raises on a broken file. It must refuse empty bytes without raising.
     decodes: ClassVar[bool] = False
     # Whether it hashes its input, whose raw values a build then stores nowhere.
     hashes: ClassVar[bool] = False
@@ -165,7 +159,7 @@ class Step(Section):
 
     @property
     def has_asset(self) -> bool:
-        """Whether the saved kernel reads the file `StepInput.asset`."""
+        """Whether the saved plan reads the file `StepInput.asset`."""
         return False
 
     @property
@@ -236,8 +230,28 @@ class Step(Section):
             return [listing.stored]
         return () if summary is None else list(map(contiguous, summary.columns))
 
+    @classmethod
+    def needs_tensorflow(cls) -> bool:
+        return cls.lower is Step.lower
+
+    def lower(
+        self, g: Builder, step_input: StepInput, batch: Tensors, /, *others: Tensors
+    ) -> Tensors:
+        """Adds the step's operations to a plan, and returns the batch that they make."""
+        kernel, result = self.kernel(step_input), self.output(step_input)
+        return opaque(g, kernel, [batch, *others], step_input.features, result)
+
     def kernel(self, step_input: StepInput) -> Kernel:
-        raise NotImplementedError
+        """The step alone, as TensorFlow operations."""
+        assert not self.needs_tensorflow(), "a step defines `lower` or `kernel`"
+        return Kernel(
+            Lowered(
+                lambda g, batches: self.lower(g, step_input, *batches),
+                step_input.features,
+                self.output(step_input),
+                TensorFlowBackend,
+            )
+        )
 
 
 def retyped(feature: Feature, dtype: DType, ids: int | None = None) -> Feature:
@@ -271,69 +285,44 @@ def require_categories(feature: Feature) -> None:
         )
 
 
-def as_text(values: Tensor, dtype: DType) -> Tensor:
-    return values if dtype.is_text else tensorflow().as_string(values)
+def as_text(values: Value) -> Value:
+    return values if values.dtype.is_text else values.builder.as_text(values)
 
 
 def as_float64(values: Tensor, dtype: DType) -> Tensor:
-    tf = tensorflow()
-    wide = tf.cast(values, tf.float64)
-    return wide / 10.0 ** int(dtype.logical.scale) if dtype.family == "decimal" else wide
+    """Numbers of a feature's `dtype` as float64, in a plan or in a kernel."""
+    g = values.builder if isinstance(values, Value) else None
+    wide = g.cast(values, FLOAT64) if g else tensorflow().cast(values, "float64")
+    if dtype.family != "decimal":
+        return wide
+    unit = 10.0 ** int(dtype.logical.scale)
+    return wide / (repeated(unit, FLOAT64, values) if g else unit)
 
 
-def lookup_table(keys: pa.Array, dtype: DType) -> Kernel:
-    """Replaces each value by its position among the distinct `keys`, or by -1."""
-    tf = tensorflow()
+def repeated(value: Any, dtype: DType, like: Value) -> Value:
+    """A constant, repeated for each value of `like`.
 
-    if not len(keys):  # TensorFlow has no empty table.
-        return Kernel(lambda batch: replace(batch, values=-tf.ones_like(batch.values, tf.int64)))
-
-    def as_key(values: Tensor) -> Tensor:
-        return values if dtype.is_text else tf.cast(values, tf.int64)
-
-    class Pairs(tf.lookup.KeyValueTensorInitializer):  # type: ignore[name-defined]
-        """Makes the keys inside the graph. Saving a tensor of strings takes a call for each."""
-
-        def initialize(self, table: Any) -> Any:
-            return tf.raw_ops.LookupTableImportV2(
-                table_handle=table.resource_handle,
-                keys=as_key(to_tensor(dtype.to_values(keys), dtype)),
-                values=tf.range(len(keys), dtype=tf.int64),
-            )
-
-    with tf.init_scope():
-        pairs = Pairs([], [], tf.string if dtype.is_text else tf.int64, tf.int64)
-        table = tf.lookup.StaticHashTable(pairs, -1)
-    return Kernel(lambda batch: replace(batch, values=table.lookup(as_key(batch.values))), (table,))
-
-
-def lookup_file(path: str, unused: int, count: int, dtype: DType) -> Kernel:
-    """As `lookup_table`, with keys that the graph reads from a vocabulary's file.
-
-    The file's first `unused` entries are skipped, and up to `count` keys follow them.
+    With a scalar constant, TensorFlow would turn `x / 3` into `x * (1 / 3)`, which rounds
+    differently.
     """
-    tf = tensorflow()
+    g = like.builder
+    one = pa.array([value], dtype.physical) if dtype.is_text else [value]
+    return g.tile(g.constant(one, dtype), g.size(like))
 
-    class Lines(tf.lookup.KeyValueTensorInitializer):  # type: ignore[name-defined]
-        def initialize(self, table: Any) -> Any:
-            # TensorFlow has no empty table, so with no token this last key stays, and gives -1.
-            records = tf.data.TFRecordDataset(asset.asset_path, "GZIP").skip(unused)
-            keys = records.concatenate(tf.data.Dataset.from_tensors(b"")).batch(count + 1)
-            keys = keys.get_single_element()
-            size = tf.size(keys, tf.int64) - 1
-            ids = tf.range(tf.minimum(size - 1, 0), size)
-            return tf.raw_ops.LookupTableImportV2(
-                table_handle=table.resource_handle, keys=keys[: tf.size(ids)], values=ids
-            )
 
-    def apply(batch: Tensors) -> Tensors:
-        values = tf.cast(batch.values, tf.int64) if dtype.family == "bool" else batch.values
-        return replace(batch, values=table.lookup(as_text(values, dtype)))
+def scalar(g: Builder, values: pa.Array, dtype: DType) -> Value:
+    """The first of some physical values, as a constant."""
+    return g.constant(values[0].as_py() if dtype.is_text else dtype.to_values(values)[0], dtype)
 
-    with tf.init_scope():
-        asset = tf.saved_model.Asset(path)
-        table = tf.lookup.StaticHashTable(Lines([], [], tf.string, tf.int64), -1)
-    return Kernel(apply, (asset, table))
+
+def lookup(values: Value, keys: pa.Array, dtype: DType, first: int = 0, default: int = -1) -> Value:
+    """`first` plus each value's position among the distinct `keys`, or else `default`."""
+    g, known = values.builder, dtype.to_values(keys)
+    if dtype.is_text:
+        known = known.cast(held_as(dtype).physical)
+    else:
+        values, known = g.cast(values, INT64), known.astype(np.int64)
+    return g.lookup(values, keys=known, first=first, default=default)
 
 
 def read_tokens(path: str) -> list[str]:

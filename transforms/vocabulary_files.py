@@ -8,6 +8,7 @@ from typing import Any
 from shardmill.reader import vocabularies
 from shardmill.records.files import storage
 from shardmill.records.names import ASSET_MAP, TRANSFORM_FN, TRANSFORMED_METADATA
+from shardmill.records.shards.token_files import tokens_in
 from shardmill.transforms.binding import summary_keys
 from shardmill.transforms.chains import Chain
 from shardmill.transforms.program import Program
@@ -91,7 +92,7 @@ def _users_vocabularies(paths: Mapping[str, str], assets: str) -> dict[str, dict
             if digest is None or storage.sha256(storage.join(assets, own)) == digest
         )
         source = storage.join(assets, file)
-        tokens = vocabularies.tokens_in(source)
+        tokens = tokens_in(source)
         is_text = all(token.decode(errors="replace").encode() == token for token in tokens)
         found[name] = {"file": file, "dtype": "string" if is_text else "bytes", "size": len(tokens)}
     return found

@@ -8,7 +8,8 @@ from setuptools import setup
 
 _NEEDED = {
     "click", "cloudpickle", "crc32c", "deflate", "google-cloud-storage", "ml-dtypes", "numpy",
-    "pillow", "protobuf", "pyarrow", "pydantic", "pyyaml", "rich", "tenacity", "urllib3",
+    "pillow", "protobuf", "pyarrow", "pydantic", "pyfarmhash", "pyyaml", "rich", "tenacity",
+    "urllib3",
 }  # fmt: skip
 
 whole = runpy.run_path(str(Path(__file__).resolve().parents[2] / "setup.py"))["ARGUMENTS"]

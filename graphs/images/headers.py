@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shardmill.graphs.lists import offsets_from
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import offsets_from
 from shardmill.graphs.values import Tensor
 
 UNKNOWN, JPEG, PNG, GIF, BMP, PALETTE_BMP, WEBP = range(7)

@@ -9,9 +9,9 @@ from pydantic import ValidationError
 from shardmill.graphs.assertions import assertion
 from shardmill.graphs.images.decoding import decoder
 from shardmill.graphs.images.options import ImageOptions
-from shardmill.graphs.lists import offsets_from, owners
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.tensorflow_internals import without_autograph
+from shardmill.graphs.tf.lists import offsets_from, owners
 from shardmill.reader.augment.pixels import decoded_by_pillow
 from shardmill.schemas.errors import UsageError, quoted, suggestion
 from shardmill.schemas.spec.file import explain

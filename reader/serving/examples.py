@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from shardmill.graphs.lists import lengths_of, offsets_from, ranges
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import lengths_of, offsets_from, ranges
 from shardmill.graphs.values import Tensor, Tensors, tf_dtype
 from shardmill.reader.serving.inputs import ServingInput, checked, spelled
 from shardmill.records.example.layout import wire_of

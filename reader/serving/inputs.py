@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardmill.graphs.assertions import assertion
-from shardmill.graphs.lists import offsets_from
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import offsets_from
 from shardmill.graphs.values import Tensor, Tensors, tf_dtype
 from shardmill.schemas.convert.casts import CellRules
 from shardmill.schemas.convert.fills import physical_values

@@ -23,7 +23,6 @@ from shardmill.schemas.columns.parts import shapes_of, take_apart
 from shardmill.schemas.columns.python_columns import as_column, columns_table, frame_columns
 from shardmill.schemas.convert.casts import CellRules
 from shardmill.schemas.convert.conform import conform
-from shardmill.schemas.dtypes import BYTES
 from shardmill.schemas.errors import DataError, UsageError, listed, quoted
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature, RowSchema
@@ -57,7 +56,7 @@ class Transformer:
         schema, table = self.to_batch(raw)
         # Going through records makes the result what `load` gives, by construction.
         layout = layout_of(schema)
-        records = to_tensor(encode(schema, layout, table), BYTES)
+        records = to_tensor(encode(schema, layout, table))
         return nests.pack(schema.structure, parse_features(schema, layout, schema.names, records))
 
     def to_batch(self, raw: Any) -> tuple[RowSchema, pa.Table]:

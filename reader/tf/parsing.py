@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shardmill.graphs.lists import lengths_of, offsets_from
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import lengths_of, offsets_from
 from shardmill.reader.forms import BatchForm, form_of
 from shardmill.reader.tf.tensors import (
     TensorColumn,

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardmill.graphs.assertions import assertion
-from shardmill.graphs.lists import lengths_of, offsets_from, owners
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import lengths_of, offsets_from, owners
 from shardmill.graphs.values import tf_dtype
 from shardmill.reader.forms import BatchForm, form_of
 from shardmill.schemas import nests

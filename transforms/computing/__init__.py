@@ -1,1 +1,1 @@
-"""Expressions as TensorFlow operations, which give what `filter` gives on Arrow."""
+"""Expressions as the operations of a plan, which give what `filter` gives on Arrow."""

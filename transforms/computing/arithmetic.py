@@ -1,4 +1,4 @@
-"""Values of an expression in a graph, and arithmetic on them that notices overflow."""
+"""Values of an expression in a plan, and arithmetic on them that notices overflow."""
 
 import ast
 import operator
@@ -8,10 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensor
 from shardmill.schemas.convert.date_cells import TICKS_PER_SECOND
+from shardmill.schemas.dtypes import BOOL, BYTES, FLOAT32, FLOAT64, INT64, DType
 from shardmill.schemas.language.functions import DAY_SECONDS
+from shardmill.transforms.step import repeated
 
 LEAST = -(1 << 63)
 _EXACT_IN_FLOAT64 = (1 << 53) - 1
@@ -38,8 +39,7 @@ class Operand:
 
     @property
     def present(self) -> Tensor:
-        tf = tensorflow()
-        return tf.ones(tf.shape(self.values), tf.bool) if self.valid is None else self.valid
+        return repeated(True, BOOL, self.values) if self.valid is None else self.valid
 
     def missing_where(self, rows: Tensor) -> "Operand":
         return replace(self, valid=joined(operator.and_, self.valid, ~rows))
@@ -51,11 +51,11 @@ class Operand:
     def without_nan(self) -> "Operand":
         """A copy in which NaN is a missing value.
 
-        Its `tf.where` also keeps TensorFlow from regrouping sums, which would round differently.
+        Its `where` also keeps TensorFlow from regrouping sums, which would round differently.
         """
-        tf = tensorflow()
-        is_nan = tf.math.is_nan(self.values)
-        values = tf.where(is_nan, tf.zeros_like(self.values), self.values)
+        g = self.values.builder
+        is_nan = g.is_nan(self.values)
+        values = g.where(is_nan, 0, self.values)
         return replace(self, values=values).missing_where(is_nan)
 
 
@@ -73,21 +73,10 @@ def made_from(values: Tensor, type_: pa.DataType, *given: Operand) -> Operand:
     return Operand(values, type_, valid, joined(operator.or_, *(o.overflows for o in given)))
 
 
-def repeated(value: Any, dtype: Any, like: Tensor) -> Tensor:
-    """A constant, repeated for each row of `like`.
-
-    With a scalar constant, TensorFlow would turn `x / 3` into `x * (1 / 3)`, which rounds
-    differently.
-    """
-    tf = tensorflow()
-    return tf.tile(tf.constant([value], dtype), [tf.size(like)])
-
-
-def held_as(type_: pa.DataType) -> Any:
-    """The TensorFlow dtype in which an `Operand` holds values of this Arrow type."""
-    tf = tensorflow()
-    plain = {pa.bool_(): tf.bool, pa.float32(): tf.float32, pa.float64(): tf.float64}
-    return tf.string if is_text(type_) else plain.get(type_, tf.int64)
+def held_as(type_: pa.DataType) -> DType:
+    """The dtype in which an `Operand` holds values of this Arrow type."""
+    plain = {pa.bool_(): BOOL, pa.float32(): FLOAT32, pa.float64(): FLOAT64}
+    return BYTES if is_text(type_) else plain.get(type_, INT64)
 
 
 def is_text(type_: pa.DataType) -> bool:
@@ -103,28 +92,28 @@ def unit_of(type_: pa.DataType) -> int:
 
 def converted(operand: Operand, type_: pa.DataType) -> Operand:
     """Converts an operand to a float, or to a type whose unit is at least as fine."""
-    tf, values = tensorflow(), operand.values
+    g, values = operand.values.builder, operand.values
     if pa.types.is_floating(type_):
         if scale := getattr(operand.type, "scale", 0):
             values = _decimal_as_float(values, scale)
-        return replace(operand, values=tf.cast(values, held_as(type_)), type=type_)
+        return replace(operand, values=g.cast(values, held_as(type_)), type=type_)
     if (factor := unit_of(type_) // unit_of(operand.type)) > 1:
         if factor >= -LEAST:
             raise ValueError("a decimal has over 18 places, which only `filter` takes. Use floats")
-        factors = Operand(repeated(factor, tf.int64, values), pa.int64())
+        factors = Operand(repeated(factor, INT64, values), pa.int64())
         return _with_overflow_check(operand, ast.Mult(), factors, type_)
     return replace(operand, type=type_)
 
 
 def _decimal_as_float(values: Tensor, scale: int) -> Tensor:
     """Converts unscaled decimals to float64, with exactly the rounding that Arrow has."""
-    tf = tensorflow()
-    unit, size = repeated(float(f"1e{-scale}"), tf.float64, values), tf.abs(values)
-    near = tf.cast(size, tf.float64) * unit
+    g = values.builder
+    unit, size = repeated(float(f"1e{-scale}"), FLOAT64, values), abs(values)
+    near = g.cast(size, FLOAT64) * unit
     if 0 < scale < 19:
-        whole, rest = (tf.cast(v, tf.float64) for v in (size // 10**scale, size % 10**scale))
-        near = tf.where(size <= _EXACT_IN_FLOAT64, near, whole + rest * unit)
-    return tf.where(values < 0, -near, near)
+        whole, rest = (g.cast(v, FLOAT64) for v in (size // 10**scale, size % 10**scale))
+        near = g.where(size <= _EXACT_IN_FLOAT64, near, whole + rest * unit)
+    return g.where(values < 0, -near, near)
 
 
 def calculated(left: Operand, sign: ast.operator, right: Operand, type_: pa.DataType) -> Operand:
@@ -146,11 +135,11 @@ def _with_overflow_check(
     left: Operand, sign: ast.operator, right: Operand, type_: pa.DataType
 ) -> Operand:
     """Adds, subtracts or multiplies int64 counts, and marks the rows that overflow."""
-    tf, a, b = tensorflow(), left.values, right.values
+    g, a, b = left.values.builder, left.values, right.values
     result = _OPERATORS[type(sign)](a, b)
     if isinstance(sign, ast.Mult):
-        undone = tf.truncatediv(result, tf.where((a == 0) | (a == -1), tf.ones_like(a), a))
-        wrong = tf.where(a == -1, b == LEAST, (a != 0) & (undone != b))
+        undone = result // g.where((a == 0) | (a == -1), 1, a)
+        wrong = g.where(a == -1, b == LEAST, (a != 0) & (undone != b))
     else:
         is_alike = (a < 0) == (b < 0)
         wrong = (is_alike if isinstance(sign, ast.Add) else ~is_alike) & ((result < 0) != (a < 0))
@@ -158,11 +147,11 @@ def _with_overflow_check(
 
 
 def _remainder(left: Operand, right: Operand, type_: pa.DataType) -> Operand:
-    tf, a, b = tensorflow(), left.values, right.values
+    g, a, b = left.values.builder, left.values, right.values
     if not pa.types.is_floating(type_):
-        rest = a % tf.where((b == 0) | (b == -1), tf.ones_like(b), b)
+        rest = a % g.where((b == 0) | (b == -1), 1, b)
         return made_from(rest, type_, left, right).overflowing((a == LEAST) & (b == -1))
     quotient = a / b
-    rest = a - tf.where(quotient < 0, tf.math.ceil(quotient), tf.floor(quotient)) * b
-    rest = tf.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+    rest = a - g.where(quotient < 0, g.ceil(quotient), g.floor(quotient)) * b
+    rest = g.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
     return made_from(rest, type_, left, right).without_nan()

@@ -1,4 +1,4 @@
-"""Works out an expression in a graph. Arrow still decides each type, from a row of nulls."""
+"""Works out an expression in a plan. Arrow still decides each type, from a row of nulls."""
 
 import ast
 import functools
@@ -10,14 +10,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensor, Tensors
-from shardmill.schemas.dtypes import from_arrow
+from shardmill.schemas.dtypes import BOOL, FLOAT64, INT64, from_arrow
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature, RowSchema
 from shardmill.schemas.language import functions, operands
 from shardmill.schemas.language.evaluator import Evaluator
-from shardmill.transforms.computing import text
 from shardmill.transforms.computing.arithmetic import (
     LEAST,
     Operand,
@@ -27,9 +25,9 @@ from shardmill.transforms.computing.arithmetic import (
     is_text,
     joined,
     made_from,
-    repeated,
     unit_of,
 )
+from shardmill.transforms.step import repeated
 
 _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le,
@@ -37,7 +35,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
 }  # fmt: skip
 
 
-class GraphEvaluator(Evaluator):
+class PlanEvaluator(Evaluator):
     """Evaluates an expression to an `Operand`. Arrow evaluates parts that have only literals."""
 
     def __init__(self, batches: Mapping[str, Tensors], schema: RowSchema) -> None:
@@ -51,7 +49,9 @@ class GraphEvaluator(Evaluator):
                 f"{quoted(feature.name)} is {feature.dtype}, which only `filter` takes. "
                 "Declare it as int64 or float64 under `features`"
             )
-        operand = Operand(tensorflow().cast(batch.values, held_as(type_)), type_, batch.present)
+        operand = Operand(
+            self._rows.builder.cast(batch.values, held_as(type_)), type_, batch.present
+        )
         return operand.without_nan() if feature.dtype.family == "float" else operand
 
     def is_missing(self, feature: Feature) -> Operand:
@@ -60,13 +60,13 @@ class GraphEvaluator(Evaluator):
         return Operand(~self._batches[feature.name].is_valid(0), pa.bool_())
 
     def lengths(self, feature: Feature) -> Operand:
-        batch = self._batches[feature.name]
+        g, batch = self._rows.builder, self._batches[feature.name]
         if feature.kind == "ragged":
             lengths = batch.offsets[0][1:] - batch.offsets[0][:-1]
         elif batch.shapes is None:
-            lengths = repeated(feature.shape[0], tensorflow().int64, self._rows)
+            lengths = repeated(feature.shape[0], INT64, self._rows)
         else:
-            lengths = batch.shapes[:, 0]
+            lengths = g.gather(g.transpose(batch.shapes), 0)
         return Operand(lengths, pa.int64(), batch.valid.get(0))
 
     def apply(self, function: Callable[..., Any], *values: Any) -> Any:
@@ -116,7 +116,7 @@ class GraphEvaluator(Evaluator):
             (count,) = dtype.to_values(dtype.to_physical(pa.array([scalar], scalar.type))).tolist()
         if isinstance(count, int) and not LEAST <= count < -LEAST:
             raise ValueError(f"{scalar} is beyond int64, which only `filter` takes. Use a float")
-        valid = None if scalar.is_valid else repeated(False, tensorflow().bool, self._rows)
+        valid = None if scalar.is_valid else repeated(False, BOOL, self._rows)
         return Operand(repeated(count, held, self._rows), scalar.type, valid)
 
 
@@ -136,7 +136,7 @@ def _compared(left: Operand, test: ast.cmpop, right: Operand) -> Operand:
     left, right = converted(left, common), converted(right, common)
     a, b = left.values, right.values
     if common == pa.bool_():
-        a, b = (tensorflow().cast(truth, tensorflow().int32) for truth in (a, b))
+        a, b = (truth.builder.cast(truth, INT64) for truth in (a, b))
     return made_from(_COMPARISONS[type(test)](a, b), pa.bool_(), left, right)
 
 
@@ -154,10 +154,10 @@ def _logical(left: Operand, right: Operand, *, settles: bool) -> Operand:
 
 def _chosen(rows: Tensor, a: Operand, b: Operand, *others: Operand) -> Operand:
     """`a` in the `rows` that are true, and `b` elsewhere. Overflows in `others` are kept too."""
-    tf = tensorflow()
-    result = made_from(tf.where(rows, a.values, b.values), a.type, a, b, *others)
+    g = rows.builder
+    result = made_from(g.where(rows, a.values, b.values), a.type, a, b, *others)
     is_required = a.valid is None and b.valid is None
-    return replace(result, valid=None if is_required else tf.where(rows, a.present, b.present))
+    return replace(result, valid=None if is_required else g.where(rows, a.present, b.present))
 
 
 def _first_present(a: Operand, b: Operand) -> Operand:
@@ -182,7 +182,7 @@ def _days_between(start: Operand, end: Operand, type_: pa.DataType) -> Operand:
         return made_from(end.values - start.values, type_, start, end)
     unit = pc.subtract(_stand_in(end), _stand_in(start)).type
     span = converted(calculated(end, ast.Sub(), start, unit), type_)
-    day = repeated(float(unit_of(unit)), tensorflow().float64, span.values)
+    day = repeated(float(unit_of(unit)), FLOAT64, span.values)
     return replace(span, values=span.values / day).without_nan()
 
 
@@ -190,7 +190,7 @@ def _call_unary(
     function: Callable[..., Any], type_: pa.DataType, given: Operand, pattern: str = ""
 ) -> Operand:
     """Applies a function of one operand. The functions that search text also take a `pattern`."""
-    tf, values = tensorflow(), given.values
+    g, values = given.values.builder, given.values
     match function:
         case pc.invert:
             values = ~values
@@ -198,22 +198,30 @@ def _call_unary(
             result = made_from(
                 -values if function is operands.negated else abs(values), type_, given
             )
-            return result if values.dtype.is_floating else result.overflowing(values == LEAST)
+            return result if values.dtype.family == "float" else result.overflowing(values == LEAST)
         case functions.log | functions.sqrt:
             values = converted(given, pa.float64()).values
-            values = tf.math.log(values) if function is functions.log else tf.sqrt(values)
-            return made_from(tf.cast(values, held_as(type_)), type_, given).without_nan()
+            values = g.log(values) if function is functions.log else g.sqrt(values)
+            return made_from(g.cast(values, held_as(type_)), type_, given).without_nan()
         case functions.floor:
             values = converted(given, type_).values
-            values = tf.floor(values) if values.dtype.is_floating else values
+            values = g.floor(values) if values.dtype.family == "float" else values
         case functions.length:
-            unit = "BYTE" if given.type == pa.large_binary() else "UTF8_CHAR"
-            values = tf.cast(tf.strings.length(values, unit), tf.int64)
+            unit = "byte" if given.type == pa.large_binary() else "character"
+            values = g.length(values, unit=unit)
         case pc.utf8_lower | pc.utf8_upper:
-            values = text.in_case(values, function)
+            values = g.change_case(values, to="lower" if function is pc.utf8_lower else "upper")
         case _:
             (name,) = (name for name, own in functions.OF_TEXT.items() if own is function)
             if given.type == pa.large_binary():
                 raise ValueError(f"only `filter` takes bytes in `{name}`. Declare them as string")
-            values = text.has(values, name, pattern)
+            values = g.matches(values, pattern=_as_regex(name, pattern))
     return made_from(values, type_, given)
+
+
+def _as_regex(name: str, pattern: str) -> str:
+    """What `contains`, `startswith`, `endswith` or `matches` looks for."""
+    if name == "matches":
+        return pattern
+    literal = "".join(rf"\x{{{ord(letter):x}}}" for letter in pattern)
+    return "^" * (name == "startswith") + literal + "$" * (name == "endswith")

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors
+from shardmill.graphs.plan import Builder, Value
+from shardmill.graphs.values import Tensors
 from shardmill.schemas.dtypes import INT64
 from shardmill.schemas.features import Feature
 from shardmill.transforms.accumulators import Accumulator, Quantiles, at_ranks
 from shardmill.transforms.lanes import LaneQuantiles, Per, by_lane, lanes_of, split_lanes
-from shardmill.transforms.step import Kernel, Step, StepInput, as_float64, require_numbers, retyped
+from shardmill.transforms.step import Step, StepInput, as_float64, require_numbers, retyped
 
 
 class Bucketize(Step):
@@ -76,26 +76,21 @@ class Bucketize(Step):
                 boundaries = boundaries.astype(dtype.numpy).astype(np.float64)
         return boundaries
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, dtype = tensorflow(), step_input.feature.dtype
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        dtype = step_input.feature.dtype
         lanes, boundaries = lanes_of(step_input.feature, self.per), self._boundaries(step_input)
 
-        def search(values: Tensor) -> Tensor:
+        def search(values: Value) -> Value:
             if lanes == 1:
-                return tf.searchsorted(boundaries, values, "right", tf.int64)
-            return tf.transpose(
-                tf.searchsorted(boundaries, tf.transpose(values), "right", tf.int64)
+                return g.search(boundaries, values)
+            return g.transpose(g.search(boundaries, g.transpose(values)))
+
+        wide = as_float64(batch.values, dtype)
+        if dtype.family == "float":
+            batch = batch.refusing(
+                g.is_nan(wide), "falls in no bucket", "put `impute` before `bucketize`"
             )
-
-        def apply(batch: Tensors) -> Tensors:
-            wide = as_float64(batch.values, dtype)
-            if dtype.family == "float":
-                batch = batch.refusing(
-                    tf.math.is_nan(wide), "falls in no bucket", "put `impute` before `bucketize`"
-                )
-            return replace(batch, values=by_lane(search, wide, lanes))
-
-        return Kernel(apply)
+        return replace(batch, values=by_lane(search, wide, lanes))
 
 
 def _quantiles(summary: pa.Table, buckets: int) -> np.ndarray:

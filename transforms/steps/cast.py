@@ -6,11 +6,18 @@ import ml_dtypes
 import numpy as np
 from pydantic import field_validator
 
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors, tf_dtype
+from shardmill.graphs.plan import Builder, Value
+from shardmill.graphs.values import Tensors
 from shardmill.schemas.dtypes import FLOAT64, INT64, DType, parse_dtype
 from shardmill.schemas.features import Feature
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput, as_float64, retyped
+from shardmill.transforms.step import (
+    Step,
+    StepError,
+    StepInput,
+    as_float64,
+    as_text,
+    retyped,
+)
 
 _WHOLE = r"[-+]?[0-9]{1,19}"
 _DECIMAL = r"[-+]?([0-9]{1,99}\.?[0-9]{0,99}|\.[0-9]{1,99})([eE][-+]?[0-9]{1,3})?"
@@ -40,58 +47,47 @@ class Cast(Step):
             raise StepError(f"can't turn {have} into {want}. Declare the dtype under `features`.")
         return retyped(step_input.feature, want)
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, want = tensorflow(), parse_dtype(self.dtype)
-
-        def apply(batch: Tensors) -> Tensors:
-            have, values = step_input.feature.dtype, batch.values
-            if have == want or (have.is_text and want.is_text):
-                return batch
-            if want.is_text:
-                return replace(batch, values=tf.as_string(values))
-            refusal = f"doesn't fit {want}", "cast to a wider dtype, or use `clip` first"
-            if have.is_text:
-                have = INT64 if want.family == "int" else FLOAT64
-                is_number = tf.strings.regex_full_match(
-                    values, _WHOLE if have == INT64 else _DECIMAL
-                )
-                batch = batch.refusing(~is_number, f"is not a number of {want}", "fix the value")
-                values = tf.where(is_number, values, "0")
-                if have == INT64:
-                    values, overflows = _parse_int64(values)
-                    batch = batch.refusing(overflows, *refusal)
-                else:
-                    values = tf.strings.to_number(values, tf.float64)
-            elif have.family in ("float", "decimal"):
-                have, values = FLOAT64, as_float64(values, have)
-            if (wrong := _out_of_range(values, have, want)) is not None:
-                batch = batch.refusing(wrong, *refusal)
-                values = tf.where(wrong, tf.zeros_like(values), values)
-            return replace(batch, values=tf.cast(values, tf_dtype(want)))
-
-        return Kernel(apply)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        have, want, values = step_input.feature.dtype, parse_dtype(self.dtype), batch.values
+        if have == want or want.is_text:
+            return batch if have == want else replace(batch, values=as_text(values))
+        refusal = f"doesn't fit {want}", "cast to a wider dtype, or use `clip` first"
+        if have.is_text:
+            have = INT64 if want.family == "int" else FLOAT64
+            is_number = g.matches(values, pattern=f"^{_WHOLE if have == INT64 else _DECIMAL}$")
+            batch = batch.refusing(~is_number, f"is not a number of {want}", "fix the value")
+            values = g.where(is_number, values, "0")
+            if have == INT64:
+                values, overflows = _parse_int64(g, values)
+                batch = batch.refusing(overflows, *refusal)
+            else:
+                values = g.parse(values, dtype="float64")
+        elif have.family in ("float", "decimal"):
+            have, values = FLOAT64, as_float64(values, have)
+        if (wrong := _out_of_range(g, values, have, want)) is not None:
+            batch = batch.refusing(wrong, *refusal)
+            values = g.where(wrong, 0, values)
+        return replace(batch, values=g.cast(values, want))
 
 
-def _parse_int64(text: Tensor) -> tuple[Tensor, Tensor]:
-    """Parses text as int64, with a mask of the overflows, on which `to_number` would raise."""
-    tf = tensorflow()
-    digits = tf.strings.regex_replace(text, "^[-+]", "")
-    sizes = tf.bitcast(tf.strings.to_number(digits, tf.uint64), tf.int64)
-    is_negative = tf.strings.substr(text, 0, 1) == "-"
+def _parse_int64(g: Builder, text: Value) -> tuple[Value, Value]:
+    """Parses text as int64, with a mask of the overflows, on which `parse` would raise."""
+    digits = g.substitute(text, pattern="^[-+]", rewrite="")
+    sizes = g.cast(g.parse(digits, dtype="uint64"), INT64)
+    is_negative = g.matches(text, pattern="^-")
     is_least = is_negative & (sizes == np.iinfo(np.int64).min)
-    return tf.where(is_negative, -sizes, sizes), (sizes < 0) & ~is_least
+    return g.where(is_negative, -sizes, sizes), (sizes < 0) & ~is_least
 
 
-def _out_of_range(values: Tensor, have: DType, want: DType) -> Tensor | None:
+def _out_of_range(g: Builder, values: Value, have: DType, want: DType) -> Value | None:
     """Which values `want` can't hold; None if it holds all of `have`."""
-    tf = tensorflow()
     if have.family == "bool":
         return None
     if want.family == "bool":
-        return tf.math.is_nan(values) if have == FLOAT64 else None
+        return g.is_nan(values) if have == FLOAT64 else None
     if want.family == "float":
-        wide = tf.abs(tf.cast(values, tf.float64))
-        return tf.math.is_finite(wide) & (wide > float(ml_dtypes.finfo(want.numpy).max))
+        wide = abs(g.cast(values, FLOAT64))
+        return (wide < np.inf) & (wide > float(ml_dtypes.finfo(want.numpy).max))
     limits = np.iinfo(want.numpy)
     if have == FLOAT64:
         above = (
@@ -101,8 +97,4 @@ def _out_of_range(values: Tensor, have: DType, want: DType) -> Tensor | None:
         )
         return ~(above & (values < float(limits.max + 1)))
     own = np.iinfo(have.numpy)
-    low, high = (
-        tf.constant(bound, values.dtype)
-        for bound in (max(limits.min, own.min), min(limits.max, own.max))
-    )
-    return (values < low) | (values > high)
+    return (values < max(limits.min, own.min)) | (values > min(limits.max, own.max))

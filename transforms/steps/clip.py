@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from pydantic import model_validator
 
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensors, tf_dtype
+from shardmill.graphs.plan import Builder
+from shardmill.graphs.values import Tensors
 from shardmill.schemas.dtypes import FLOAT64
 from shardmill.schemas.features import Feature
-from shardmill.transforms.step import Kernel, Step, StepInput, as_float64, require_numbers, retyped
+from shardmill.transforms.step import Step, StepInput, as_float64, require_numbers, retyped
 
 
 class Clip(Step):
@@ -48,23 +48,16 @@ class Clip(Step):
                 return replace(step_input.feature, ids=None)
         return retyped(step_input.feature, FLOAT64)
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, dtype = tensorflow(), self.output(step_input).dtype
-        low, high = self._bounds()
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        dtype, values, (low, high) = self.output(step_input).dtype, batch.values, self._bounds()
         if dtype.family != "float":
             limits = np.iinfo(dtype.numpy)
             low, high = int(max(low, limits.min)), int(min(high, limits.max))
-
-        def apply(batch: Tensors) -> Tensors:
-            values = batch.values
-            if dtype != step_input.feature.dtype:
-                values = as_float64(values, step_input.feature.dtype)
-            floor, ceiling = (tf.constant(bound, tf_dtype(dtype)) for bound in (low, high))
-            # Comparisons leave NaN as it is, which `minimum` and `maximum` don't promise.
-            values = tf.where(values < floor, floor, tf.where(values > ceiling, ceiling, values))
-            return replace(batch, values=values)
-
-        return Kernel(apply)
+        if dtype != step_input.feature.dtype:
+            values = as_float64(values, step_input.feature.dtype)
+        # Comparisons leave NaN as it is, which `minimum` doesn't promise.
+        values = g.where(values < low, low, g.where(values > high, high, values))
+        return replace(batch, values=values)
 
     def _bounds(self) -> tuple[float, float]:
         return (

@@ -1,22 +1,22 @@
 """The `compute` step: a feature from an expression over raw ones, in the language of `filter`."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from typing import Self
 
 import pyarrow as pa
 
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors, specs_of, tf_dtype
+from shardmill.graphs.lowering import batch_input
+from shardmill.graphs.plan import Builder
+from shardmill.graphs.values import Tensors
 from shardmill.schemas.dtypes import from_arrow, parse_dtype
 from shardmill.schemas.errors import UsageError
 from shardmill.schemas.features import Feature, RowSchema
 from shardmill.schemas.language.expression import Expression
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.transforms.computing.arithmetic import Operand
-from shardmill.transforms.computing.evaluator import GraphEvaluator
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput
+from shardmill.transforms.computing.evaluator import PlanEvaluator
+from shardmill.transforms.step import Step, StepError, StepInput
 
 _DECIMAL_DIGITS = 18
 
@@ -46,31 +46,26 @@ class Compute(Step):
         return self
 
     def output(self, step_input: StepInput) -> Feature:
-        return _result_of(self.expression, (step_input.feature, *step_input.others))
+        return _result_of(self.expression, step_input.features)
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, features = tensorflow(), (step_input.feature, *step_input.others)
+    def lower(self, g: Builder, step_input: StepInput, *batches: Tensors) -> Tensors:
         dtype = self.output(step_input).dtype
-
-        def apply(*batches: Tensors) -> Tensors:
-            result = _evaluated(self.expression, features, batches)
-            if dtype.family == "decimal":
-                limit = 10**dtype.logical.precision
-                result = result.overflowing((result.values >= limit) | (result.values <= -limit))
-            values, wrong = tf.cast(result.values, tf_dtype(dtype)), result.overflows
-            if result.valid is not None:
-                values = tf.where(result.valid, values, tf.zeros_like(values))
-            why = f"overflows in `{self.expression}`", "work with floats, as in `a * 1.0 * b`"
-            valid = {} if result.valid is None else {0: result.valid}
-            return Tensors(values, valid=valid, faults={} if wrong is None else {why: wrong})
-
-        return Kernel(apply)
+        result = _evaluated(self.expression, step_input.features, batches)
+        if dtype.family == "decimal":
+            limit = 10**dtype.logical.precision
+            result = result.overflowing((result.values >= limit) | (result.values <= -limit))
+        values, wrong = g.cast(result.values, dtype), result.overflows
+        if result.valid is not None:
+            values = g.where(result.valid, values, "" if dtype.is_text else 0)
+        why = f"overflows in `{self.expression}`", "work with floats, as in `a * 1.0 * b`"
+        valid = {} if result.valid is None else {0: result.valid}
+        return Tensors(values, valid=valid, faults={} if wrong is None else {why: wrong})
 
 
 def _evaluated(text: str, features: Sequence[Feature], batches: Sequence[Tensors]) -> Operand:
     given = {feature.name: batch for feature, batch in zip(features, batches, strict=True)}
     try:
-        evaluator = GraphEvaluator(given, RowSchema(tuple(features)))
+        evaluator = PlanEvaluator(given, RowSchema(tuple(features)))
         result: Operand = Expression(text, "").value(evaluator, UsageError)
     except UsageError as error:
         raise StepError(f"fails{str(error).removeprefix(':')}") from None
@@ -81,16 +76,9 @@ def _evaluated(text: str, features: Sequence[Feature], batches: Sequence[Tensors
 
 @functools.lru_cache(1024)
 def _result_of(text: str, features: tuple[Feature, ...]) -> Feature:
-    """The feature that an expression gives. It is traced to learn whether it can be missing."""
-    traced: list[Operand] = []
-
-    def trace(flats: list[dict[str, Tensor]]) -> None:
-        batches = map(Tensors.from_flat, flats, itertools.repeat(""), features)
-        traced.append(_evaluated(text, features, list(batches)))
-
-    specs = [specs_of(feature).flat("") for feature in features]
-    tensorflow().function(trace, autograph=False).get_concrete_function(specs)
-    result = traced[0]
+    """The feature that an expression gives. It is lowered to learn whether it can be missing."""
+    g = Builder()
+    result = _evaluated(text, features, [batch_input(g, f.name, f) for f in features])
     dtype = from_arrow(result.type)
     assert dtype is not None
     if pa.types.is_decimal(result.type) and result.type.precision > _DECIMAL_DIGITS:

@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensors, tf_dtype
+from shardmill.graphs.plan import Builder
+from shardmill.graphs.values import Tensors
 from shardmill.schemas.dtypes import parse_dtype
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput, as_float64
+from shardmill.transforms.step import Step, StepError, StepInput, as_float64
 
 
 class Concat(Step):
@@ -20,31 +20,26 @@ class Concat(Step):
     dtype: Literal["float32", "float64", "int64"] = "float32"
 
     def output(self, step_input: StepInput) -> Feature:
-        for feature in (step_input.feature, *step_input.others):
+        for feature in step_input.features:
             if problem := self._problem(feature):
                 raise StepError(
                     f"can't take {quoted(feature.name)}, which {problem} in an entry of its own, "
                     "and read that with `from_transformed`."
                 )
-        width = sum(feature.size or 0 for feature in (step_input.feature, *step_input.others))
+        width = sum(feature.size or 0 for feature in step_input.features)
         return Feature(step_input.feature.name, parse_dtype(self.dtype), shape=(width,))
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, result = tensorflow(), self.output(step_input)
-        dtype = tf_dtype(result.dtype)
-
-        def apply(*batches: Tensors) -> Tensors:
-            first, columns = batches[0], []
-            offsets = (tf.range(first.rows + 1) * result.size,)
-            for batch, feature in zip(
-                batches, (step_input.feature, *step_input.others), strict=True
-            ):
-                is_scaled = feature.dtype.family == "decimal"
-                values = as_float64(batch.values, feature.dtype) if is_scaled else batch.values
-                columns.append(tf.reshape(tf.cast(values, dtype), [first.rows, feature.size]))
-            return Tensors(tf.reshape(tf.concat(columns, 1), [-1]), offsets, faults=first.faults)
-
-        return Kernel(apply)
+    def lower(self, g: Builder, step_input: StepInput, *batches: Tensors) -> Tensors:
+        first, result = batches[0], self.output(step_input)
+        columns = []
+        for batch, feature in zip(batches, step_input.features, strict=True):
+            is_scaled = feature.dtype.family == "decimal"
+            values = as_float64(batch.values, feature.dtype) if is_scaled else batch.values
+            if feature.size:
+                columns.append(g.reshape(g.cast(values, result.dtype), shape=(-1, feature.size)))
+        joined = g.concat(*columns) if columns else g.cast(first.values, result.dtype)
+        offsets = (g.arange(first.rows + 1) * result.size,)
+        return Tensors(g.reshape(joined, shape=(-1,)), offsets, faults=first.faults)
 
     def _problem(self, feature: Feature) -> str | None:
         """Why a feature can't be concatenated, and the start of the fix; None if it can be."""

@@ -9,14 +9,13 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, field_validator
 
-from shardmill.graphs.lists import offsets_from
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors
+from shardmill.graphs.plan import Builder, Value
+from shardmill.graphs.values import Tensors
 from shardmill.schemas.convert.date_cells import TICKS_PER_SECOND
 from shardmill.schemas.dtypes import INT64
 from shardmill.schemas.errors import quoted, suggestion
 from shardmill.schemas.features import Feature
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput, retyped
+from shardmill.transforms.step import Step, StepError, StepInput, retyped
 
 # How many ids each part has, which is one more than its greatest value.
 _ID_COUNTS = {
@@ -25,7 +24,7 @@ _ID_COUNTS = {
 }  # fmt: skip
 _SECONDS_PER_UNIT = {"hour": 3600, "minute": 60, "second": 1}
 _DAY = 86_400
-# The graph holds a zone's offsets from 1850 to 2150.
+# The plan holds a zone's offsets from 1850 to 2150.
 _FIRST, _LAST = -3_786_825_600, 5_680_281_600
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
@@ -67,38 +66,34 @@ class DatePart(Step):
             raise StepError(f"takes one part at a time from {feature.describe()}.")
         return replace(retyped(feature, INT64), shape=(len(self.part),))
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, dtype, zone = tensorflow(), step_input.feature.dtype, self._zone(step_input.feature)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        dtype, zone = step_input.feature.dtype, self._zone(step_input.feature)
         changes, shifts = _utc_offsets(zone) if zone else (np.empty(0), np.zeros(1, np.int64))
-
-        def apply(batch: Tensors) -> Tensors:
-            if dtype.family == "date":
-                days, seconds = batch.values, batch.values * _DAY
+        if dtype.family == "date":
+            days, seconds = batch.values, batch.values * _DAY
+        else:
+            seconds = batch.values // TICKS_PER_SECOND[dtype.logical.unit]
+            if len(changes):
+                batch = batch.refusing(
+                    (seconds < _FIRST) | (seconds >= _LAST),
+                    "is outside the years 1850 to 2149, for which its time zone is known",
+                    "fix the value, or give `timezone: UTC`",
+                )
+                seconds += g.gather(shifts, g.search(changes, seconds))
             else:
-                seconds = batch.values // TICKS_PER_SECOND[dtype.logical.unit]
-                if len(changes):
-                    batch = batch.refusing(
-                        (seconds < _FIRST) | (seconds >= _LAST),
-                        "is outside the years 1850 to 2149, for which its time zone is known",
-                        "fix the value, or give `timezone: UTC`",
-                    )
-                    seconds += tf.gather(shifts, tf.searchsorted(changes, seconds, "right"))
-                else:
-                    seconds += int(shifts[0])
-                days = seconds // _DAY
-            found = [
-                seconds // _SECONDS_PER_UNIT[part] % (24 if part == "hour" else 60)
-                if part in _SECONDS_PER_UNIT
-                else _calendar_part(days, part)
-                for part in self._parts()
-            ]
-            if isinstance(self.part, str):
-                return replace(batch, values=found[0])
-            there = batch.is_valid(0)
-            values = tf.reshape(tf.gather(tf.stack(found, 1), tf.where(there)[:, 0]), [-1])
-            return replace(batch, values=values, offsets=(offsets_from(there) * len(found),))
-
-        return Kernel(apply)
+                seconds += int(shifts[0])
+            days = seconds // _DAY
+        found = [
+            seconds // _SECONDS_PER_UNIT[part] % (24 if part == "hour" else 60)
+            if part in _SECONDS_PER_UNIT
+            else _calendar_part(days, part)
+            for part in self._parts()
+        ]
+        if isinstance(self.part, str):
+            return replace(batch, values=found[0])
+        there = batch.is_valid(0)
+        values = g.reshape(g.gather(g.transpose(g.stack(*found)), g.nonzero(there)), shape=(-1,))
+        return replace(batch, values=values, offsets=(g.offsets_from(there) * len(found),))
 
     def _parts(self) -> list[str]:
         return [self.part] if isinstance(self.part, str) else self.part
@@ -142,7 +137,7 @@ def _utc_offsets(zone: datetime.tzinfo) -> tuple[np.ndarray, np.ndarray]:
     return np.array(changes, np.int64), np.array(shifts, np.int64)
 
 
-def _calendar_part(days: Tensor, part: str) -> Tensor:
+def _calendar_part(days: Value, part: str) -> Value:
     weekday = (days + 3) % 7
     if part in ("day_of_week", "is_weekend"):
         return weekday if part == "day_of_week" else weekday // 5
@@ -152,7 +147,7 @@ def _calendar_part(days: Tensor, part: str) -> Tensor:
     return (_civil(days, "month") + 2) // 3 if part == "quarter" else _civil(days, part)
 
 
-def _civil(days: Tensor, part: str) -> Tensor:
+def _civil(days: Value, part: str) -> Value:
     """The year, month, day or day of the year, for days since 1970.
 
     It counts in 400-year eras of years that begin in March, which puts the leap day last.

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors
+from shardmill.graphs.description import FOLD_HASH
+from shardmill.graphs.plan import Builder, Value
+from shardmill.graphs.values import Tensors
 from shardmill.schemas.columns.parts import contiguous
 from shardmill.schemas.dtypes import FLOAT32, INT64
 from shardmill.schemas.errors import quoted
@@ -17,11 +18,10 @@ from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.model import Name
 from shardmill.transforms.accumulators import Counts, TargetSums
 from shardmill.transforms.step import (
-    Kernel,
     Step,
     StepError,
     StepInput,
-    lookup_table,
+    lookup,
     require_categories,
     retyped,
     value_level,
@@ -41,13 +41,10 @@ class CountEncode(Step):
     def accumulator(self, step_input: StepInput) -> Counts:
         return Counts(step_input.feature.dtype)
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, summary = tensorflow(), step_input.fitted
-        table = lookup_table(contiguous(summary["value"]), step_input.feature.dtype)
-        counts = _constant(np.append(0, summary["count"].to_numpy()))
-        return Kernel(
-            lambda batch: batch.filled(tf.gather(counts, _places(table, batch))), table.resources
-        )
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        summary = step_input.fitted
+        places = _places(g, batch, contiguous(summary["value"]), step_input.feature)
+        return batch.filled(g.gather(np.append(0, summary["count"].to_numpy()), places))
 
 
 class TargetEncode(Step):
@@ -94,22 +91,14 @@ class TargetEncode(Step):
             "Check those columns, or name another `target`."
         )
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, summary = tensorflow(), step_input.fitted
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        summary = step_input.fitted
         values = pc.dictionary_encode(contiguous(summary["value"]))
-        table = lookup_table(values.dictionary, step_input.feature.dtype)
-        means = [self._means(summary, values, fold) for fold in range(self.folds + 1)]
-        served, by_fold = _constant(means[-1]), _constant(np.stack(means))
-
-        def held_out(batch: Tensors, hashes: Tensor) -> Tensors:
-            folds = tf.where(hashes < 0, tf.constant(self.folds, tf.int64), hashes % self.folds)
-            return batch.filled(tf.gather_nd(by_fold, tf.stack([folds, _places(table, batch)], 1)))
-
-        return Kernel(
-            lambda batch: batch.filled(tf.gather(served, _places(table, batch))),
-            table.resources,
-            held_out,
-        )
+        places = _places(g, batch, values.dictionary, step_input.feature)
+        means = np.stack([self._means(summary, values, fold) for fold in range(self.folds + 1)])
+        hashes = g.input(FOLD_HASH, INT64)
+        folds = g.where(hashes < 0, self.folds, hashes % self.folds)
+        return batch.filled(g.gather(means.ravel(), folds * means.shape[1] + places))
 
     def _means(self, summary: pa.Table, values: pa.DictionaryArray, left_out: int) -> np.ndarray:
         """The smoothed mean of each category, computed without the rows of the fold `left_out`.
@@ -130,15 +119,7 @@ class TargetEncode(Step):
         return means.astype(np.float32)
 
 
-def _places(table: Kernel, batch: Tensors) -> Tensor:
-    """Each value's place in the table, from 1. An unseen or missing one has 0."""
-    tf, places = tensorflow(), table.apply(batch).values + 1
-    return (
-        places if batch.present is None else tf.where(batch.present, places, tf.zeros_like(places))
-    )
-
-
-def _constant(values: np.ndarray) -> Tensor:
-    """A constant that is made once, outside any function that is being traced."""
-    with (tf := tensorflow()).init_scope():
-        return tf.constant(values)
+def _places(g: Builder, batch: Tensors, keys: pa.Array, feature: Feature) -> Value:
+    """Each value's place among `keys`, from 1. An unseen or missing one has 0."""
+    places = lookup(batch.values, keys, feature.dtype, first=1, default=0)
+    return places if batch.present is None else g.where(batch.present, places, 0)

@@ -7,13 +7,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.plan import Builder
 from shardmill.graphs.values import Tensors
 from shardmill.schemas.dtypes import BYTES, INT64, STRING
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature
 from shardmill.transforms.step import (
-    Kernel,
     Step,
     StepError,
     StepInput,
@@ -47,14 +46,9 @@ class HashBucket(Step):
         is_sequence = None in step_input.feature.shape
         return TokenFacts(padded=is_sequence if self.padding is None else self.padding)
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, first = tensorflow(), int(self.facts(step_input).padded)
-
-        def apply(batch: Tensors) -> Tensors:
-            text = as_text(batch.values, step_input.feature.dtype)
-            return replace(batch, values=tf.strings.to_hash_bucket_fast(text, self.buckets) + first)
-
-        return Kernel(apply)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        ids = g.hash_bucket(as_text(batch.values), buckets=self.buckets)
+        return replace(batch, values=ids + 1 if self.facts(step_input).padded else ids)
 
 
 class Cross(Step):
@@ -71,7 +65,7 @@ class Cross(Step):
     buckets: _Buckets | None = None
 
     def output(self, step_input: StepInput) -> Feature:
-        features = (step_input.feature, *step_input.others)
+        features = step_input.features
         if not step_input.others:
             raise StepError("needs several features. Make it the first step, with `from: [a, b]`.")
         for feature in features:
@@ -85,22 +79,17 @@ class Cross(Step):
         dtype = INT64 if self.buckets else text
         return Feature(step_input.feature.name, dtype, nullable=nullable, ids=self.buckets)
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf = tensorflow()
-
-        def apply(*batches: Tensors) -> Tensors:
-            # Escaped, so that ("a|b", "c") and ("a", "b|c") stay different.
-            texts = [
-                tf.strings.regex_replace(as_text(batch.values, feature.dtype), r"[|\\]", r"\\\0")
-                for batch, feature in zip(
-                    batches, (step_input.feature, *step_input.others), strict=True
-                )
-            ]
-            values = tf.strings.join(texts, "|")
-            if self.buckets:
-                values = tf.strings.to_hash_bucket_fast(values, self.buckets)
-            masks = [batch.valid[0] for batch in batches if batch.valid]
-            valid = {0: functools.reduce(operator.and_, masks)} if masks else {}
-            return Tensors(values, valid=valid)
-
-        return Kernel(apply)
+    def lower(self, g: Builder, step_input: StepInput, *batches: Tensors) -> Tensors:
+        # Escaped, so that ("a|b", "c") and ("a", "b|c") stay different.
+        texts = [
+            g.substitute(values, pattern=r"[|\\]", rewrite=r"\\\0")
+            if values.dtype.is_text
+            else as_text(values)
+            for values in (batch.values for batch in batches)
+        ]
+        values = g.join(*texts, separator="|")
+        if self.buckets:
+            values = g.hash_bucket(values, buckets=self.buckets)
+        masks = [batch.valid[0] for batch in batches if batch.valid]
+        valid = {0: functools.reduce(operator.and_, masks)} if masks else {}
+        return Tensors(values, valid=valid)

@@ -3,14 +3,14 @@
 from dataclasses import replace
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field
 
-from shardmill.graphs.lists import owners
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors, tf_dtype
-from shardmill.schemas.dtypes import parse_dtype
+from shardmill.graphs.plan import Builder, Value
+from shardmill.graphs.values import Tensors
+from shardmill.schemas.dtypes import INT64, parse_dtype
 from shardmill.schemas.features import Feature
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput, retyped, value_level
+from shardmill.transforms.step import Step, StepError, StepInput, retyped, value_level
 
 
 def width_of(feature: Feature, given: int | None) -> int:
@@ -26,17 +26,16 @@ def width_of(feature: Feature, given: int | None) -> int:
     return width
 
 
-def checked_ids(batch: Tensors, width: int) -> tuple[Tensors, Tensor]:
+def checked_ids(g: Builder, batch: Tensors, width: int) -> tuple[Tensors, Value]:
     """The batch with a fault for each id outside `width`, and its ids as int64.
 
     An id that is outside the width, or is missing, becomes -1.
     """
-    tf = tensorflow()
-    ids = tf.cast(batch.values, tf.int64)
+    ids = g.cast(batch.values, INT64)
     wrong = (ids < 0) | (ids >= width)
     batch = batch.refusing(wrong, f"is not an id from 0 to {width - 1}", "give a greater `width`")
     wrong = wrong if batch.present is None else wrong | ~batch.present
-    return batch, tf.where(wrong, tf.constant(-1, tf.int64), ids)
+    return batch, g.where(wrong, -1, ids)
 
 
 class _Hot(Step):
@@ -66,24 +65,21 @@ class OneHot(_Hot):
             stored_shape=None,
         )
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, feature = tensorflow(), step_input.feature
-        width = width_of(feature, self.width)
-
-        def apply(batch: Tensors) -> Tensors:
-            batch, ids = checked_ids(batch, width)
-            hot = tf.one_hot(ids, width, dtype=tf.uint8)
-            values = tf.cast(tf.reshape(hot, [-1]), tf_dtype(parse_dtype(self.dtype)))
-            if value_level(feature) is not None:
-                offsets = (*batch.offsets, tf.range(tf.size(ids, tf.int64) + 1) * width)
-            else:
-                offsets = (batch.offsets[0] * width,)
-            shapes = batch.shapes
-            if shapes is not None:
-                shapes = tf.pad(shapes, [[0, 0], [0, 1]], constant_values=width)
-            return replace(batch.filled(values), offsets=offsets, shapes=shapes)
-
-        return Kernel(apply)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        width = width_of(step_input.feature, self.width)
+        batch, ids = checked_ids(g, batch, width)
+        hot = g.reshape(ids, shape=(-1, 1)) == g.arange(width)
+        values = g.cast(g.reshape(hot, shape=(-1,)), parse_dtype(self.dtype))
+        if value_level(step_input.feature) is not None:
+            offsets = (*batch.offsets, g.arange(g.size(ids) + 1) * width)
+        else:
+            offsets = (batch.offsets[0] * width,)
+        shapes = batch.shapes
+        if shapes is not None:
+            shapes = g.concat(
+                shapes, g.reshape(g.tile(np.array([width]), batch.rows), shape=(-1, 1))
+            )
+        return replace(batch.filled(values), offsets=offsets, shapes=shapes)
 
 
 class MultiHot(_Hot):
@@ -99,17 +95,12 @@ class MultiHot(_Hot):
         width = width_of(step_input.feature, self.width)
         return Feature(step_input.feature.name, parse_dtype(self.dtype), shape=(width,))
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, width = tensorflow(), width_of(step_input.feature, self.width)
-
-        def apply(batch: Tensors) -> Tensors:
-            batch, ids = checked_ids(batch, width)
-            places = owners(batch.row_offsets) * width + ids
-            # A negative segment is left out of the sums.
-            places = tf.where(ids < int(step_input.facts.padded), tf.constant(-1, tf.int64), places)
-            ones = tf.ones_like(ids, tf.int32)
-            sums = tf.math.unsorted_segment_sum(ones, places, batch.rows * width)
-            values = tf.cast(sums if self.counts else sums > 0, tf_dtype(parse_dtype(self.dtype)))
-            return Tensors(values, (tf.range(batch.rows + 1) * width,), faults=batch.faults)
-
-        return Kernel(apply)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        width = width_of(step_input.feature, self.width)
+        batch, ids = checked_ids(g, batch, width)
+        places = g.owners(batch.row_offsets) * width + ids
+        places = g.where(ids < int(step_input.facts.padded), -1, places)
+        ones = g.tile(np.ones(1, np.int32), g.size(ids))
+        sums = g.segment_sum(ones, places, batch.rows * width)
+        values = g.cast(sums if self.counts else sums > 0, parse_dtype(self.dtype))
+        return Tensors(values, (g.arange(batch.rows + 1) * width,), faults=batch.faults)

@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 from shardmill.graphs.images.decoding import decoder
 from shardmill.graphs.images.masks import BITS_AT, PALETTE_TYPE, MaskOptions
 from shardmill.graphs.images.options import ImageOptions, Pair
-from shardmill.graphs.lists import offsets_from
+from shardmill.graphs.lowering import Kernel
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import offsets_from
 from shardmill.graphs.values import Tensors
 from shardmill.schemas.dtypes import BYTES, parse_dtype
 from shardmill.schemas.features import Feature
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput
+from shardmill.transforms.step import Step, StepError, StepInput
 
 
 def require_file(feature: Feature) -> None:
@@ -43,7 +44,7 @@ def decoding_kernel(decode: Callable[..., Any], options: ImageOptions | MaskOpti
         shapes = None if options.size else shapes
         return replace(batch, values=values, offsets=offsets, shapes=shapes)
 
-    return Kernel(apply)
+    return Kernel(apply, refusals=options.refusals)
 
 
 class DecodeImage(Step, ImageOptions):

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 from pydantic import model_validator
 
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors, to_tensor
+from shardmill.graphs.plan import Builder
+from shardmill.graphs.values import Tensors
 from shardmill.schemas.columns.parts import contiguous
 from shardmill.schemas.convert.fills import physical_values
-from shardmill.schemas.dtypes import FLOAT64, DType
+from shardmill.schemas.dtypes import FLOAT64, INT64, DType
 from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.model import Scalar
@@ -20,18 +20,17 @@ from shardmill.transforms.lanes import (
     LaneMoments,
     LaneQuantiles,
     Per,
-    by_lane,
     lanes_of,
     split_lanes,
 )
 from shardmill.transforms.step import (
-    Kernel,
     Step,
     StepError,
     StepInput,
     as_float64,
     require_numbers,
     retyped,
+    scalar,
 )
 
 _STRATEGIES = ("mean", "median", "mode", "most_frequent")
@@ -88,30 +87,24 @@ class Impute(Step):
             return Moments(dtype) if self.strategy == "mean" else Quantiles(dtype)
         return Counts(dtype, top_k=1) if self.strategy else None
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, feature, result = tensorflow(), step_input.feature, self.output(step_input)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        feature, result, values = step_input.feature, self.output(step_input), batch.values
         dtype, lanes = result.dtype, lanes_of(feature, self.per)
-        constant = dtype.to_values(self._fill_values(step_input, dtype))
-
-        def apply(batch: Tensors) -> Tensors:
-            values, fill = batch.values, to_tensor(constant, dtype)
-            if dtype != feature.dtype:
-                values = as_float64(values, feature.dtype)
-            each = (
-                fill
-                if lanes == 1
-                else by_lane(lambda v: tf.broadcast_to(fill, tf.shape(v)), values, lanes)
-            )
-            if dtype.family == "float":
-                values = tf.where(tf.math.is_nan(values), each, values)
-            if batch.present is not None:
-                values = tf.where(batch.present, values, each)
-            batch = replace(batch, values=values)
-            if feature.optional and not feature.is_scalar and feature.kind != "ragged":
-                batch = _with_missing_rows_filled(batch, feature, fill)
-            return replace(batch, valid={level: batch.valid[level] for level in result.nullable})
-
-        return Kernel(apply)
+        fill = self._fill_values(step_input, dtype)
+        if dtype != feature.dtype:
+            values = as_float64(values, feature.dtype)
+        if lanes == 1:
+            each = scalar(g, fill, dtype)
+        else:
+            each = g.tile(dtype.to_values(fill), g.size(values) // lanes)
+        if dtype.family == "float":
+            values = g.where(g.is_nan(values), each, values)
+        if batch.present is not None:
+            values = g.where(batch.present, values, each)
+        batch = replace(batch, values=values)
+        if feature.optional and not feature.is_scalar and feature.kind != "ragged":
+            batch = _with_missing_rows_filled(g, batch, feature, dtype.to_values(fill))
+        return replace(batch, valid={level: batch.valid[level] for level in result.nullable})
 
     def constants(self, step_input: StepInput) -> list[pa.Array]:
         if self.strategy is None:
@@ -159,18 +152,16 @@ def _median(summary: pa.Table) -> float:
     return float(at_ranks(summary, [(count - 1) // 2, count // 2]).mean())
 
 
-def _with_missing_rows_filled(batch: Tensors, feature: Feature, fill: Tensor) -> Tensors:
+def _with_missing_rows_filled(g: Builder, batch: Tensors, feature: Feature, fill: Any) -> Tensors:
     """Makes each missing tensor one full of `fill`, or an empty one if its shape varies."""
-    tf, there = tensorflow(), batch.valid[0]
+    there, size = batch.valid[0], feature.size
     if batch.shapes is not None:
-        empty = tf.constant([dim or 0 for dim in feature.shape], tf.int64)
-        return replace(batch, shapes=tf.where(there[:, None], batch.shapes, empty))
-    if not feature.size:
+        empty = np.array([dim or 0 for dim in feature.shape])
+        return replace(batch, shapes=g.where(g.reshape(there, shape=(-1, 1)), batch.shapes, empty))
+    if not size:
         return batch
-    rows = tf.reshape(
-        tf.concat([tf.tile(fill, [feature.size // fill.shape[0]]), batch.values], 0),
-        [-1, feature.size],
-    )
-    counted = tf.cast(there, tf.int64)
-    values = tf.reshape(tf.gather(rows, tf.cumsum(counted) * counted), [-1])
-    return replace(batch, values=values, offsets=(tf.range(batch.rows + 1) * feature.size,))
+    starts = g.offsets_from(there)[1:] * g.cast(there, INT64) * size
+    places = g.reshape(g.reshape(starts, shape=(-1, 1)) + g.arange(size), shape=(-1,))
+    filled_row = g.gather(fill, g.arange(size) % len(fill))
+    values = g.gather(g.concat(filled_row, batch.values), places)
+    return replace(batch, values=values, offsets=(g.arange(batch.rows + 1) * size,))

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.plan import Builder
 from shardmill.graphs.values import Tensors
 from shardmill.schemas.dtypes import FLOAT32
 from shardmill.schemas.features import Feature
-from shardmill.transforms.step import Kernel, Step, StepInput, as_float64, require_numbers, retyped
+from shardmill.transforms.step import Step, StepInput, as_float64, require_numbers, retyped
 
 
 class Log1p(Step):
@@ -18,14 +18,9 @@ class Log1p(Step):
         require_numbers(step_input.feature)
         return retyped(step_input.feature, FLOAT32)
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf = tensorflow()
-
-        def apply(batch: Tensors) -> Tensors:
-            wide = as_float64(batch.values, step_input.feature.dtype)
-            batch = batch.refusing(
-                wide <= -1, "is not above -1, as `log1p` needs", "put `{clip: {min: 0}}` before it"
-            )
-            return replace(batch, values=tf.cast(tf.math.log1p(wide), tf.float32))
-
-        return Kernel(apply)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        wide = as_float64(batch.values, step_input.feature.dtype)
+        batch = batch.refusing(
+            wide <= -1, "is not above -1, as `log1p` needs", "put `{clip: {min: 0}}` before it"
+        )
+        return replace(batch, values=g.cast(g.log1p(wide), FLOAT32))

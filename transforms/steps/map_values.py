@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensors, to_tensor
+from shardmill.graphs.plan import Builder
+from shardmill.graphs.values import Tensors
 from shardmill.schemas.convert.fills import physical_values
 from shardmill.schemas.convert.number_cells import survives_float32
 from shardmill.schemas.dtypes import BOOL, FLOAT32, FLOAT64, INT64, STRING, DType
@@ -16,11 +16,10 @@ from shardmill.schemas.errors import quoted
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.model import Scalar
 from shardmill.transforms.step import (
-    Kernel,
     Step,
     StepError,
     StepInput,
-    lookup_table,
+    lookup,
     retyped,
     value_level,
 )
@@ -53,35 +52,25 @@ class MapValues(Step):
             raise StepError("can't make one value of a tensor missing. Map it to a value.")
         return result.with_nullable_levels([level])
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, have = tensorflow(), step_input.feature.dtype
-        want = self._result_dtype(have)
-        table = lookup_table(self._keys(have), have)
-        results = self._new_values()
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        have = step_input.feature.dtype
+        want, results = self._result_dtype(have), self._new_values()
         there = np.array([result is not None for result in results] + [True])
-        new = want.to_values(
-            pa.concat_arrays([physical_values(results, want), pa.nulls(1, want.physical)])
-        )
-
-        def apply(batch: Tensors) -> Tensors:
-            found = table.apply(batch).values
-            unlisted = found < 0
-            found = tf.where(unlisted, tf.constant(len(self.mapping), tf.int64), found)
-            values = tf.gather(to_tensor(new, want), found)
-            if "default" not in self.model_fields_set:
-                if want == have:
-                    values = tf.where(unlisted, batch.values, values)
-                else:
-                    batch = batch.refusing(
-                        unlisted, "is not listed in `map_values`", "list it, or give a `default`"
-                    )
-            valid = dict(batch.valid)
-            if not there.all():
-                kept = tf.gather(there, found)
-                valid[len(batch.offsets)] = kept if batch.present is None else kept & batch.present
-            return replace(batch, values=values, valid=valid)
-
-        return Kernel(apply, table.resources)
+        new = pa.concat_arrays([physical_values(results, want), pa.nulls(1, want.physical)])
+        found = lookup(batch.values, self._keys(have), have, default=len(self.mapping))
+        values, unlisted = g.gather(want.to_values(new), found), found == len(self.mapping)
+        if "default" not in self.model_fields_set:
+            if want == have:
+                values = g.where(unlisted, batch.values, values)
+            else:
+                batch = batch.refusing(
+                    unlisted, "is not listed in `map_values`", "list it, or give a `default`"
+                )
+        valid = dict(batch.valid)
+        if not there.all():
+            kept = g.gather(there, found)
+            valid[len(batch.offsets)] = kept if batch.present is None else kept & batch.present
+        return replace(batch, values=values, valid=valid)
 
     def _new_values(self) -> list[Any]:
         return [

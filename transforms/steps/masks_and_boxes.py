@@ -12,8 +12,9 @@ from shardmill.graphs.images.headers import read_headers
 from shardmill.graphs.images.masks import MaskOptions, decode_masks
 from shardmill.graphs.images.options import UNDECODABLE, Resizing
 from shardmill.graphs.images.placement import REVERSED, margin, placement_of, turned
-from shardmill.graphs.lists import lengths_of, offsets_from, owners
+from shardmill.graphs.lowering import Kernel
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import lengths_of, offsets_from, owners
 from shardmill.graphs.values import Tensor, Tensors, to_tensors
 from shardmill.schemas.columns.parts import take_apart
 from shardmill.schemas.dtypes import FLOAT32, parse_dtype
@@ -21,10 +22,11 @@ from shardmill.schemas.errors import quoted
 from shardmill.schemas.faults import Fault
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.model import Name
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput, as_float64, retyped
+from shardmill.transforms.step import Step, StepError, StepInput, as_float64, retyped
 from shardmill.transforms.steps.images import decoding_kernel, require_file
 
 SIZE_COLUMNS = ("height", "width")
+_NO_IMAGE = f"has boxes for an image that {UNDECODABLE[0]}", "fix it"
 _OUTSIDE = (
     "has a box that is not [x, y, width, height] in pixels within its image",
     "fix it, or change `frame` if the image has an EXIF orientation",
@@ -99,13 +101,11 @@ class ResizeBoxes(Step):
             boxes = tf.gather(as_float64(batch.values, feature.dtype), members)
             moved, is_inside, unknown = self._moved(boxes, images.values, rows)
             is_four = _are_fours(batch, feature, rows)
-            batch = batch.refusing(
-                unknown, f"has boxes for an image that {UNDECODABLE[0]}", "fix it"
-            )
+            batch = batch.refusing(unknown, *_NO_IMAGE)
             batch = batch.refusing(~(is_four & (is_inside | unknown)), *_OUTSIDE)
             return replace(batch, values=tf.cast(tf.gather(moved, place, batch_dims=1), tf.float32))
 
-        return Kernel(apply)
+        return Kernel(apply, refusals=[_NO_IMAGE, _OUTSIDE])
 
     def _moved(self, boxes: Tensor, files: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Moves each box to its place in the decoded image. `rows` says which file it is on.

@@ -7,20 +7,21 @@ from typing import Literal
 
 import pyarrow as pa
 
-from shardmill.graphs.lists import owners
+from shardmill.graphs.lowering import Kernel
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import owners
+from shardmill.graphs.tf.tables import table_of
+from shardmill.graphs.tf.text import characters
 from shardmill.graphs.values import Tensor, Tensors
 from shardmill.schemas.dtypes import STRING
 from shardmill.schemas.features import Feature
 from shardmill.transforms.step import (
-    Kernel,
     Step,
     StepInput,
     TokenFacts,
-    lookup_table,
     require_text,
 )
-from shardmill.transforms.steps.tokenize import ODD_SPACES, characters
+from shardmill.transforms.steps.tokenize import ODD_SPACES
 
 _PUNCTUATION = r"[\p{P}\p{S}]"
 _REPLACEMENTS = {"remove": "", "space": " ", "separate": r" \0 "}
@@ -51,12 +52,12 @@ class Normalize(Step):
     def kernel(self, step_input: StepInput) -> Kernel:
         tf = tensorflow()
         strings, folds = tf.strings, _unaccented_forms() if self.strip_accents else {}
-        table = lookup_table(pa.array(list(folds), STRING.physical), STRING)
+        table = table_of(pa.array(list(folds), STRING.physical))
         plain = [text.encode() for text in folds.values()]
 
         def unaccented(text: Tensor) -> Tensor:
             letters, offsets = characters(text)
-            found = table.apply(Tensors(letters)).values
+            found = table.lookup(letters)
             letters = tf.where(found < 0, letters, tf.gather(plain, tf.maximum(found, 0)))
             return strings.unsorted_segment_join(letters, owners(offsets), tf.size(text))
 

@@ -7,14 +7,13 @@ from typing import Any, Self
 import numpy as np
 from pydantic import FiniteFloat, model_validator
 
-from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.plan import Builder
 from shardmill.graphs.values import Tensors
 from shardmill.schemas.dtypes import FLOAT32
 from shardmill.schemas.features import Feature
 from shardmill.transforms.accumulators import MOMENT_COLUMNS, Accumulator, Moments
 from shardmill.transforms.lanes import LaneMoments, Per, by_lane, lanes_of
 from shardmill.transforms.step import (
-    Kernel,
     Step,
     StepError,
     StepInput,
@@ -49,21 +48,17 @@ class _Scaling(Step):
     def constants(self, step_input: StepInput) -> list[np.ndarray]:
         return list(map(np.atleast_1d, self._constants(step_input)))
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, lanes = tensorflow(), lanes_of(step_input.feature, self.per)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        lanes = lanes_of(step_input.feature, self.per)
         origin, spread, width, start = self._constants(step_input)
-        # A column that never varies is only shifted. Multiplying by the reciprocal is what the
-        # graph optimizer would turn a division into, so eager and saved forms agree.
+        # A column that never varies is only shifted. Multiplying by the reciprocal is what
+        # TensorFlow would turn a division into, so the backends agree.
         factor: Any = width / np.where(spread, spread, 1.0)
         if lanes == 1:
             origin, factor = origin.item(), factor.item()
-
-        def apply(batch: Tensors) -> Tensors:
-            wide = as_float64(batch.values, step_input.feature.dtype)
-            scaled = by_lane(lambda values: (values - origin) * factor, wide, lanes)
-            return replace(batch, values=tf.cast(scaled + start if start else scaled, tf.float32))
-
-        return Kernel(apply)
+        wide = as_float64(batch.values, step_input.feature.dtype)
+        scaled = by_lane(lambda values: (values - origin) * factor, wide, lanes)
+        return replace(batch, values=g.cast(scaled + start if start else scaled, FLOAT32))
 
     def _constants(self, step_input: StepInput) -> tuple[Any, Any, float, float]:
         """The constants `(origin, spread, width, start)` of each lane.
@@ -120,12 +115,7 @@ class Rescale(Step):
         require_numbers(step_input.feature)
         return retyped(step_input.feature, FLOAT32)
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf = tensorflow()
-
-        def apply(batch: Tensors) -> Tensors:
-            scaled = as_float64(batch.values, step_input.feature.dtype) * self.scale
-            moved = scaled + self.offset if self.offset else scaled
-            return replace(batch, values=tf.cast(moved, tf.float32))
-
-        return Kernel(apply)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        scaled = as_float64(batch.values, step_input.feature.dtype) * self.scale
+        moved = scaled + self.offset if self.offset else scaled
+        return replace(batch, values=g.cast(moved, FLOAT32))

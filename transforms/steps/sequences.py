@@ -4,16 +4,19 @@ import math
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
+import numpy as np
+import pyarrow as pa
 from pydantic import Field, model_validator
 
-from shardmill.graphs.lists import lengths_of, offsets_from, ranges
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors, to_tensor
+from shardmill.graphs.plan import Builder, Value
+from shardmill.graphs.tf.lists import lengths_of
+from shardmill.graphs.values import Tensors
 from shardmill.schemas.convert.fills import physical_values
+from shardmill.schemas.dtypes import INT64
 from shardmill.schemas.errors import quoted, suggestion
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.model import Scalar
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput, TokenFacts
+from shardmill.transforms.step import Step, StepError, StepInput, TokenFacts, scalar
 
 _Length = Annotated[int, Field(ge=1, le=1 << 30)]
 
@@ -36,10 +39,7 @@ class _OnSequence(Step):
             )
         return math.prod(dim or 0 for dim in inner)
 
-    def _constant(self, value: Scalar, step_input: StepInput) -> Tensor:
-        return to_tensor(self._physical(value, step_input), step_input.feature.dtype)
-
-    def _physical(self, value: Scalar, step_input: StepInput) -> object:
+    def _physical(self, value: Scalar, step_input: StepInput) -> pa.Array:
         """Converts an argument to the feature's dtype. A reserved token's name gives its id."""
         feature, named = step_input.feature, dict(step_input.facts.named)
         if feature.ids and isinstance(value, str):
@@ -52,7 +52,7 @@ class _OnSequence(Step):
         converted = physical_values([value], feature.dtype)
         if converted.null_count:
             raise StepError(f"can't put {quoted(value)} into {feature.describe()}.")
-        return feature.dtype.to_values(converted)
+        return converted
 
     def _id_count(self, step_input: StepInput, values: list[Scalar | None]) -> int | None:
         """How many ids the feature has once `values` are added; None if they aren't all ids."""
@@ -62,17 +62,26 @@ class _OnSequence(Step):
         return max([step_input.feature.ids, *(number + 1 for number in numbers)])
 
 
-def _gathered(batch: Tensors, places: Tensor, lengths: Tensor, feature: Feature) -> Tensors:
+def joined_runs(g: Builder, runs: list[tuple[Value, Value]]) -> tuple[Value, Value]:
+    """The positions and the lengths of lists that each take one (start, length) from every run."""
+    starts, lengths = zip(*runs, strict=True)
+    by_list = (g.reshape(g.transpose(g.stack(*own)), shape=(-1,)) for own in (starts, lengths))
+    return g.ranges(*by_list), sum(lengths[1:], lengths[0])
+
+
+def _gathered(
+    g: Builder, batch: Tensors, places: Value, lengths: Value, feature: Feature
+) -> Tensors:
     """Gathers the values at `places` into rows of these `lengths`, as a batch of `feature`."""
-    tf, valid, shapes = tensorflow(), dict(batch.valid), None
+    valid, shapes = dict(batch.valid), None
     if batch.present is not None:
-        valid[1] = tf.gather(batch.present, places)
+        valid[1] = g.gather(batch.present, places)
     if feature.has_shapes:
-        inner = feature.shape[1:]
-        entries = lengths // math.prod(dim or 0 for dim in inner)
-        shapes = tf.stack([entries, *(tf.ones_like(entries) * dim for dim in inner)], 1)
-    values = tf.gather(batch.values, places)
-    return Tensors(values, (offsets_from(lengths),), valid, shapes, faults=batch.faults)
+        inner = [dim or 0 for dim in feature.shape[1:]]
+        dims = (g.tile(np.array([dim]), batch.rows) for dim in inner)
+        shapes = g.transpose(g.stack(lengths // math.prod(inner), *dims))
+    values = g.gather(batch.values, places)
+    return Tensors(values, (g.offsets_from(lengths),), valid, shapes, faults=batch.faults)
 
 
 class Truncate(_OnSequence):
@@ -90,17 +99,11 @@ class Truncate(_OnSequence):
         shape = (first and min(first, self.length), *inner)
         return replace(step_input.feature, shape=shape, stored_shape=None)
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, result = tensorflow(), self.output(step_input)
-        limit = self.length * self._entry_size(step_input.feature)
-
-        def apply(batch: Tensors) -> Tensors:
-            offsets = batch.offsets[0]
-            lengths = tf.minimum(lengths_of(offsets), limit)
-            starts = offsets[:-1] if self.side == "end" else offsets[1:] - lengths
-            return _gathered(batch, ranges(starts, lengths), lengths, result)
-
-        return Kernel(apply)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        offsets, limit = batch.offsets[0], self.length * self._entry_size(step_input.feature)
+        lengths = g.minimum(lengths_of(offsets), limit)
+        starts = offsets[:-1] if self.side == "end" else offsets[1:] - lengths
+        return _gathered(g, batch, g.ranges(starts, lengths), lengths, self.output(step_input))
 
 
 class Pad(_OnSequence):
@@ -130,27 +133,24 @@ class Pad(_OnSequence):
     def expansion(self, step_input: StepInput) -> int:
         return self.output(step_input).size or 0
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, size = tensorflow(), self.length * self._entry_size(step_input.feature)
-
-        def apply(batch: Tensors) -> Tensors:
-            fill = self._constant(self._pad_value(step_input), step_input)
-            values, offsets = batch.values, batch.offsets[0]
-            values = values if batch.present is None else tf.where(batch.present, values, fill)
-            lengths = lengths_of(offsets)[:, None]
-            within = tf.range(size, dtype=tf.int64)[None]
-            within = within if self.side == "end" else within + lengths - size
-            inside = tf.cast((within >= 0) & (within < lengths), tf.int64)
-            places = tf.reshape((offsets[:-1, None] + within + 1) * inside, [-1])
-            why = f"is longer than the {self.length} that `pad` makes", "put `truncate` before it"
-            too_long = lengths[:, 0] > size
-            return Tensors(
-                tf.gather(tf.concat([fill, values], 0), places),
-                (tf.range(batch.rows + 1) * size,),
-                faults=batch.faults | {why: too_long | batch.faults.get(why, False)},
-            )
-
-        return Kernel(apply)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        dtype, size = step_input.feature.dtype, self.length * self._entry_size(step_input.feature)
+        fill = self._physical(self._pad_value(step_input), step_input)
+        values, offsets = batch.values, batch.offsets[0]
+        if batch.present is not None:
+            values = g.where(batch.present, values, scalar(g, fill, dtype))
+        starts, lengths = (g.reshape(v, shape=(-1, 1)) for v in (offsets[:-1], lengths_of(offsets)))
+        within = g.arange(size) if self.side == "end" else g.arange(size) + (lengths - size)
+        inside = g.cast((within >= 0) & (within < lengths), INT64)
+        places = g.reshape((starts + within + 1) * inside, shape=(-1,))
+        padded = g.gather(g.concat(dtype.to_values(fill), values), places)
+        return Tensors(
+            padded, (g.arange(batch.rows + 1) * size,), faults=batch.faults
+        ).refusing_rows(
+            lengths_of(offsets) > size,
+            f"is longer than the {self.length} that `pad` makes",
+            "put `truncate` before it",
+        )
 
     def _pad_value(self, step_input: StepInput) -> Scalar:
         if self.value is not None:
@@ -188,30 +188,22 @@ class AddTokens(_OnSequence):
         ids = self._id_count(step_input, [self.start, self.end])
         return replace(feature, shape=shape, ids=ids, stored_shape=None)
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, result, count = tensorflow(), self.output(step_input), len(self._tokens())
-
-        def apply(batch: Tensors) -> Tensors:
-            offsets, total = batch.offsets[0], tf.size(batch.values, tf.int64)
-            ones = tf.cast(batch.is_valid(0), tf.int64)
-            # Each row is up to three runs of (start, length). The tokens follow all the values.
-            runs = [(offsets[:-1], lengths_of(offsets))]
-            if self.start is not None:
-                runs.insert(0, (ones * total, ones))
-            if self.end is not None:
-                runs.append((ones * (total + count - 1), ones))
-            starts, lengths = (tf.stack(column, 1) for column in zip(*runs, strict=True))
-            places = ranges(tf.reshape(starts, [-1]), tf.reshape(lengths, [-1]))
-            values = tf.concat(
-                [batch.values, *(self._constant(t, step_input) for t in self._tokens())], 0
-            )
-            valid = dict(batch.valid)
-            if batch.present is not None:
-                valid[1] = tf.concat([batch.present, [True] * count], 0)
-            batch = replace(batch, values=values, valid=valid)
-            return _gathered(batch, places, tf.reduce_sum(lengths, 1), result)
-
-        return Kernel(apply)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        tokens = pa.concat_arrays([self._physical(token, step_input) for token in self._tokens()])
+        offsets, total = batch.offsets[0], g.size(batch.values)
+        ones = g.cast(batch.is_valid(0), INT64)
+        # Each row is up to three runs of (start, length). The tokens follow all the values.
+        runs = [(offsets[:-1], lengths_of(offsets))]
+        if self.start is not None:
+            runs.insert(0, (ones * total, ones))
+        if self.end is not None:
+            runs.append((ones * (total + len(tokens) - 1), ones))
+        values = g.concat(batch.values, step_input.feature.dtype.to_values(tokens))
+        valid = dict(batch.valid)
+        if batch.present is not None:
+            valid[1] = g.concat(batch.present, np.ones(len(tokens), bool))
+        batch = replace(batch, values=values, valid=valid)
+        return _gathered(g, batch, *joined_runs(g, runs), self.output(step_input))
 
     def _tokens(self) -> list[Scalar]:
         return [token for token in (self.start, self.end) if token is not None]

@@ -6,14 +6,16 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from shardmill.graphs.lists import lengths_of, offsets_from, owners
+from shardmill.graphs.lowering import Kernel
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import lengths_of, offsets_from, owners
 from shardmill.graphs.values import Tensor, Tensors
 from shardmill.schemas.dtypes import FLOAT32
 from shardmill.schemas.features import Feature
 from shardmill.schemas.spec.file import SpecFile
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput
+from shardmill.transforms.step import Step, StepError, StepInput
 
+_NOT_FINITE = "is not a finite sample", "fix it, or put `impute` first"
 _Milliseconds = Annotated[float, Field(gt=0, le=10_000)]
 # Added before the logarithm, so that silence is finite.
 _FLOOR = 1e-6
@@ -84,9 +86,7 @@ class LogMel(Step):
             samples, offsets = tf.cast(batch.values, tf.float32), batch.offsets[0]
             wrong = ~tf.math.is_finite(samples)
             wrong = wrong if batch.present is None else wrong | ~batch.present
-            batch = batch.filled(samples).refusing(
-                wrong, "is not a finite sample", "fix it, or put `impute` first"
-            )
+            batch = batch.filled(samples).refusing(wrong, *_NOT_FINITE)
             lengths = lengths_of(offsets)
             counts = tf.minimum(lengths, 1 + tf.maximum(lengths - window, 0) // hop)
             firsts = offsets_from(counts)
@@ -96,7 +96,7 @@ class LogMel(Step):
             shapes = tf.stack([counts, tf.ones_like(counts) * width], 1)
             return Tensors(values, (firsts * width,), batch.valid, shapes, faults=batch.faults)
 
-        return Kernel(apply)
+        return Kernel(apply, refusals=[_NOT_FINITE])
 
     def _in_blocks(self, samples: Tensor, starts: Tensor, ends: Tensor) -> Tensor:
         """The flat values of the frames at `starts`. Samples from `ends` on count as zero."""

@@ -12,8 +12,10 @@ from typing import Annotated, Any, Self
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from shardmill.graphs.lists import offsets_from, ranges
+from shardmill.graphs.lowering import Kernel
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import offsets_from, ranges
+from shardmill.graphs.tf.tables import Table, table_of
 from shardmill.graphs.values import Tensor, Tensors
 from shardmill.reader.vocabularies import CONTINUATION, PADDING, UNKNOWN
 from shardmill.records.files import storage
@@ -26,13 +28,11 @@ from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Name, Names, PathName
 from shardmill.transforms.accumulators import Accumulator, Counts
 from shardmill.transforms.step import (
-    Kernel,
     SavedVocabulary,
     Step,
     StepError,
     StepInput,
     TokenFacts,
-    lookup_table,
     read_tokens,
     retyped,
 )
@@ -158,7 +158,7 @@ class Subwords(Step):
 
     def kernel(self, step_input: StepInput) -> Kernel:
         tf, tokens = tensorflow(), self._all_tokens(step_input)
-        table, names = lookup_table(tokens, STRING), tokens.to_pylist()
+        table, names = table_of(tokens), tokens.to_pylist()
         longest = min(max(len(name.encode()) for name in names), _MAX_WORD_BYTES)
         unknown = names.index(self.oov_token)
         cut = tf.function(
@@ -187,7 +187,7 @@ class Subwords(Step):
 
 
 def _cut_into_subwords(
-    all_words: Tensor, table: Kernel, longest: int, unknown: int
+    all_words: Tensor, table: Table, longest: int, unknown: int
 ) -> tuple[Tensor, Tensor]:
     """The subword ids of all words, flat, and the offset at which each word's ids begin.
 
@@ -205,7 +205,7 @@ def _cut_into_subwords(
         word, width = tries[:, 0], tries[:, 1] + 1
         begins = tf.gather(start, word)
         text = tf.strings.substr(tf.gather(words, tf.gather(active, word)), begins, width)
-        found = table.apply(Tensors(tf.where(begins > 0, CONTINUATION, "") + text)).values
+        found = table.lookup(tf.where(begins > 0, CONTINUATION, "") + text)
         # The greatest key is the longest match, and carries its id in the low bits.
         keys = tf.cast(found >= 0, tf.int64) * (tf.cast(width, tf.int64) * (1 << 32) + found)
         best = tf.math.unsorted_segment_max(keys, word, tf.size(active))

@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from shardmill.graphs.lists import owners
-from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.plan import Builder
+from shardmill.graphs.tf.lists import lengths_of
 from shardmill.graphs.values import Tensors
 from shardmill.schemas.columns.parts import Parts
-from shardmill.schemas.dtypes import FLOAT32
+from shardmill.schemas.dtypes import FLOAT32, FLOAT64
 from shardmill.schemas.features import Feature
 from shardmill.transforms.accumulators import Accumulator
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput
+from shardmill.transforms.step import Step, StepError, StepInput
 from shardmill.transforms.steps.hot import checked_ids, width_of
 
 # Every row counts as holding this id, so that its count is the number of rows.
@@ -77,31 +77,28 @@ class TfIdf(Step):
     def accumulator(self, step_input: StepInput) -> Accumulator:
         return _Documents(step_input.feature.dtype, width_of(step_input.feature, self.width))
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf, width = tensorflow(), width_of(step_input.feature, self.width)
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        width = width_of(step_input.feature, self.width)
         documents = np.zeros(width + 1)
         documents[step_input.fitted["id"].to_numpy()] = step_input.fitted["count"].to_numpy()
         rarity = 1 + np.log((1 + documents[_IN_EVERY_ROW]) / (1 + documents[:_IN_EVERY_ROW]))
-
-        def apply(batch: Tensors) -> Tensors:
-            batch, ids = checked_ids(batch, width)
-            places = owners(batch.row_offsets) * width + ids
-            places = tf.gather(places, tf.where(ids >= int(step_input.facts.padded))[:, 0])
-            places, _, counts = tf.unique_with_counts(places)
-            order = tf.math.top_k(-places, tf.size(places)).indices
-            places, counts = tf.gather(places, order), tf.cast(tf.gather(counts, order), tf.float64)
-            rows, ids = places // width, places % width
-            weights = 1 + tf.math.log(counts) if self.sublinear_tf else counts
-            weights *= tf.gather(rarity, ids)
-            if self.norm:
-                terms = weights * weights if self.norm == "l2" else weights
-                sums = tf.gather(tf.math.unsorted_segment_sum(terms, rows, batch.rows), rows)
-                weights /= tf.sqrt(sums) if self.norm == "l2" else sums
-            values, each = tf.cast(weights, tf.float32), tf.range(batch.rows + 1)
-            if self.sparse:
-                offsets = tf.searchsorted(rows, each, out_type=tf.int64)
-                return Tensors(values, (offsets,), indices=ids[:, None], faults=batch.faults)
-            values = tf.math.unsorted_segment_sum(values, places, batch.rows * width)
-            return Tensors(values, (each * width,), faults=batch.faults)
-
-        return Kernel(apply)
+        batch, ids = checked_ids(g, batch, width)
+        places = g.owners(batch.row_offsets) * width + ids
+        places = g.sort(g.gather(places, g.nonzero(ids >= int(step_input.facts.padded))))
+        # Where each run of one place starts, and where the last one ends.
+        runs = g.nonzero(g.concat(np.array([-1]), places) != g.concat(places, np.array([-2])))
+        places, counts = g.gather(places, runs[:-1]), g.cast(lengths_of(runs), FLOAT64)
+        rows, ids = places // width, places % width
+        weights = (1 + g.log(counts) if self.sublinear_tf else counts) * g.gather(rarity, ids)
+        if self.norm:
+            terms = weights * weights if self.norm == "l2" else weights
+            sums = g.gather(g.segment_sum(terms, rows, batch.rows), rows)
+            weights /= g.sqrt(sums) if self.norm == "l2" else sums
+        values, each = g.cast(weights, FLOAT32), g.arange(batch.rows + 1)
+        if self.sparse:
+            indices = g.reshape(ids, shape=(-1, 1))
+            return Tensors(
+                values, (g.search(rows, each - 1),), indices=indices, faults=batch.faults
+            )
+        values = g.segment_sum(values, places, batch.rows * width)
+        return Tensors(values, (each * width,), faults=batch.faults)

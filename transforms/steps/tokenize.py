@@ -5,27 +5,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors
+from shardmill.graphs.plan import Builder
+from shardmill.graphs.tf.lists import lengths_of
+from shardmill.graphs.values import Tensors
+from shardmill.schemas.dtypes import BYTES, INT64
 from shardmill.schemas.features import Feature
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput, TokenFacts, require_text
+from shardmill.transforms.step import Step, StepError, StepInput, TokenFacts, require_text
+from shardmill.transforms.steps.sequences import joined_runs
 
-# Python's `str.split` splits at the space and at ODD_SPACES. TensorFlow's misses _WIDE_SPACES.
+# Python's `str.split` splits at the space and at ODD_SPACES. A plan's misses _WIDE_SPACES.
 _WIDE_SPACES = (
     r"\x1c-\x1f\x{85}\x{a0}\x{1680}\x{2000}-\x{200a}\x{2028}\x{2029}\x{202f}\x{205f}\x{3000}"
 )
 ODD_SPACES = r"\t-\r" + _WIDE_SPACES
-
-
-def characters(text: Tensor) -> tuple[Tensor, Tensor]:
-    """Splits strings into characters. Returns them flat, and each string's offset among them."""
-    tf = tensorflow()
-    decoded = tf.raw_ops.UnicodeDecode(input=text, input_encoding="UTF-8")
-    each = tf.range(tf.size(decoded.char_values, tf.int64) + 1)
-    letters = tf.raw_ops.UnicodeEncode(
-        input_values=decoded.char_values, input_splits=each, output_encoding="UTF-8"
-    )
-    return letters, decoded.row_splits
 
 
 def require_tokens(feature: Feature) -> None:
@@ -72,27 +64,15 @@ class Tokenize(Step):
     def facts(self, step_input: StepInput) -> TokenFacts:
         return TokenFacts("" if self.by == "character" else self.separator or " ")
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf = tensorflow()
-
-        def words(text: Tensor) -> tuple[Tensor, Tensor]:
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
+        text = batch.values if batch.present is None else g.where(batch.present, batch.values, "")
+        if self.by == "character":
+            tokens, offsets = g.several("characters", [BYTES, INT64], text)
+        else:
             if not self.separator:
-                text = tf.strings.regex_replace(text, f"[{_WIDE_SPACES}]", " ")
-            cut = tf.raw_ops.StringSplitV2(input=text, sep=self.separator or "")
-            tokens, texts = cut.values, cut.indices[:, 0]
-            if self.separator:
-                kept = tf.where(tf.gather(tf.strings.length(text) > 0, texts))[:, 0]
-                tokens, texts = tf.gather(tokens, kept), tf.gather(texts, kept)
-            starts = tf.range(tf.size(text, tf.int64) + 1)
-            return tokens, tf.searchsorted(texts, starts, out_type=tf.int64)
-
-        def apply(batch: Tensors) -> Tensors:
-            text = batch.values
-            text = text if batch.present is None else tf.where(batch.present, text, "")
-            tokens, offsets = (words if self.by == "word" else characters)(text)
-            return replace(batch, values=tokens, offsets=(*batch.offsets, offsets), shapes=None)
-
-        return Kernel(apply)
+                text = g.substitute(text, pattern=f"[{_WIDE_SPACES}]", rewrite=" ")
+            tokens, offsets = g.several("split", [BYTES, INT64], text, separator=self.separator)
+        return replace(batch, values=tokens, offsets=(*batch.offsets, offsets), shapes=None)
 
 
 class Ngrams(Step):
@@ -119,22 +99,20 @@ class Ngrams(Step):
         require_tokens(step_input.feature)
         return relisted(step_input.feature)
 
-    def kernel(self, step_input: StepInput) -> Kernel:
-        tf = tensorflow()
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
         separator = next(
             s for s in (self.separator, step_input.facts.separator, " ") if s is not None
         )
-
-        def apply(batch: Tensors) -> Tensors:
-            batch = batch.without_missing_values()
-            # The op wants at least one list, so an empty one is added and taken off again.
-            splits = tf.concat([batch.offsets[-1], batch.offsets[-1][-1:]], 0)
-            grams, offsets = tf.raw_ops.StringNGrams(
-                data=batch.values, data_splits=splits, separator=separator,
-                ngram_widths=list(range(self.range[0], self.range[1] + 1)),
-                left_pad="", right_pad="", pad_width=0, preserve_short_sequences=False,
-            )  # fmt: skip
-            offsets = (*batch.offsets[:-1], offsets[:-1])
-            return replace(batch, values=grams, offsets=offsets, shapes=None)
-
-        return Kernel(apply)
+        batch = batch.without_missing_values()
+        offsets, made = batch.offsets[-1], g.constant(0)
+        grams, runs = [], []
+        for width in range(self.range[0], self.range[1] + 1):
+            counts = lengths_of(offsets) - g.minimum(lengths_of(offsets), width - 1)
+            firsts = g.ranges(offsets[:-1], counts)
+            tokens = (g.gather(batch.values, firsts + at) for at in range(width))
+            grams.append(g.join(*tokens, separator=separator))
+            runs.append((g.offsets_from(counts)[:-1] + made, counts))
+            made += g.size(firsts)
+        places, lengths = joined_runs(g, runs)
+        values, offsets = g.gather(g.concat(*grams), places), g.offsets_from(lengths)
+        return replace(batch, values=values, offsets=(*batch.offsets[:-1], offsets), shapes=None)

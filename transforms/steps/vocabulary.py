@@ -1,5 +1,6 @@
 """The `vocabulary` step: replaces tokens by ids, learned from `train` or listed in a file."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Annotated, Self
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field, PrivateAttr, model_validator
 
-from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.plan import Builder
 from shardmill.graphs.values import Tensors
 from shardmill.reader.vocabularies import PADDING, file_content
 from shardmill.records.files import storage
@@ -22,15 +23,13 @@ from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import Name, Names, PathName
 from shardmill.transforms.accumulators import Accumulator, Counts
 from shardmill.transforms.step import (
-    Kernel,
     SavedVocabulary,
     Step,
     StepError,
     StepInput,
     TokenFacts,
     as_text,
-    lookup_file,
-    lookup_table,
+    lookup,
     read_tokens,
     require_categories,
     retyped,
@@ -190,41 +189,36 @@ class Vocabulary(Step):
             reserved, tokens, False, self.oov_token, unused, self.grow, self.min_count
         )
 
-    def kernel(self, step_input: StepInput) -> Kernel:
+    def lower(self, g: Builder, step_input: StepInput, batch: Tensors, *_: Tensors) -> Tensors:
         """Looks tokens up. With `grow`, this first writes them to any `step_input.asset`."""
-        tf, dtype, listing = tensorflow(), step_input.feature.dtype, self.listing(step_input)
+        dtype, listing, present = step_input.feature.dtype, self.listing(step_input), batch.present
         tokens, first, extra = listing.tokens, listing.unused, self._oov_buckets(step_input)
         if self.reserved:
             tokens = pa.concat_arrays([pa.array(self.reserved, tokens.type), tokens])
         most = len(tokens) + self.grow
+        unknown = first + (most if self.oov_token is None else self.reserved.index(self.oov_token))
+        refuses = not extra and self.oov_token is None
+        default = -1 if refuses else unknown
         if self.grow and step_input.asset:
             storage.write(step_input.asset, file_content(listing.stored))
-            table = lookup_file(step_input.asset, first, most, dtype)
+            text = as_text(g.cast(batch.values, INT64) if dtype.family == "bool" else batch.values)
+            file = os.path.basename(step_input.asset)
+            ids = g.lookup_file(text, file=file, first=first, most=most, default=default)
         else:
-            table = lookup_table(tokens, dtype)
-        unknown = most if self.oov_token is None else self.reserved.index(self.oov_token)
-        known = "the vocabulary's file" if self.file else "`train`"
-
-        def apply(batch: Tensors) -> Tensors:
-            ids = table.apply(batch).values
-            unseen = ids < 0
-            if not extra and self.oov_token is None:
-                what = "a label" if step_input.is_label else "a token"
-                batch = batch.refusing(
-                    unseen,
-                    f"is not {what} that {known} has",
-                    "fix it, or translate it with `map_values`",
-                )
-                return replace(batch, values=tf.where(unseen, ids, ids + first) if first else ids)
-            other = tf.constant(unknown, tf.int64)
-            if extra > 1:
-                text = as_text(batch.values, dtype)
-                spread = other + tf.strings.to_hash_bucket_fast(text, extra)
-                other = spread if batch.present is None else tf.where(batch.present, spread, other)
-            ids = tf.where(unseen if batch.present is None else unseen | ~batch.present, other, ids)
-            return batch.filled(ids + first if first else ids)
-
-        return Kernel(apply, table.resources)
+            ids = lookup(batch.values, tokens, dtype, first, default)
+        if refuses:
+            what = "a label" if step_input.is_label else "a token"
+            known = "the vocabulary's file" if self.file else "`train`"
+            batch = batch.refusing(
+                ids < 0,
+                f"is not {what} that {known} has",
+                "fix it, or translate it with `map_values`",
+            )
+            return replace(batch, values=ids)
+        if extra > 1:
+            spread = unknown + g.hash_bucket(as_text(batch.values), buckets=extra)
+            ids = g.where(ids == unknown, spread, ids)
+        return batch.filled(ids if present is None else g.where(present, ids, unknown))
 
     def _file_tokens(self, feature: Feature) -> pa.Array:
         """The tokens of the `file`, as the feature's physical values."""

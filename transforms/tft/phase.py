@@ -12,7 +12,7 @@ from shardmill.graphs.inlining import Inliner
 from shardmill.graphs.loading import load_graph
 from shardmill.graphs.running import failures_explained
 from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors, to_tensors, to_text
+from shardmill.graphs.values import Tensor, Tensors, to_array, to_tensors
 from shardmill.records.files import storage
 from shardmill.records.files.sealing import Seal
 from shardmill.records.files.tables import load_table
@@ -202,4 +202,4 @@ def _summarized(accumulator: Any, tensors: list[Tensor] | None) -> pa.Table:
         return accumulator.of_batch(tuple(map(np.asarray, tensors or ())))
     if tensors is None:
         return pa.schema({"value": BYTES.physical, "count": pa.int64()}).empty_table()
-    return pa.table({"value": to_text(tensors[0], BYTES), "count": np.int64(tensors[1])})
+    return pa.table({"value": to_array(tensors[0]), "count": np.int64(tensors[1])})

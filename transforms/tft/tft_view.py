@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from shardmill.graphs.lists import lengths_of, offsets_from
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import lengths_of, offsets_from
 from shardmill.graphs.values import Tensor, Tensors, tf_dtype
 from shardmill.records import schema_proto
 from shardmill.records.example.layout import layout_of

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ConfigDict
 
+from shardmill.graphs.lowering import Kernel
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensors
 from shardmill.records.files.sharing import Shared
@@ -12,7 +13,7 @@ from shardmill.schemas.dtypes import STRING
 from shardmill.schemas.errors import UsageError
 from shardmill.schemas.features import Feature
 from shardmill.transforms.accumulators import Accumulator
-from shardmill.transforms.step import Kernel, Step, StepError, StepInput
+from shardmill.transforms.step import Step, StepError, StepInput
 from shardmill.transforms.user_steps.entries import Entries
 from shardmill.transforms.user_steps.instance import StepInstance
 from shardmill.transforms.user_steps.summaries import UserAccumulator, summary_in
@@ -76,6 +77,7 @@ class UserStep(Step):
 
     def kernel(self, step_input: StepInput) -> Kernel:
         tf, traced, entries = tensorflow(), self._traced(step_input), Entries.of(step_input.feature)
+        broken = f"is not valid UTF-8 after `{self.name}`", 'cut text with `unit="UTF8_CHAR"`'
 
         def apply(batch: Tensors) -> Tensors:
             try:
@@ -86,10 +88,9 @@ class UserStep(Step):
             if traced.dtype != STRING:
                 return batch
             is_broken = tf.strings.unicode_transcode(batch.values, "UTF-8", "UTF-8") != batch.values
-            reason = f"is not valid UTF-8 after `{self.name}`"
-            return batch.refusing(is_broken, reason, 'cut text with `unit="UTF8_CHAR"`')
+            return batch.refusing(is_broken, *broken)
 
-        return Kernel(apply)
+        return Kernel(apply, refusals=[broken] if traced.dtype == STRING else [])
 
     def _traced(self, step_input: StepInput) -> Traced:
         """The step's traced `apply`. A process traces it once for each feature and summary."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shardmill.graphs.lists import offsets_from
 from shardmill.graphs.tensorflow_import import tensorflow
+from shardmill.graphs.tf.lists import offsets_from
 from shardmill.graphs.values import Tensor, Tensors
 from shardmill.schemas.columns.parts import Parts
 from shardmill.schemas.dtypes import DType

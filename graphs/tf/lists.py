@@ -30,3 +30,7 @@ def ranges(starts: Any, lengths: Any) -> Any:
     return tf.raw_ops.RaggedRange(
         starts=starts, limits=starts + lengths, deltas=tf.constant(1, tf.int64)
     ).rt_dense_values
+
+
+def segment_sum(values: Any, segments: Any, count: Any) -> Any:
+    return tensorflow().math.unsorted_segment_sum(values, segments, count)

@@ -1,0 +1,1 @@
+"""The backend that runs a plan on NumPy, with Arrow for text."""

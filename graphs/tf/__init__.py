@@ -1,0 +1,1 @@
+"""The backend that runs a plan as TensorFlow operations, eagerly or in a graph."""
