@@ -10,26 +10,27 @@ import apache_beam as beam
 import numpy as np
 from crc32c import crc32c
 
-from shardmill.beam_pipelines.plan.context import make_context
-from shardmill.beam_pipelines.plan.origin import origin_of, save_spec_and_inputs
-from shardmill.beam_pipelines.plan.request import make_request, read_spec
-from shardmill.beam_pipelines.plan.source_types import source_table, typed_reader
-from shardmill.beam_pipelines.plan.states import Started
+from shardmill.beam_pipelines.runners.engine import Engine
+from shardmill.beam_pipelines.runners.progress import Reporter
 from shardmill.beam_pipelines.runtime.driver import Driver
-from shardmill.beam_pipelines.runtime.engine import Engine
-from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
-from shardmill.beam_pipelines.runtime.progress import Reporter
-from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Skip, Stage, Work
+from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Stage
 from shardmill.beam_pipelines.runtime.tasks import InParallel
-from shardmill.beam_pipelines.stages.start import start_build
+from shardmill.building.inputs.context import make_context
+from shardmill.building.inputs.request import make_request, read_spec
+from shardmill.building.plan.source_types import source_table, typed_reader
+from shardmill.building.plan.states import Started
+from shardmill.building.publish.origin import origin_of, save_spec_and_inputs
+from shardmill.building.tasks.events import Began, Count, Ended
+from shardmill.building.tasks.start import start_build
+from shardmill.building.tasks.work import Skip, Work
 from shardmill.records import schema_proto
 from shardmill.records.example import foreign
 from shardmill.records.files import storage
 from shardmill.records.manifest import Ledger, Manifest, Shard, Split, Stored
 from shardmill.records.names import SCHEMA_FILE, index_path
-from shardmill.records.publish import Draft, drafting, publish
 from shardmill.records.shards.framing import FRAME_BYTES, frame, read_records
 from shardmill.records.shards.index import BlockIndex
+from shardmill.records.versions.publish import Draft, drafting, publish
 from shardmill.rows.survey import Survey, survey_of
 from shardmill.schemas.columns.parts import offsets_of, text_buffers
 from shardmill.schemas.columns.tensor_columns import flat_values

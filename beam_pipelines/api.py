@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from shardmill.beam_pipelines.launch import launch
-from shardmill.beam_pipelines.plan.append_options import AppendOptions
-from shardmill.beam_pipelines.plan.context import make_context
-from shardmill.beam_pipelines.plan.fingerprint import fingerprinted, up_to_date
-from shardmill.beam_pipelines.plan.request import BuildRequest, make_request, read_spec, splits_in
-from shardmill.beam_pipelines.previous.previous_build import Mode, PreviousBuild
-from shardmill.beam_pipelines.runtime.progress import Reporter
+from shardmill.beam_pipelines.runners.progress import Reporter
+from shardmill.building.incremental.append_options import AppendOptions
+from shardmill.building.incremental.previous_build import Mode, PreviousBuild
+from shardmill.building.inputs.context import make_context
+from shardmill.building.inputs.fingerprint import fingerprinted, up_to_date
+from shardmill.building.inputs.request import BuildRequest, make_request, read_spec, splits_in
 from shardmill.reader.dataset import Dataset
 from shardmill.records.files import storage
 from shardmill.records.files.store import StoreError
 from shardmill.records.manifest import Stored
-from shardmill.records.publish import overtaking_explained
+from shardmill.records.versions.publish import overtaking_explained
 from shardmill.schemas.errors import ShardmillError, UsageError, quoted
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import TRAIN
@@ -24,7 +24,7 @@ from shardmill.sources.format import Note
 from shardmill.sources.memory.in_memory import splits_of_data
 
 if TYPE_CHECKING:
-    from shardmill.beam_pipelines.runtime.engine import Engine
+    from shardmill.beam_pipelines.runners.engine import Engine
 
 PathLike = str | os.PathLike[str]
 
@@ -115,7 +115,7 @@ def build_if_changed(
         raise UsageError(f"`workers` must be a whole number from 1, not {quoted(workers)}.")
     engine = None
     if beam_args:  # They are checked even if there is nothing to build.
-        from shardmill.beam_pipelines.runtime.engine import Engine
+        from shardmill.beam_pipelines.runners.engine import Engine
 
         engine = Engine(workers, beam_args)
     continues = mode in (Mode.APPEND, Mode.KEEP_SPLITS)

@@ -18,7 +18,7 @@ from shardmill.reader.row_values import natural_rows
 from shardmill.reader.serving.transforming import RefusedRowError, Transformer
 from shardmill.records.files.sharing import Shared
 from shardmill.records.manifest import Stored
-from shardmill.records.opening import open_stored
+from shardmill.records.versions.opening import open_stored
 from shardmill.schemas import nests
 from shardmill.schemas.columns.parts import Parts, take_apart
 from shardmill.schemas.errors import DataError, UsageError, quoted

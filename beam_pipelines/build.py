@@ -5,25 +5,26 @@ from typing import TypeVar
 
 import apache_beam as beam
 
-from shardmill.beam_pipelines.plan.context import BuildContext
-from shardmill.beam_pipelines.plan.outline import Outline
-from shardmill.beam_pipelines.plan.request import BuildRequest
-from shardmill.beam_pipelines.publish import Publish
+from shardmill.beam_pipelines.runners.engine import Engine
+from shardmill.beam_pipelines.runners.progress import Reporter
 from shardmill.beam_pipelines.runtime.background import Background, Needs, tune_process
 from shardmill.beam_pipelines.runtime.deferred import Deferred
 from shardmill.beam_pipelines.runtime.driver import Driver
-from shardmill.beam_pipelines.runtime.engine import Engine
 from shardmill.beam_pipelines.runtime.job import Job
-from shardmill.beam_pipelines.runtime.progress import Reporter
 from shardmill.beam_pipelines.stages.analyze import AnalyzeFunction, temp_location
 from shardmill.beam_pipelines.stages.find_replaced import FindReplaced
 from shardmill.beam_pipelines.stages.fit import FitSteps
 from shardmill.beam_pipelines.stages.operate import ApplyOperations
-from shardmill.beam_pipelines.stages.start import start_build
-from shardmill.beam_pipelines.stages.survey import GROUP_FILES, SMALL_SHARE, SurveySource
+from shardmill.beam_pipelines.stages.publish import Publish
+from shardmill.beam_pipelines.stages.survey import SurveySource
 from shardmill.beam_pipelines.stages.write import WriteShards
+from shardmill.building.inputs.context import BuildContext
+from shardmill.building.inputs.outline import Outline
+from shardmill.building.inputs.request import BuildRequest
+from shardmill.building.tasks.start import start_build
+from shardmill.building.tasks.survey import GROUP_FILES, SMALL_SHARE
 from shardmill.records.manifest import Stored
-from shardmill.records.publish import Draft
+from shardmill.records.versions.publish import Draft
 from shardmill.rows.exchange.route import levels_for
 from shardmill.sources.registry import format_of
 

@@ -10,24 +10,25 @@ import numpy as np
 
 from shardmill.beam_pipelines.build import is_small, needs_of
 from shardmill.beam_pipelines.init_text import DataProfile, spec_text
-from shardmill.beam_pipelines.plan.build_plan import output_schema
-from shardmill.beam_pipelines.plan.context import make_context
-from shardmill.beam_pipelines.plan.request import make_request, read_spec
-from shardmill.beam_pipelines.plan.states import Surveyed
-from shardmill.beam_pipelines.plan.tally import Tally, save_rejects
+from shardmill.beam_pipelines.runners.engine import Engine
+from shardmill.beam_pipelines.runners.progress import Reporter, WarningsOnly
 from shardmill.beam_pipelines.runtime.background import Background, tune_process
 from shardmill.beam_pipelines.runtime.driver import Driver
-from shardmill.beam_pipelines.runtime.engine import Engine
-from shardmill.beam_pipelines.runtime.events import Began, Count, Ended
-from shardmill.beam_pipelines.runtime.merge_tree import Part
-from shardmill.beam_pipelines.runtime.progress import Reporter, WarningsOnly
-from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Skip, Stage, Work
+from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Stage
 from shardmill.beam_pipelines.runtime.tasks import InParallel
-from shardmill.beam_pipelines.stages.measure import MergeStatistics, save_summaries, split_summary
-from shardmill.beam_pipelines.stages.start import start_build
+from shardmill.beam_pipelines.stages.measure import MergeStatistics
 from shardmill.beam_pipelines.stages.survey import SurveySource
+from shardmill.building.inputs.context import make_context
+from shardmill.building.inputs.request import make_request, read_spec
+from shardmill.building.plan.states import Surveyed
+from shardmill.building.plan.tally import Tally, save_rejects
+from shardmill.building.plan.write_plan import output_schema
+from shardmill.building.tasks.events import Began, Count, Ended
+from shardmill.building.tasks.measure import save_summaries, split_summary
+from shardmill.building.tasks.start import start_build
+from shardmill.building.tasks.work import Part, Skip, Work
 from shardmill.records.files import storage
-from shardmill.records.publish import new_draft
+from shardmill.records.versions.publish import new_draft
 from shardmill.rows import rejects
 from shardmill.rows.unit_reader import UnitReader
 from shardmill.rows.units import SplitKey, Unit

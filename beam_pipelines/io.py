@@ -9,17 +9,17 @@ import apache_beam as beam
 from apache_beam.transforms.display import DisplayDataItem
 
 from shardmill.beam_pipelines.build import wire_build
-from shardmill.beam_pipelines.plan.append_options import AppendOptions
-from shardmill.beam_pipelines.plan.request import make_request, read_spec, splits_in
-from shardmill.beam_pipelines.previous.previous_build import Mode
 from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.stages.analyze import NOT_IN_ONE_GRAPH
 from shardmill.beam_pipelines.stages.spool import SpoolRows
 from shardmill.beam_pipelines.stages.start import StartBuild, display_data
+from shardmill.building.incremental.append_options import AppendOptions
+from shardmill.building.incremental.previous_build import Mode
+from shardmill.building.inputs.request import make_request, read_spec, splits_in
 from shardmill.reader.dataset import Dataset
 from shardmill.reader.selection import select
 from shardmill.records.files import storage
-from shardmill.records.opening import open_stored
+from shardmill.records.versions.opening import open_stored
 from shardmill.schemas.errors import UsageError
 from shardmill.schemas.spec.file import SpecFile
 from shardmill.schemas.spec.model import TRAIN

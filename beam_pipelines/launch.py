@@ -9,20 +9,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from shardmill.beam_pipelines.plan.context import BuildContext
-from shardmill.beam_pipelines.runtime.processes import in_child
-from shardmill.beam_pipelines.runtime.progress import Progress, Reporter
-from shardmill.beam_pipelines.runtime.worker_process import ForwardingReporter, interruptible
+from shardmill.beam_pipelines.runners.processes import in_child
+from shardmill.beam_pipelines.runners.progress import Progress, Reporter
+from shardmill.beam_pipelines.runners.worker_process import ForwardingReporter, interruptible
+from shardmill.building.inputs.context import BuildContext
 from shardmill.graphs.lean_imports import BESIDE_BEAM, lean, owns_process
 from shardmill.reader.cores import usable_cores
 from shardmill.records.manifest import Stored
-from shardmill.records.publish import Draft, drafting
+from shardmill.records.versions.publish import Draft, drafting
 from shardmill.schemas.extras import full_install
 from shardmill.sources.format import Workspace
 from shardmill.sources.memory.in_memory import spool_data
 
 if TYPE_CHECKING:
-    from shardmill.beam_pipelines.runtime.engine import Engine
+    from shardmill.beam_pipelines.runners.engine import Engine
 
 # With less input than this, a new interpreter's imports take longer than its processes save.
 CHILD_BYTES = 96 << 20
@@ -74,7 +74,7 @@ def _drive(
 ) -> Stored:
     with full_install("A build"), lean(() if engine else BESIDE_BEAM):
         from shardmill.beam_pipelines.build import run_build
-        from shardmill.beam_pipelines.runtime.engine import Engine
+        from shardmill.beam_pipelines.runners.engine import Engine
 
     engine = engine or Engine(workers, None)
     return run_build(replace(context, runner=engine.runner), draft, engine, reporter)

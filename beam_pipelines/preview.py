@@ -8,25 +8,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shardmill.beam_pipelines.plan.build_plan import WritePlan, plan_write
-from shardmill.beam_pipelines.plan.context import make_context
-from shardmill.beam_pipelines.plan.outline import Outline
-from shardmill.beam_pipelines.plan.request import make_request
-from shardmill.beam_pipelines.plan.states import Prepared, Started, Surveyed
-from shardmill.beam_pipelines.plan.tally import save_rejects
+from shardmill.beam_pipelines.runners.engine import Engine
+from shardmill.beam_pipelines.runners.progress import Reporter
 from shardmill.beam_pipelines.runtime.background import Needs, tune_process
 from shardmill.beam_pipelines.runtime.driver import Driver
-from shardmill.beam_pipelines.runtime.engine import Engine
-from shardmill.beam_pipelines.runtime.progress import Reporter
 from shardmill.beam_pipelines.stages.analyze import AnalyzeFunction
 from shardmill.beam_pipelines.stages.fit import FitSteps
 from shardmill.beam_pipelines.stages.operate import ApplyOperations
-from shardmill.beam_pipelines.stages.start import start_build
 from shardmill.beam_pipelines.stages.survey import SurveySample
-from shardmill.beam_pipelines.stages.write_tasks import transformed
+from shardmill.building.inputs.context import make_context
+from shardmill.building.inputs.outline import Outline
+from shardmill.building.inputs.request import make_request
+from shardmill.building.plan.states import Prepared, Started, Surveyed
+from shardmill.building.plan.tally import save_rejects
+from shardmill.building.plan.write_plan import WritePlan, plan_write
+from shardmill.building.tasks.encode import transformed
+from shardmill.building.tasks.start import start_build
 from shardmill.records.files.tables import load_table
 from shardmill.records.manifest import Ledger
-from shardmill.records.publish import new_draft
+from shardmill.records.versions.publish import new_draft
 from shardmill.rows.operations.tracked_rows import ORDER
 from shardmill.rows.operations.tracking import Tracker
 from shardmill.rows.rejects import Reject

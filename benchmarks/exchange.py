@@ -26,7 +26,7 @@ _SMALL_PIECE, _ROW_BYTES, _ENTITY_ROWS = 4096, 27, 20
 # A short build is at the mercy of noise, so the median of several counts.
 _FEW_ROWS, _REPEATS = 1_000_000, 3
 _PRELUDE = f"""{WITHOUT_STATISTICS}
-from shardmill.beam_pipelines.plan import request
+from shardmill.building.inputs import request
 request.PIECE_BYTES = {_SMALL_PIECE}
 """
 _CASES: dict[str, dict[str, Any]] = {

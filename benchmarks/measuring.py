@@ -23,14 +23,14 @@ OFFLINE = {"NO_GCE_CHECK": "true", "AWS_EC2_METADATA_DISABLED": "true", "AWS_REG
 WITH_STATISTICS = """
 from shardmill.graphs.lean_imports import lean
 with lean():
-    from shardmill.beam_pipelines import publish
-    from shardmill.beam_pipelines.stages import write_tasks
+    from shardmill.building.publish import commit
+    from shardmill.building.tasks import encode
     from shardmill.stats.measure import Measurer
 """
 WITHOUT_STATISTICS = f"""{WITH_STATISTICS}
-Measurer.measure = write_tasks.merged = lambda *_: None
-write_tasks.save_summaries = lambda *_: []
-publish.judge_and_save_statistics = lambda *_: (dict(), [])
+Measurer.measure = encode.merged = lambda *_: None
+encode.save_summaries = lambda *_: []
+commit.judge_and_save_statistics = lambda *_: (dict(), [])
 """
 
 

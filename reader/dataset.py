@@ -20,8 +20,8 @@ from shardmill.reader.token_lanes import TokenLanes, TokenOptions
 from shardmill.records.files import storage
 from shardmill.records.manifest import Stored
 from shardmill.records.names import SCHEMA_FILE
-from shardmill.records.opening import open_manifest
-from shardmill.records.partitions import counts_of, with_shards
+from shardmill.records.versions.opening import open_manifest
+from shardmill.records.versions.partitions import counts_of, with_shards
 from shardmill.schemas.errors import DamagedError, UsageError, printable, quoted
 from shardmill.schemas.extras import full_install
 

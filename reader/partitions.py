@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from shardmill.records.files import storage
 from shardmill.records.manifest import Stored, Value
-from shardmill.records.partitions import column_of, narrowed
+from shardmill.records.versions.partitions import column_of, narrowed
 from shardmill.schemas.errors import UsageError, quoted
 from shardmill.schemas.features import Feature, RowSchema
 from shardmill.schemas.language.expression import Expression

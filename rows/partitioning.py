@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shardmill.records.manifest import Value, order_of
-from shardmill.records.partitions import column_of
+from shardmill.records.versions.partitions import column_of
 from shardmill.rows.batches import typed_columns
 from shardmill.rows.operations.tracked_rows import FILE, ORDER, PARTITION, TrackedRows
 from shardmill.rows.units import Unit

@@ -1,6 +1,6 @@
 """The top-level source folders, which setup.py mounts inside the one package `shardmill`."""
 
 MOUNTED = (
-    "beam_pipelines", "rows", "sources", "transforms", "reader", "stats", "graphs", "user_code",
-    "records", "schemas",
+    "beam_pipelines", "building", "rows", "sources", "transforms", "reader", "stats", "graphs",
+    "user_code", "records", "schemas",
 )  # fmt: skip

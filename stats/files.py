@@ -15,8 +15,8 @@ from shardmill.records.files import storage
 from shardmill.records.files.store import REQUESTS_AT_ONCE
 from shardmill.records.manifest import ListedFile, Manifest, Segment, Stored
 from shardmill.records.names import PARTITIONS_FOLDER, STATISTICS_FOLDER
-from shardmill.records.partitions import with_shards
-from shardmill.records.publish import Draft
+from shardmill.records.versions.partitions import with_shards
+from shardmill.records.versions.publish import Draft
 from shardmill.schemas.errors import ShardmillError, UsageError, listed, quoted, suggestion
 from shardmill.stats.packing import pack, unpack
 from shardmill.stats.summary import Statistics, merged_statistics

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shardmill.records.manifest import Stored
-from shardmill.records.partitions import counts_of
+from shardmill.records.versions.partitions import counts_of
 from shardmill.schemas.spec.expect import DriftLimits
 from shardmill.stats import files
 from shardmill.stats.drift import drift_of

@@ -10,7 +10,7 @@ import numpy as np
 
 import shardmill
 from shardmill.records.files import storage
-from shardmill.records.opening import open_stored
+from shardmill.records.versions.opening import open_stored
 from shardmill.schemas.features import RowSchema
 
 _numbers = itertools.count()

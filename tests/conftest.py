@@ -45,4 +45,4 @@ def data():
 @pytest.fixture
 def small_pieces(monkeypatch):
     """Cuts sources into pieces of 200 bytes, so that a small file is read as a large one is."""
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 200)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 200)

@@ -1,8 +1,8 @@
 """Reads a source as a build does, but without Beam, which makes it quick enough to do thousands."""
 
-from shardmill.beam_pipelines.plan.context import make_context
-from shardmill.beam_pipelines.plan.request import make_request, read_spec
-from shardmill.beam_pipelines.plan.source_types import source_table, typed_reader
+from shardmill.building.inputs.context import make_context
+from shardmill.building.inputs.request import make_request, read_spec
+from shardmill.building.plan.source_types import source_table, typed_reader
 from shardmill.reader.row_values import natural_rows
 from shardmill.rows.survey import Survey, pieces_of, survey_piece
 from shardmill.rows.units import units_of

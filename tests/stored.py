@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from shardmill.records import publish as publishing
 from shardmill.records import schema_proto
 from shardmill.records.example.encode import encode
 from shardmill.records.example.layout import layout_of
@@ -11,6 +10,7 @@ from shardmill.records.manifest import Ledger, Manifest, Split
 from shardmill.records.shards import assembly
 from shardmill.records.shards.framing import frame
 from shardmill.records.shards.runs import HeldRecords, write_run
+from shardmill.records.versions import publish as publishing
 from shardmill.schemas.columns.parts import take_apart
 
 

@@ -1,7 +1,7 @@
 """`shardmill verify`, without a process of its own."""
 
-from shardmill.records.opening import open_stored
-from shardmill.records.verify import verify
+from shardmill.records.versions.opening import open_stored
+from shardmill.records.versions.verify import verify
 
 
 def problems_of(dataset):

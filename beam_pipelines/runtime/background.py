@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
+from shardmill.beam_pipelines.runners.processes import can_fork, tensorflow_may_hang
 from shardmill.beam_pipelines.runtime.driver import Driver
-from shardmill.beam_pipelines.runtime.processes import can_fork, tensorflow_may_hang
 from shardmill.graphs.lean_imports import BESIDE_TENSORFLOW, lean, owns_process
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.user_code.modules import has_run_user_code

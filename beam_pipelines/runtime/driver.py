@@ -7,14 +7,14 @@ from typing import Any
 
 import apache_beam as beam
 
-from shardmill.beam_pipelines.runtime import beam_internals, local, packaging
-from shardmill.beam_pipelines.runtime.engine import Engine
-from shardmill.beam_pipelines.runtime.events import Delivered
+from shardmill.beam_pipelines.runners import beam_internals, local, packaging
+from shardmill.beam_pipelines.runners.engine import Engine
+from shardmill.beam_pipelines.runners.processes import Pool, can_fork
+from shardmill.beam_pipelines.runners.progress import Progress, Reporter
 from shardmill.beam_pipelines.runtime.job import Job, Session
 from shardmill.beam_pipelines.runtime.mailbox import Inbox
-from shardmill.beam_pipelines.runtime.processes import Pool, can_fork
-from shardmill.beam_pipelines.runtime.progress import Progress, Reporter
 from shardmill.beam_pipelines.runtime.tasks import ForEach
+from shardmill.building.tasks.events import Delivered
 from shardmill.records.files.sharing import Shared
 from shardmill.schemas.errors import ShardmillError
 

@@ -15,9 +15,9 @@ from typing import Any, Protocol, Self
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
-from shardmill.beam_pipelines.runtime.beam_internals import Stateless
+from shardmill.beam_pipelines.runners.beam_internals import Stateless
+from shardmill.beam_pipelines.runners.spill import Spill
 from shardmill.beam_pipelines.runtime.job import Job
-from shardmill.beam_pipelines.runtime.spill import Spill
 
 # A key, and all that was sent to it.
 Group = tuple[str, Iterable[bytes]]

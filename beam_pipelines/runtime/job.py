@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from shardmill.beam_pipelines.runtime.events import Delivered, Event, Failed
+from shardmill.beam_pipelines.runners.processes import Pool
+from shardmill.beam_pipelines.runners.progress import Progress
 from shardmill.beam_pipelines.runtime.mailbox import Outbox
-from shardmill.beam_pipelines.runtime.processes import Pool
-from shardmill.beam_pipelines.runtime.progress import Progress
+from shardmill.building.tasks.events import Delivered, Event, Failed
 from shardmill.records.files import storage
 from shardmill.records.files.sealing import Seal
 from shardmill.records.files.store import FAILURES

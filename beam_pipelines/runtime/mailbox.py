@@ -15,7 +15,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from shardmill.beam_pipelines.runtime.events import Began, Count, Delivered, Ended, Event, Failed
+from shardmill.building.tasks.events import Began, Count, Delivered, Ended, Event, Failed
 from shardmill.records.files import storage
 from shardmill.records.files.sealing import Seal
 from shardmill.records.files.store import FAILURES, StoreError

@@ -1,34 +1,17 @@
 """Merges what units found in a fixed order, so that even floats come out alike on every runner."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
 
 from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.tasks import PerKey, Plan, Task
+from shardmill.building.tasks.work import Part
 from shardmill.records.files.payloads import Payload
 
 # Takes one subject's parts in order, and the stage's plan.
 Merge = Callable[[list["Part"], Any], Payload]
-
-
-# How many consecutive parts merge in one place. Fitted floats depend on it in their last bits.
-_GROUP_PARTS = 256
-
-
-@dataclass(frozen=True)
-class Part:
-    """A share of what is known about `subject`, from the unit or bucket with this `number`."""
-
-    subject: Any
-    number: int
-    payload: Payload
-
-    @property
-    def group(self) -> int:
-        return self.number // _GROUP_PARTS
 
 
 class MergeTree(beam.PTransform):

@@ -7,7 +7,7 @@ side input. `Conclude` merges what they found, and makes the next state.
 
 import pickle
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,9 +16,10 @@ import pyarrow as pa
 
 from shardmill.beam_pipelines.runtime import grouping
 from shardmill.beam_pipelines.runtime.driver import Driver
-from shardmill.beam_pipelines.runtime.events import Began, Event
 from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.tasks import ForEach, Plan, Task, label_of, result_types
+from shardmill.building.tasks.events import Event
+from shardmill.building.tasks.work import Skip, Work
 from shardmill.records.files import storage
 from shardmill.records.files.payloads import Payload, read_payloads, save_payloads
 from shardmill.records.files.sealing import Seal
@@ -43,23 +44,6 @@ class DriverStage(Stage):
 
     def run(self, state: Any, driver: Driver) -> Any:
         raise NotImplementedError
-
-
-@dataclass(frozen=True)
-class Skip:
-    """The state of a build that has nothing left to do. Every stage hands it on as it is."""
-
-    outcome: Any
-
-
-@dataclass(frozen=True)
-class Work:
-    """What a stage is to do. `state` is handed to `Conclude`, and `plan` to every task."""
-
-    state: Any
-    plan: Any = None
-    items: Iterable[Any] = ()
-    began: Began | None = None
 
 
 class Dealt(NamedTuple):

@@ -16,10 +16,10 @@ from typing import Any, TypeAlias
 import apache_beam as beam
 from apache_beam.metrics import Metrics
 
+from shardmill.beam_pipelines.runners.beam_internals import Stateless
 from shardmill.beam_pipelines.runtime import grouping
-from shardmill.beam_pipelines.runtime.beam_internals import Stateless
-from shardmill.beam_pipelines.runtime.events import Count, Event
 from shardmill.beam_pipelines.runtime.job import Job
+from shardmill.building.tasks.events import Count, Event
 from shardmill.records.files.sharing import Shared
 
 Task = Callable[..., Iterable[Any]]

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from shardmill.beam_pipelines.plan.states import Prepared
-from shardmill.beam_pipelines.plan.tally import SavedGraph
+from shardmill.beam_pipelines.runners.engine import Engine
+from shardmill.beam_pipelines.runners.processes import can_fork, in_child
 from shardmill.beam_pipelines.runtime.driver import Driver
-from shardmill.beam_pipelines.runtime.engine import Engine
-from shardmill.beam_pipelines.runtime.events import Event
-from shardmill.beam_pipelines.runtime.processes import can_fork, in_child
 from shardmill.beam_pipelines.runtime.stage import DriverStage
+from shardmill.building.plan.states import Prepared
+from shardmill.building.plan.tally import SavedGraph
+from shardmill.building.tasks.events import Event
 from shardmill.records.files import storage
 from shardmill.schemas.errors import UsageError
 from shardmill.sources.format import Note

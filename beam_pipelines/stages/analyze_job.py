@@ -20,18 +20,18 @@ import apache_beam as beam
 import numpy as np
 import tensorflow as tf
 
-from shardmill.beam_pipelines.plan.build_plan import output_schema
-from shardmill.beam_pipelines.plan.states import Prepared
-from shardmill.beam_pipelines.plan.tally import SavedGraph
-from shardmill.beam_pipelines.runtime.beam_internals import pickle_by_value
+from shardmill.beam_pipelines.runners.beam_internals import pickle_by_value
+from shardmill.beam_pipelines.runners.engine import Engine, quiet_beam
+from shardmill.beam_pipelines.runners.worker_process import ForwardingReporter, interruptible
 from shardmill.beam_pipelines.runtime.driver import Driver
-from shardmill.beam_pipelines.runtime.engine import Engine, quiet_beam
 from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.stage import Stage
 from shardmill.beam_pipelines.runtime.tasks import ForEach, InParallel
 from shardmill.beam_pipelines.runtime.tft_internals import Analyzer, Trace
-from shardmill.beam_pipelines.runtime.worker_process import ForwardingReporter, interruptible
 from shardmill.beam_pipelines.stages.fit import FitSteps
+from shardmill.building.plan.states import Prepared
+from shardmill.building.plan.tally import SavedGraph
+from shardmill.building.plan.write_plan import output_schema
 from shardmill.reader.vocabularies import SUFFIX
 from shardmill.records.files import storage
 from shardmill.records.files.sealing import Seal

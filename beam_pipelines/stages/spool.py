@@ -7,13 +7,14 @@ from typing import Any
 import apache_beam as beam
 
 from shardmill.beam_pipelines.beam_rows import plain_row
-from shardmill.beam_pipelines.plan.inputs import memory_files
-from shardmill.beam_pipelines.plan.states import Spooled
 from shardmill.beam_pipelines.runtime.job import Job
-from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Skip, Stage, Work
+from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Stage
 from shardmill.beam_pipelines.runtime.tasks import ForEach
+from shardmill.building.inputs.files import memory_files
+from shardmill.building.plan.states import Spooled
+from shardmill.building.tasks.work import Skip, Work
 from shardmill.records.files.sharing import Shared
-from shardmill.records.publish import Draft, new_draft
+from shardmill.records.versions.publish import Draft, new_draft
 from shardmill.sources.format import PIECE_BYTES, SourceFile, Workspace
 from shardmill.sources.memory.in_memory import is_frame, spool_data
 from shardmill.sources.memory.rows import size_of

@@ -19,11 +19,11 @@ from shardmill.records import names
 from shardmill.records.files import storage
 from shardmill.records.files.payloads import Spilled, read_payloads
 from shardmill.records.manifest import Compression, Shard
-from shardmill.records.publish import Draft
 from shardmill.records.shards.framing import FRAME_BYTES
 from shardmill.records.shards.index import BlockIndex
 from shardmill.records.shards.runs import Run
 from shardmill.records.shards.shard_writer import ShardWriter
+from shardmill.records.versions.publish import Draft
 from shardmill.schemas.columns.parts import offsets_of, text_array
 
 # The stored size that no shard much exceeds, unless the spec gives a shard count.

@@ -78,11 +78,11 @@ def build(
     started = time.monotonic()
     with lean():
         from shardmill.beam_pipelines.api import build_if_changed
-        from shardmill.beam_pipelines.plan.append_options import AppendOptions
-        from shardmill.beam_pipelines.plan.request import read_spec
-        from shardmill.beam_pipelines.previous.previous_build import Mode
+        from shardmill.building.incremental.append_options import AppendOptions
+        from shardmill.building.incremental.previous_build import Mode
+        from shardmill.building.inputs.request import read_spec
         from shardmill.cli import display, progress
-        from shardmill.records.partitions import with_shards
+        from shardmill.records.versions.partitions import with_shards
 
     with _stdout_to_stderr():
         stored, built = build_if_changed(
@@ -115,7 +115,7 @@ def build(
 def preview(source: Sequence[str], count: int, variables: Sequence[str], as_json: bool) -> None:
     """Run a spec on its first rows, and show them before and after. Nothing is written."""
     with lean():
-        from shardmill.beam_pipelines.plan.request import read_spec
+        from shardmill.building.inputs.request import read_spec
 
     spec_file = read_spec(source, _by_name(variables))
     with lean(BESIDE_BEAM):

@@ -16,7 +16,7 @@ from shardmill.schemas.errors import ShardmillError, UsageError, printable
 def inspect(folder: str, as_json: bool) -> None:
     """Show a dataset's splits, counts, sizes, features and origin."""
     from shardmill.cli import display
-    from shardmill.records.opening import open_stored
+    from shardmill.records.versions.opening import open_stored
 
     stored = open_stored(folder)
     show(as_json, display.facts(stored), lambda: display.inspection(stored))
@@ -53,7 +53,7 @@ def head(folder: str, split: str | None, count: int, as_json: bool) -> None:
 def report(folder: str, output: str) -> None:
     """Write a dataset's statistics, warnings and sample rows as one HTML page."""
     from shardmill.records.files import storage
-    from shardmill.records.opening import open_stored
+    from shardmill.records.versions.opening import open_stored
     from shardmill.report.page import report_of
 
     path = storage.locate(output)
@@ -100,7 +100,7 @@ def diff(
     if any(share and math.isnan(share) for share in (*limits.values(), max_row_change)):
         raise UsageError("A limit is nan. Give a share, such as 0.1.")
     from shardmill.cli import display
-    from shardmill.records.opening import open_stored
+    from shardmill.records.versions.opening import open_stored
     from shardmill.schemas.spec.expect import DriftLimits
     from shardmill.stats import diff as comparing
 
@@ -123,8 +123,8 @@ def diff(
 @click.argument("folder", metavar="DIR")
 def verify(folder: str) -> None:
     """Check every file against the manifest, and name each damaged one."""
-    from shardmill.records.opening import open_stored
-    from shardmill.records.verify import verify as verify_files
+    from shardmill.records.versions.opening import open_stored
+    from shardmill.records.versions.verify import verify as verify_files
 
     checked, problems = verify_files(open_stored(folder))
     for problem in problems:
@@ -149,7 +149,7 @@ def verify(folder: str) -> None:
 def gc(folder: str, older_than: str) -> None:
     """Remove what killed runs and superseded builds left behind."""
     from shardmill.cli import display
-    from shardmill.records.gc import collect, parse_age
+    from shardmill.records.versions.gc import collect, parse_age
 
     click.echo(display.collected(collect(folder, parse_age(older_than))))
 

@@ -8,12 +8,12 @@ from rich.cells import cell_len
 from shardmill.records.files import storage
 from shardmill.records.manifest import Ledger, Stored
 from shardmill.records.names import REJECTS_FILE
-from shardmill.records.partitions import counts_of
+from shardmill.records.versions.partitions import counts_of
 from shardmill.schemas.errors import printable
 from shardmill.schemas.features import Feature, RowSchema
 
 if TYPE_CHECKING:
-    from shardmill.records.gc import Collected
+    from shardmill.records.versions.gc import Collected
 
 
 def facts(stored: Stored) -> dict[str, Any]:

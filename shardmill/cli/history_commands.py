@@ -11,7 +11,7 @@ from shardmill.graphs.lean_imports import BESIDE_BEAM, lean
 from shardmill.schemas.errors import UsageError, listed, printable, quoted
 
 if TYPE_CHECKING:
-    from shardmill.beam_pipelines.deleting.command import Deleted
+    from shardmill.beam_pipelines.delete import Deleted
 
 
 @click.command()
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def log(folder: str, as_json: bool) -> None:
     """List the builds that can be opened, newest first."""
     from shardmill.cli import display
-    from shardmill.records import history
+    from shardmill.records.versions import history
 
     entries = history.log(folder)
     facts = [
@@ -50,7 +50,7 @@ def log(folder: str, as_json: bool) -> None:
 @click.option("--remove", is_flag=True, help="Take the name away, so that gc may remove the build.")
 def tag(folder: str, name: str, build: str | None, remove: bool) -> None:
     """Give a build a name by which it can be opened. gc keeps it whole."""
-    from shardmill.records import history, opening, tags
+    from shardmill.records.versions import history, opening, tags
 
     if remove and build:
         raise UsageError(
@@ -77,8 +77,8 @@ def tag(folder: str, name: str, build: str | None, remove: bool) -> None:
 def rollback(folder: str, version: str | None, as_json: bool) -> None:
     """Publish an earlier state of the dataset again, as a new build."""
     from shardmill.cli import display
-    from shardmill.records import history
-    from shardmill.records.partitions import with_shards
+    from shardmill.records.versions import history
+    from shardmill.records.versions.partitions import with_shards
 
     stored, revives = history.roll_back(folder, version)
     stored, restored = with_shards(stored), stored.manifest.origin["restored"]
@@ -122,7 +122,7 @@ def delete(
     """
     beam_args = context.meta["beam_args"]
     with lean(() if beam_args else BESIDE_BEAM):
-        from shardmill.beam_pipelines.deleting.command import delete as delete_rows
+        from shardmill.beam_pipelines.delete import delete as delete_rows
         from shardmill.cli import display, progress
 
     reporter = progress.reporter_for(standard_error(), quiet=quiet)

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import click
 
-from shardmill.beam_pipelines.runtime.streams import forgiving_copy
+from shardmill.beam_pipelines.runners.streams import forgiving_copy
 from shardmill.schemas.errors import ShardmillError, printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

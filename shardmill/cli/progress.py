@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import TextIO
 
-from shardmill.beam_pipelines.runtime.progress import Advance, Reporter
+from shardmill.beam_pipelines.runners.progress import Advance, Reporter
 from shardmill.schemas.errors import printable
 from shardmill.sources.format import Note
 

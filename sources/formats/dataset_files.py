@@ -11,7 +11,7 @@ from shardmill.records.example.decode import Decoder
 from shardmill.records.example.layout import layout_of
 from shardmill.records.files import storage
 from shardmill.records.names import BUILD_MANIFEST, MANIFEST
-from shardmill.records.opening import open_stored
+from shardmill.records.versions.opening import open_stored
 from shardmill.schemas import nests
 from shardmill.schemas.columns.parts import put_together
 from shardmill.schemas.columns.tensor_columns import field_for

@@ -9,7 +9,7 @@ import tensorflow as tf
 import shardmill
 from shardmill import ShardmillError
 from shardmill.beam_pipelines import adopt as adopting
-from shardmill.beam_pipelines.runtime.progress import Reporter
+from shardmill.beam_pipelines.runners.progress import Reporter
 from tests.building import column, manifest_of, rows_of, types_of
 from tests.forked import run
 

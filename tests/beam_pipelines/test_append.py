@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import shardmill
-from shardmill.beam_pipelines import publish as publishing
-from shardmill.records import gc as collecting
-from shardmill.records import verify as verifying
+from shardmill.building.publish import commit as publishing
+from shardmill.records.versions import gc as collecting
+from shardmill.records.versions import verify as verifying
 from shardmill.schemas.spec.expect import DriftLimits
 from shardmill.stats import diff as comparing
 from tests.building import column, command, rows_of, shard_bytes, types_of

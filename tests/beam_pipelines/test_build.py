@@ -35,7 +35,7 @@ SPEC = {
 
 @pytest.fixture
 def medium_pieces(monkeypatch):
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 1000)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 1000)
 
 
 def ids(dataset):

@@ -20,8 +20,8 @@ from apache_beam.utils.timestamp import Timestamp
 import shardmill
 from shardmill import ShardmillError
 from shardmill.beam_pipelines import BuildDataset, WriteDataset
-from shardmill.beam_pipelines.runtime import flink
-from shardmill.records.gc import collect
+from shardmill.beam_pipelines.runners import flink
+from shardmill.records.versions.gc import collect
 from tests.building import column, rows_of, shard_bytes
 from tests.pipelines import counters, pipeline, run_serialized, serialized
 from tests.verifying import problems_of
@@ -59,7 +59,7 @@ def manifest(dataset):
 def test_a_spec_gives_what_the_command_does_even_if_every_bundle_runs_twice(
     tmp_path, monkeypatch, keys, caplog
 ):
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 700)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 700)
     monkeypatch.chdir(tmp_path)
     Path("data.csv").write_text(TEXT)
     Path("users.csv").write_text("user,city\n" + "".join(f"{n},c{n % 4}\n" for n in range(6)))

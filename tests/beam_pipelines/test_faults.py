@@ -13,8 +13,8 @@ import pytest
 
 import shardmill
 from shardmill.beam_pipelines.runtime import tasks
-from shardmill.records import gc as collecting
-from shardmill.records import verify as verifying
+from shardmill.records.versions import gc as collecting
+from shardmill.records.versions import verify as verifying
 from tests import forked
 from tests.building import column, shard_bytes
 

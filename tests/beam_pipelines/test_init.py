@@ -11,8 +11,8 @@ import yaml
 
 import shardmill
 from shardmill.beam_pipelines.init import draft_spec
-from shardmill.beam_pipelines.plan.request import read_spec
-from shardmill.beam_pipelines.runtime.progress import Reporter
+from shardmill.beam_pipelines.runners.progress import Reporter
+from shardmill.building.inputs.request import read_spec
 from shardmill.cli.spec_schema import spec_schema
 from tests.building import manifest_of, types_of
 from tests.forked import run

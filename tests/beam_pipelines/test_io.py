@@ -10,7 +10,8 @@ import pytest
 from apache_beam.testing.util import assert_that, equal_to
 
 import shardmill
-from shardmill.beam_pipelines import ReadDataset, WriteDataset, publish
+from shardmill.beam_pipelines import ReadDataset, WriteDataset
+from shardmill.beam_pipelines.stages import publish
 from tests.building import column, rows_of, types_of
 from tests.pipelines import pipeline, run_serialized, serialized
 from tests.verifying import problems_of

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from shardmill.beam_pipelines.plan.append_options import AppendOptions
-from shardmill.beam_pipelines.plan.live_tables import unread, versions_of
+from shardmill.building.incremental.append_options import AppendOptions
+from shardmill.building.inputs.live_tables import unread, versions_of
 from shardmill.schemas.errors import DataError
 from shardmill.schemas.spec.model import FormatOptions
 from shardmill.sources.format import SourceFile

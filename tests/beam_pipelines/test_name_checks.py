@@ -10,7 +10,7 @@ import pytest
 
 import shardmill
 from shardmill import ShardmillError
-from shardmill.beam_pipelines.plan.name_checks import check_names
+from shardmill.building.plan.name_checks import check_names
 from tests.building import build_file
 from tests.reading import context_of
 

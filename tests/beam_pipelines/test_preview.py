@@ -9,9 +9,9 @@ import pandas as pd
 import pytest
 
 import shardmill
-from shardmill.beam_pipelines.plan.request import read_spec
 from shardmill.beam_pipelines.preview import preview
-from shardmill.beam_pipelines.runtime.progress import Reporter
+from shardmill.beam_pipelines.runners.progress import Reporter
+from shardmill.building.inputs.request import read_spec
 from shardmill.cli import preview_display
 from shardmill.schemas.errors import DataError, UsageError
 from tests.building import rows_of

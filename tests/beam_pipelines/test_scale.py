@@ -20,7 +20,7 @@ SIDE = pd.DataFrame({"user": range(0, 300, 2), "age": range(150)})
 
 @pytest.fixture(autouse=True)
 def small_units(monkeypatch):
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 300)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 300)
 
 
 @pytest.fixture
@@ -98,7 +98,7 @@ def widest_join(monkeypatch):
 @pytest.mark.parametrize("part_bytes", [500, 2000], ids=["large side", "small side"])
 @pytest.mark.slow
 def test_a_frequent_key_with_a_long_side_row_is_joined_in_parts(tmp_path, monkeypatch, part_bytes):
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 1 << 20)
     monkeypatch.setattr(sizes, "PART_BYTES", part_bytes)
     notes = [["long" * 500, "x"] if user == 8 else [] for user in SIDE.user]
     SIDE.assign(notes=notes).to_parquet(tmp_path / "notes.parquet")
@@ -118,7 +118,7 @@ def test_a_frequent_key_with_a_long_side_row_is_joined_in_parts(tmp_path, monkey
 
 
 def test_a_categorical_side_table_is_sized_by_its_values(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 1 << 20)
     monkeypatch.setattr(sizes, "PART_BYTES", 2000)
     SIDE.assign(kind=pd.Categorical(["k" * 500] * len(SIDE))).to_parquet(tmp_path / "side.parquet")
     join, seen = {"path": str(tmp_path / "side.parquet"), "key": "user"}, widest_join(monkeypatch)
@@ -140,7 +140,7 @@ def test_a_repeated_key_in_a_large_side_table_is_refused(tmp_path, small_parts):
 def test_steps_that_put_out_much_run_in_parts_with_the_same_values(tmp_path, monkeypatch):
     from shardmill.transforms.program import Program
 
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 1 << 20)
     spec, lengths = {"transforms": {"word": ["vocabulary", "one_hot"]}}, []
     whole, in_parts = build_file(tmp_path, TABLE, workers=1, **spec), Program.apply_in_parts
 

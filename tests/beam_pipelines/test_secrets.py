@@ -13,7 +13,7 @@ import yaml
 
 import shardmill
 from shardmill.beam_pipelines import BuildDataset, launch
-from shardmill.beam_pipelines.plan.request import read_spec
+from shardmill.building.inputs.request import read_spec
 from shardmill.records.files import buckets, storage
 from shardmill.schemas.errors import ShardmillError, UsageError
 from tests import forked

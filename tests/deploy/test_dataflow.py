@@ -16,10 +16,10 @@ from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 import shardmill
 from shardmill.beam_pipelines import ApplyTransforms, BuildDataset
-from shardmill.beam_pipelines.runtime import packaging
-from shardmill.beam_pipelines.runtime.cluster import Cluster
+from shardmill.beam_pipelines.runners import packaging
+from shardmill.beam_pipelines.runners.cluster import Cluster
+from shardmill.beam_pipelines.runners.engine import Engine
 from shardmill.beam_pipelines.runtime.driver import Driver
-from shardmill.beam_pipelines.runtime.engine import Engine
 from shardmill.beam_pipelines.stages.analyze import AnalyzeFunction
 from shardmill.records.files import storage
 from tests.building import column
@@ -190,7 +190,7 @@ def test_the_staged_package_works_in_a_clean_environment_and_can_stage_itself(tm
     (tmp_path / "again").mkdir()
     script = (
         "import shardmill\n"
-        "from shardmill.beam_pipelines.runtime import packaging\n"
+        "from shardmill.beam_pipelines.runners import packaging\n"
         "assert 'site-packages' in shardmill.__file__\n"
         "built = shardmill.build({'transforms': {'x': 'min_max'}}, 'out', data={'x': [2, 4]})\n"
         "assert built.to_numpy()['x'].tolist() == [0, 1]\n"

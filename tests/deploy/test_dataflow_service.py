@@ -25,7 +25,7 @@ sys.addaudithook(only_loopback)
 # The stand-in runs no job, so the one before the analysis runs here.
 _ONLY_THE_ANALYSIS = """
 from shardmill.beam_pipelines.runtime.driver import Driver
-from shardmill.beam_pipelines.runtime.engine import Engine
+from shardmill.beam_pipelines.runners.engine import Engine
 from shardmill.beam_pipelines.stages.analyze import AnalyzeFunction
 run, args = AnalyzeFunction.run, sys.argv[5:]
 del sys.argv[5:]

@@ -22,10 +22,10 @@ import shardmill
 from deploy.flink import cluster as flink
 from shardmill.beam_pipelines import ApplyTransforms, BuildDataset
 from shardmill.beam_pipelines.api import build_if_changed
-from shardmill.beam_pipelines.deleting.command import delete
-from shardmill.beam_pipelines.plan.request import read_spec
-from shardmill.beam_pipelines.previous.previous_build import Mode
-from shardmill.beam_pipelines.runtime.flink import job_server
+from shardmill.beam_pipelines.delete import delete
+from shardmill.beam_pipelines.runners.flink import job_server
+from shardmill.building.incremental.previous_build import Mode
+from shardmill.building.inputs.request import read_spec
 from shardmill.cli.progress import reporter_for
 from shardmill.records.files import storage
 from tests.building import column, rows_of
@@ -57,7 +57,7 @@ def cluster(tmp_path_factory, bucket):
 
 @pytest.fixture
 def several_units(monkeypatch):
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 1500)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 1500)
 
 
 def contents(dataset):

@@ -277,7 +277,7 @@ def _(session):
     """A diagram, whose capitalized words must be classes of the build."""
     yield
     diagram = session.code("")
-    folders = (ROOT / "beam_pipelines", ROOT / "rows" / "exchange")
+    folders = (ROOT / "beam_pipelines", ROOT / "building", ROOT / "rows" / "exchange")
     code = "".join(path.read_text() for folder in folders for path in folder.rglob("*.py"))
     assert set(re.findall(r"\b[A-Z]\w+", diagram)) <= set(re.findall(r"class (\w+)", code))
     session.printed.write(diagram)

@@ -12,7 +12,7 @@ from unittest import mock
 
 import pytest
 
-from shardmill.beam_pipelines.runtime.flags import check_flags
+from shardmill.beam_pipelines.runners.flags import check_flags
 from shardmill.cli import commands
 from tests.docs import scenes_of_building, scenes_of_events, scenes_of_training, scenes_over_time  # noqa: F401
 from tests.docs.pages import MANUAL, ROOT

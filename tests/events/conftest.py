@@ -7,7 +7,7 @@ from shardmill.schemas.columns import sizes
 @pytest.fixture
 def little_memory(monkeypatch):
     """Small units, large side tables, several levels, and entities that fill many pages."""
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 1200)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 1200)
     monkeypatch.setattr(sizes, "PART_BYTES", 400)
     monkeypatch.setattr(route, "FAN", 4)
 

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 import pytest
 
 import shardmill
-from shardmill.records.events import read_events
+from shardmill.records.versions.events import read_events
 from shardmill.schemas.errors import ShardmillWarning, UsageError
 from tests.building import stored_of
 from tests.events.logs import FEATURES, events, expected, history, saved, stored

@@ -62,8 +62,8 @@ def test_appends_thin_the_splits_that_the_dataset_thinned(tmp_path, monkeypatch,
     spec = {"splits": SPLITS, "sample": SAMPLE}
     with monkeypatch.context() as patch:
         if not is_recorded:  # Earlier releases thinned every split, and recorded nothing.
-            for module in ("plan.origin", "stages.operate"):
-                patch.setattr(f"shardmill.beam_pipelines.{module}.sampled_splits", lambda _: None)
+            for module in ("publish.origin", "tasks.operate"):
+                patch.setattr(f"shardmill.building.{module}.sampled_splits", lambda _: None)
         shardmill.build(spec, tmp_path, data=CLICKS[:1000])
     for start in (1000, 2000):
         built = shardmill.build(spec, tmp_path, data=CLICKS[start : start + 1000], append=True)

@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import shardmill
-from shardmill.beam_pipelines.plan.request import read_spec
+from shardmill.building.inputs.request import read_spec
 from tests.building import column, plain, without_tensorflows_log
 
 EXAMPLES = Path(__file__).resolve().parents[2] / "examples"

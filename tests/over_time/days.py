@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 import shardmill
 from shardmill.cli import commands
-from shardmill.records import gc as collecting
-from shardmill.records import verify as verifying
+from shardmill.records.versions import gc as collecting
+from shardmill.records.versions import verify as verifying
 from tests.building import rows_of
 
 SPLITS = {"ratios": {"train": 0.7, "test": 0.3}, "key": "id"}

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import shardmill
-from shardmill.beam_pipelines.deleting.command import delete
+from shardmill.beam_pipelines.delete import delete
 from shardmill.report.page import report_of
 from shardmill.stats import files as statistics_files
 from shardmill.stats import packing

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import shardmill
 from shardmill.beam_pipelines import build as building
-from shardmill.records import gc as collecting
-from shardmill.records import history, pages, publish, tags
-from shardmill.records import verify as verifying
 from shardmill.records.files.local import LocalStore
 from shardmill.records.manifest import Stored
+from shardmill.records.versions import gc as collecting
+from shardmill.records.versions import history, pages, publish, tags
+from shardmill.records.versions import verify as verifying
 from tests.building import column, manifest_of, rows_of
 from tests.over_time.days import ids_of, run
 

@@ -16,8 +16,8 @@ from functools import partial
 import pytest
 
 import shardmill
-from shardmill.records import history
-from shardmill.records import verify as verifying
+from shardmill.records.versions import history
+from shardmill.records.versions import verify as verifying
 from tests import forked
 from tests.building import rows_of
 from tests.servers import s3_server

@@ -14,7 +14,7 @@ from apache_beam.testing.util import assert_that, equal_to
 
 import shardmill
 from shardmill.beam_pipelines import BuildDataset, ReadDataset
-from shardmill.records import verify as verifying
+from shardmill.records.versions import verify as verifying
 from shardmill.report.page import report_of
 from shardmill.stats.timeline import timeline
 from tests.building import build_data, column, manifest_of, shard_bytes

@@ -52,7 +52,7 @@ def hashes_of(name, folder):
     (source := folder / "rows.jsonl").write_text(
         "".join(json.dumps(_row(n)) + "\n" for n in range(600))
     )
-    with mock.patch("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 8000):
+    with mock.patch("shardmill.building.inputs.request.PIECE_BYTES", 8000):
         dataset = shardmill.build({"source": str(source), **SPECS[name]}, folder / name)
     return {split: list(map(storage.sha256, dataset.files(split))) for split in dataset.splits}
 

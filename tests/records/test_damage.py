@@ -17,10 +17,10 @@ import shardmill
 from shardmill import ShardmillError
 from shardmill.beam_pipelines import ReadDataset
 from shardmill.cli import display
-from shardmill.records import gc as collecting
-from shardmill.records import verify as verifying
-from shardmill.records.opening import open_stored
 from shardmill.records.shards.index import BlockIndex
+from shardmill.records.versions import gc as collecting
+from shardmill.records.versions import verify as verifying
+from shardmill.records.versions.opening import open_stored
 from tests import forked
 from tests.building import manifest_of, stored_of
 from tests.reader.samples import numbered

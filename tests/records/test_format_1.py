@@ -13,7 +13,7 @@ from apache_beam.testing.util import assert_that, equal_to
 import shardmill
 from shardmill.beam_pipelines import ReadDataset
 from shardmill.cli import display, row_display
-from shardmill.records import verify as verifying
+from shardmill.records.versions import verify as verifying
 from tests.building import plain, rows_of, stored_of
 from tests.records.format_1_contents import KINDS, NATURAL, PAIRS, PHYSICAL, RAW, rows_in
 

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import shardmill
-from shardmill.records import verify as verifying
+from shardmill.records.versions import verify as verifying
 from tests.building import stored_of
 from tests.records.format_2_contents import (
     DAYS,

@@ -12,10 +12,10 @@ import pandas as pd
 import pytest
 
 import shardmill
-from shardmill.records import gc as collecting
-from shardmill.records import publish as publishing
-from shardmill.records import verify as verifying
 from shardmill.records.files import objects, storage
+from shardmill.records.versions import gc as collecting
+from shardmill.records.versions import publish as publishing
+from shardmill.records.versions import verify as verifying
 from tests.building import column, command, manifest_of, rows_of, shard_bytes, stored_of
 
 pytestmark = pytest.mark.stores

@@ -10,11 +10,11 @@ import pytest
 
 import shardmill
 from shardmill.beam_pipelines import WriteDataset
-from shardmill.records import gc, publish
 from shardmill.records.files import storage
 from shardmill.records.files.local import LocalStore
 from shardmill.records.files.objects import ObjectStore
 from shardmill.records.files.store import StoreError
+from shardmill.records.versions import gc, publish
 from tests.building import column
 from tests.pipelines import pipeline
 from tests.verifying import problems_of

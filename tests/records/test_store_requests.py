@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 import shardmill
-from shardmill.records import verify as verifying
 from shardmill.records.files import buckets, gcs, storage
 from shardmill.records.files.payloads import Spilled, read_payload
+from shardmill.records.versions import verify as verifying
 from shardmill.schemas.errors import DamagedError
 from tests.building import column, rows_of, stored_of
 
@@ -49,7 +49,7 @@ def test_a_short_answer_is_never_taken_for_the_whole(url, relay, tmp_path):
 
 @pytest.mark.parametrize(("group_rows", "int96"), [(2000, False), (100_000, True)])
 def test_parquet_is_fetched_about_once(url, relay, tmp_path, monkeypatch, group_rows, int96):
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 1 << 20)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 1 << 20)
     numbers = np.random.default_rng(0).integers(0, 1 << 40, (8, 100_000))
     columns = {f"n{at}": own for at, own in enumerate(numbers)}
     table = pa.table(columns | {"at": pa.array(numbers[0], pa.timestamp("us"))})

@@ -61,7 +61,7 @@ def test_a_block_with_any_other_record_is_left_to_the_full_decoder(odd):
 def test_a_table_whose_later_blocks_are_uneven_loads_as_tensorflow_parses_it(
     tmp_path, monkeypatch, shuffle
 ):
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 2000)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 2000)
     whole = np.concatenate([np.arange(300) * 70, -np.arange(1, 100) * 2**50])
     columns = {"n": whole, "x": whole.astype(np.float32) / 3, "flag": whole % 3 == 0}
     dataset = shardmill.save(columns, tmp_path)

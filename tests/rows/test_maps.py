@@ -17,7 +17,7 @@ from PIL import Image
 
 import shardmill
 from shardmill import ShardmillError, ShardmillWarning
-from shardmill.beam_pipelines.stages import write_tasks
+from shardmill.building.tasks import encode as write_tasks
 from tests.building import build_file, column, manifest_of, new_output, rows_of, types_of
 
 TABLE = "id,n,word\n" + "".join(f"{n},{n % 5 or ''},w{n % 7}\n" for n in range(40))

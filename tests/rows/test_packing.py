@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import shardmill
 from shardmill import ShardmillError
 from shardmill.beam_pipelines import BuildDataset
-from shardmill.beam_pipelines.plan.request import read_spec
 from shardmill.beam_pipelines.preview import preview
-from shardmill.beam_pipelines.runtime.progress import Reporter
+from shardmill.beam_pipelines.runners.progress import Reporter
+from shardmill.building.inputs.request import read_spec
 from shardmill.cli.display import ledger_line
 from shardmill.rows.operations.packing import fitted_rows
 from tests.building import build_data, build_file, manifest_of, rows_of, shard_bytes, stored_of
@@ -69,7 +69,7 @@ def test_concat_cuts_rows_and_counts_them_in_the_ledger(tmp_path):
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.slow
 def test_no_token_is_lost_however_many_workers_pack(tmp_path, monkeypatch, mode, shuffle):
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 1500)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 1500)
     rows = documents(80)
     spec = {
         "pack": {"features": ["ids", "mask"], "length": 16, "separator": -2, "mode": mode},

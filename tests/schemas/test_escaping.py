@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from shardmill.beam_pipelines.plan.request import read_spec
+from shardmill.building.inputs.request import read_spec
 
 
 @given(st.text("${}a", min_size=1, max_size=8))

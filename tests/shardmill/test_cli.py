@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import shardmill
-from shardmill.records import gc as collecting
+from shardmill.records.versions import gc as collecting
 from tests.building import command
 from tests.forked import Started, run
 

@@ -87,7 +87,7 @@ def test_a_row_that_contains_itself_is_refused(tmp_path):
 
 
 def test_a_row_too_large_for_a_record_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardmill.beam_pipelines.stages.write_tasks.MAX_RECORD_BYTES", 1000)
+    monkeypatch.setattr("shardmill.building.tasks.encode.MAX_RECORD_BYTES", 1000)
     with pytest.raises(ShardmillError, match="over 2 GiB"):
         shardmill.save([bytes(1000)], tmp_path / "out")
 

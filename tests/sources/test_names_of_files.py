@@ -9,7 +9,7 @@ import yaml
 import shardmill
 from shardmill import ShardmillWarning
 from shardmill.beam_pipelines.init import draft_spec
-from shardmill.beam_pipelines.runtime.progress import Reporter
+from shardmill.beam_pipelines.runners.progress import Reporter
 from shardmill.schemas.errors import UsageError
 from tests.building import column, manifest_of, new_output
 from tests.reading import Read, context_of

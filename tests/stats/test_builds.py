@@ -96,10 +96,10 @@ def test_adult_has_rows_in_both_splits_and_no_skew(adult):
 
 @pytest.mark.slow
 def test_taxi_matches_pandas_in_many_units_whatever_the_workers(data, tmp_path, monkeypatch):
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 100_000)
-    monkeypatch.setattr("shardmill.beam_pipelines.runtime.merge_tree._GROUP_PARTS", 7)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 100_000)
+    monkeypatch.setattr("shardmill.building.tasks.work._GROUP_PARTS", 7)
     for name, value in {"AT_ONCE": 3, "_MOST_FEATURES": 5}.items():
-        monkeypatch.setattr(f"shardmill.beam_pipelines.stages.measure.{name}", value)
+        monkeypatch.setattr(f"shardmill.building.tasks.measure.{name}", value)
     path = data / "chicago_taxi/data.csv"
     one, three = (shardmill.build(path, tmp_path / str(n), workers=n) for n in (1, 3))
     assert_matches(features_of(one), pd.read_csv(path))

@@ -41,7 +41,7 @@ def by_sklearn(fitted_on, rows):
 
 @pytest.mark.slow
 def test_training_rows_get_the_other_folds_and_the_rest_all_of_train(tmp_path, monkeypatch):
-    monkeypatch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 2000)
+    monkeypatch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 2000)
     scaled = {"from_transformed": "rate", "steps": "z_score"}
     built = build_data(tmp_path, FRAME, splits=SPLITS, transforms={"rate": RATE, "scaled": scaled})
     rows = rows_by_id(built)

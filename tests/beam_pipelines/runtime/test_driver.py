@@ -11,15 +11,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from shardmill.beam_pipelines.runners.engine import Engine
+from shardmill.beam_pipelines.runners.progress import Progress, Reporter
 from shardmill.beam_pipelines.runtime.driver import Driver
-from shardmill.beam_pipelines.runtime.engine import Engine
-from shardmill.beam_pipelines.runtime.events import Began, Count, Ended, Failed
 from shardmill.beam_pipelines.runtime.exchange import Exchange
 from shardmill.beam_pipelines.runtime.job import Job
 from shardmill.beam_pipelines.runtime.mailbox import Inbox, Outbox
-from shardmill.beam_pipelines.runtime.progress import Progress, Reporter
-from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Skip, Stage, Work
+from shardmill.beam_pipelines.runtime.stage import Conclude, Deal, Stage
 from shardmill.beam_pipelines.runtime.tasks import InParallel
+from shardmill.building.tasks.events import Began, Count, Ended, Failed
+from shardmill.building.tasks.work import Skip, Work
 from shardmill.records.files.sealing import Seal
 from shardmill.rows.exchange import parcels
 from shardmill.rows.exchange.route import Route

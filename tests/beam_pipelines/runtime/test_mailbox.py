@@ -5,8 +5,8 @@ import pickle
 
 import pytest
 
-from shardmill.beam_pipelines.runtime.events import Began, Count, Delivered, Ended, Failed
 from shardmill.beam_pipelines.runtime.mailbox import Inbox, Outbox
+from shardmill.building.tasks.events import Began, Count, Delivered, Ended, Failed
 from shardmill.records.files.sealing import Seal
 from shardmill.records.files.sharing import Shared
 from shardmill.schemas.errors import DamagedError, UsageError

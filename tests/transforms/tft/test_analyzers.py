@@ -39,7 +39,7 @@ def built(tmp_path_factory):
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     command = [sys.executable, FUNCTION, folder / "rows.json", folder / "theirs"]
     with subprocess.Popen(command) as oracle, pytest.MonkeyPatch.context() as patch:
-        patch.setattr("shardmill.beam_pipelines.plan.request.PIECE_BYTES", 6000)
+        patch.setattr("shardmill.building.inputs.request.PIECE_BYTES", 6000)
         spec = {
             "source": str(folder / "rows.jsonl"),
             "preprocessing_fn": f"{FUNCTION}:preprocessing_fn",

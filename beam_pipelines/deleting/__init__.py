@@ -1,1 +1,0 @@
-"""`shardmill delete`: removes rows from a stored dataset."""

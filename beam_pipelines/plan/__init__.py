@@ -1,1 +1,0 @@
-"""What a build is asked to do, and the decisions that it takes between its passes."""

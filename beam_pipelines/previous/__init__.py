@@ -1,1 +1,0 @@
-"""The earlier build that an append, `fitted_from` or `save` continues."""

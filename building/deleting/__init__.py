@@ -1,0 +1,1 @@
+"""Which stored rows `delete` is about, and the passes that remove them."""

@@ -1,0 +1,1 @@
+"""All that is settled before a row is read: the request, and the files that it names."""

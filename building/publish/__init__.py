@@ -1,0 +1,1 @@
+"""Checks and describes a written build, and makes it the current one."""

@@ -1,0 +1,1 @@
+"""The functions that the stages run: one module for each stage."""

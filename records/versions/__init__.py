@@ -1,0 +1,1 @@
+"""A dataset's builds over time: opening, publishing, tagging, checking and removing them."""
