@@ -20,24 +20,32 @@ import shardmill
 _ROUNDS = 7
 
 
-def serving(folder: Path) -> dict[str, float]:
-    """Times `transformer` against an export with no model, on single rows of ten features."""
+def serving(folder: Path) -> dict[str, dict[str, float]]:
+    """Times `transformer` against the same ten features by hand, for one row and for 500."""
     random = np.random.default_rng(0)
-    columns: dict[str, Any] = {f"x{n}": random.normal(size=500).tolist() for n in range(5)}
-    columns |= {f"w{n}": [f"w{w}" for w in random.integers(0, 99, 500)] for n in range(5)}
-    steps = {name: ["z_score" if name[0] == "x" else "vocabulary"] for name in columns}
+    numbers = {f"x{n}": random.normal(size=500).tolist() for n in range(5)}
+    words = {f"w{n}": [f"w{w}" for w in random.integers(0, 99, 500)] for n in range(5)}
+    steps = dict.fromkeys(numbers, "z_score") | dict.fromkeys(words, "vocabulary")
+    columns: dict[str, Any] = numbers | words
     dataset = shardmill.build({"transforms": steps}, folder / "served", data=columns)
-    dataset.export(None, folder / "export")
-    loaded = tf.saved_model.load(folder / "export")
-    signature = loaded.signatures["serving_default"]
-    dtypes = {name: spec.dtype for name, spec in signature.structured_input_signature[1].items()}
+    matrix = np.array(list(numbers.values()))
+    means, factors = matrix.mean(1, keepdims=True), 1 / matrix.std(1, keepdims=True)
+    ids = {name: {word: at for at, word in enumerate(dataset.vocabulary(name))} for name in words}
 
-    def exported(row: dict[str, Any]) -> dict[str, Any]:
-        found = signature(**{name: tf.constant([row[name]], dtypes[name]) for name in row})
-        return {name: tensor.numpy()[0] for name, tensor in found.items()}
+    def by_hand(batch: dict[str, Any]) -> dict[str, Any]:
+        scaled = ((np.array([batch[name] for name in numbers]) - means) * factors).astype("float32")
+        found = {n: np.array([own.get(w, len(own)) for w in batch[n]]) for n, own in ids.items()}
+        return dict(zip(numbers, scaled, strict=True)) | found
+
+    def row_by_hand(row: dict[str, Any]) -> dict[str, Any]:
+        found = by_hand({name: [value] for name, value in row.items()})
+        return {name: values[0] for name, values in found.items()}
 
     rows = [{name: own[at] for name, own in columns.items()} for at in range(500)]
-    return _compared(dataset.transformer(), exported, rows)
+    return {
+        "one_row": _compared(dataset.transformer(), row_by_hand, rows),
+        "500_rows": _compared(dataset.transformer(), by_hand, [columns] * 100),
+    }
 
 
 def random_rows(folder: Path, name: str, columns: dict[str, np.ndarray]) -> dict[str, float]:
@@ -68,7 +76,9 @@ def _compared(
 ) -> dict[str, float]:
     for item in items:
         one, other = ours(item), theirs(item)
-        if one.keys() != other.keys() or any((one[key] != other[key]).any() for key in one):
+        if one.keys() != other.keys() or not all(
+            np.allclose(one[k], other[k], 0, 1e-6) for k in one
+        ):
             raise AssertionError(f"The two sides differ for {item}.")
     rounds = [[_microseconds(side, items) for side in (ours, theirs)] for _ in range(_ROUNDS)]
     own, other = map(statistics.median, zip(*rounds, strict=True))

@@ -12,7 +12,7 @@ from shardmill.schemas.features import Feature, RowSchema
 
 # In place of a digest in `GraphDescription.fits`: only the very same graph has the same fit.
 WHOLE_GRAPH = "graph"
-# A column, and an input of `held_out_fn`: the hash that chooses each row's fold, or -1 for none.
+# A column, and an input of the plan: the hash that chooses each row's fold, or -1 for none.
 FOLD_HASH = "$fold_hash"
 NO_FOLD = np.int64(-1)
 # In the graph's folder: the sorted hashes of the rows that it was fitted on, unless too many.
@@ -68,9 +68,10 @@ class Growing:
 class GraphDescription:
     """The manifest's description of the stored transform graph, and how to call it.
 
-    The graph's `exact_fn` takes tensors named `in<i>_<part>` for the i-th raw feature. It returns
+    The transforms take arrays named `in<i>_<part>` for the i-th raw feature. They give
     `out<i>_<part>` for the i-th output, and a mask `fault<i>` over the rows for each of `faults`.
-    The parts are those of `Tensors.flat`.
+    The parts are those of `Tensors.flat`. The stored plan gives all that it can, and the
+    SavedModel's `exact_fn` the rest.
 
     Attributes:
       passed: For each output that bypasses the graph, the raw feature that it is a copy of.
@@ -85,7 +86,8 @@ class GraphDescription:
       box_frames: For each raw image that has boxes, the frame that they were drawn in.
       fits: For each output of fitted steps, a digest of what they learned. None if not recorded.
       fold_key: The raw features whose hash chooses a row's fold, if a step has learned targets. The
-        graph then has a `held_out_fn`, which is `exact_fn` with the further input `FOLD_HASH`.
+        plan then takes `FOLD_HASH` too, as does `held_out_fn`, which is otherwise `exact_fn`.
+      plan: The hash of the stored plan. Formats 1 and 2 have none.
     """
 
     raw: RowSchema
@@ -103,6 +105,7 @@ class GraphDescription:
     box_frames: dict[str, str] = field(default_factory=dict)
     fits: dict[str, str] | None = None
     fold_key: list[str] | None = None
+    plan: str | None = None
 
     def passing(self, features: Sequence[Feature]) -> "GraphDescription":
         """A copy with more features that bypass the graph. They go last, so no position changes."""
@@ -144,6 +147,7 @@ class GraphDescription:
             data.get("box_frames", {}),
             data.get("fits"),
             data.get("fold_key"),
+            data.get("plan"),
         )
 
 

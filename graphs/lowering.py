@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardmill.graphs.description import FOLD_HASH
-from shardmill.graphs.plan import Builder, Plan, Value
+from shardmill.graphs.plan import Builder, Value
 from shardmill.graphs.values import Tensor, Tensors, dtypes_of
 from shardmill.schemas.dtypes import BOOL
 from shardmill.schemas.features import Feature
@@ -72,7 +72,7 @@ class Lowered:
         lower: Callable[[Builder, list[Tensors]], Tensors],
         features: Sequence[Feature],
         result: Feature,
-        backend: Callable[[Plan], Any],
+        backend: Any,
     ) -> None:
         g = Builder()
         made = lower(g, [batch_input(g, f"in{at}", f) for at, f in enumerate(features)])
@@ -81,7 +81,7 @@ class Lowered:
             {f"fault{at}": why for at, why in enumerate(made.faults)},
         )
         outputs: dict[str, Value] = dict(zip(self._faults, made.faults.values(), strict=True))
-        self._run = backend(g.plan(made.flat("out") | outputs))
+        self._run = backend.function(g.plan(made.flat("out") | outputs))
 
     def __call__(self, *batches: Tensors, fold_hashes: Tensor | None = None) -> Tensors:
         flat = self._run(_flat(batches) | {FOLD_HASH: fold_hashes})

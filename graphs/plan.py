@@ -57,6 +57,14 @@ class Plan:
                 needed.update(self.nodes[at].args)
         return sorted(needed)
 
+    def transparent(self) -> list[str]:
+        """The outputs that no opaque operation goes into."""
+        hidden: set[int] = set()
+        for at, node in enumerate(self.nodes):
+            if node.op == "opaque" or not hidden.isdisjoint(node.args):
+                hidden.add(at)
+        return [name for name, at in self.outputs.items() if at not in hidden]
+
     def only(self, outputs: Collection[str]) -> "Plan":
         """The part of the plan that makes these outputs."""
         moved = {old: new for new, old in enumerate(self.behind(outputs))}

@@ -49,7 +49,7 @@ WRITTEN = re.compile(
             rf"{INDEX_FOLDER}/[^/]+\.index|{STATISTICS_FOLDER}/.+",
             rf"{PARTITIONS_FOLDER}/[a-z]+-\d+\.(jsonl|arrow)",
             rf"{EVENTS_FOLDER}/[a-z]+(-\d+)+\.(jsonl|arrow)",
-            rf"{TRANSFORM_FN}/((saved_model|fingerprint)\.pb|(assets|variables)/.+)",
+            rf"{TRANSFORM_FN}/((saved_model|fingerprint)\.pb|(assets(\.extra)?|variables)/.+)",
             rf"{TOKENIZERS_FOLDER}/\d+\.json",
             *map(re.escape, _FILES),
             TEMPORARY.pattern,

@@ -1,7 +1,7 @@
-"""Vocabularies with `grow`, to which an append adds tokens without tracing the graph again.
+"""Vocabularies with `grow`, to which an append adds tokens without lowering the steps again.
 
-The saved graph fills such a vocabulary's table from a file among its assets, so growing it means
-writing that file anew. The graph also gives the values that reach the table, to be counted.
+The stored plan fills such a vocabulary's table from a file among the assets, so growing it means
+writing that file anew. The plan also gives the values that reach the table, to be counted.
 """
 
 import functools
@@ -109,7 +109,7 @@ class Growth:
         total = pa.table({"value": pa.array([], counts.value_type), "count": np.empty(0, np.int64)})
         for output, sources in request.outputs.items():
             if len(table) and set(sources) <= set(table.column_names):
-                run = functools.partial(self._graph.tensor, output, sources)
+                run = functools.partial(self._graph.array, output, sources)
                 rows = counted_rows(table, sources, self.description.slice_rows)
                 for _, values in in_slices(run, table, rows, ()):
                     own = counts.of_rows(to_parts(feature, Tensors(values)))

@@ -214,7 +214,7 @@ class Program:
                     lambda g, batches: self.lower(chain, g, batches, stop)[-1],
                     step_inputs[0].features,
                     step_inputs[stop].feature,
-                    NumpyBackend,
+                    NumpyBackend(),
                 )
         return self._lowered[chain.name, stop]
 

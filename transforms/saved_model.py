@@ -1,12 +1,13 @@
-"""Saves all of a build's transforms as one SavedModel, laid out as tensorflow-transform does.
+"""Saves a build's transforms: as a plan, and as a SavedModel in tensorflow-transform's layout.
 
-It has two functions. `transform_fn` is the standard one, in tensorflow-transform's three dtypes.
-`exact_fn` runs the same steps on the features' own dtypes, and reports the rows that they refuse.
-If a step has learned targets, a third, `held_out_fn`, keeps a row from seeing its own.
+The SavedModel's `transform_fn` is the standard one, in tensorflow-transform's three dtypes. If the
+plan can't make everything, `exact_fn` makes the rest, in the features' own dtypes. If a step has
+also learned targets, `held_out_fn` does so with no row seeing its own.
 """
 
+import functools
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,11 +19,20 @@ from shardmill.graphs.description import (
     GraphDescription,
     GraphFault,
 )
+from shardmill.graphs.fusing import fused
 from shardmill.graphs.lowering import batch_input
 from shardmill.graphs.plan import Builder, Plan
+from shardmill.graphs.plan_files import save_plan
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.tf.backend import TensorFlowBackend
-from shardmill.graphs.values import Tensor, Tensors, dtypes_of, input_signature, tf_dtype
+from shardmill.graphs.values import (
+    Tensor,
+    Tensors,
+    column_inputs,
+    dtypes_of,
+    input_signature,
+    tf_dtype,
+)
 from shardmill.records import schema_proto
 from shardmill.records.files import storage
 from shardmill.records.files.tables import to_buffer
@@ -34,6 +44,10 @@ from shardmill.transforms.program import Program
 from shardmill.transforms.tft import tft_view
 from shardmill.transforms.tft.user_function import UserGraph
 from shardmill.transforms.vocabulary_files import save_vocabularies
+
+_Run = Callable[..., dict[str, Tensor]]
+# A caller of `transform_fn` may leave features out, but then loses all that is fused with them.
+_LEAST_FUSED = 64
 
 
 class TransformGraph:
@@ -74,7 +88,7 @@ class TransformGraph:
         self._prefixes = {name: f"chain{at}" for at, name in enumerate(self._chains)}
 
     def save(self, directory: str) -> GraphDescription:
-        """Writes the graph and the raw metadata into a build's folder."""
+        """Writes the plan, the graph and the raw metadata into a build's folder."""
         if not any(step.has_asset for chain in self._program.chains for step in chain.steps):
             return self._save(directory)
         with tempfile.TemporaryDirectory(prefix="shardmill-") as assets:
@@ -82,27 +96,10 @@ class TransformGraph:
             return self._save(directory)
 
     def _save(self, directory: str) -> GraphDescription:
-        tf, raw = tensorflow(), self._program.raw
-        module = tf.Module()
-        run = TensorFlowBackend(self._lower(), self._program.assets)
-        module.resources = run.resources
-        module.user = self._user.module if self._user else None
-        views = {f.name: tft_view.view_spec(f) for f in raw.features if tft_view.has_view(f)}
-        module.transform_fn = tf.function(
-            lambda inputs: self._standard(run, inputs), [views], autograph=False
-        )
-        needed = _sources(self.description.needs)
-        exact = input_signature(raw, needed)
-        module.exact_fn = tf.function(
-            lambda flat: self._exact(run, flat, needed), [exact], autograph=False
-        )
-        if self._program.folds:
-            with_hashes = exact | {FOLD_HASH: tf.TensorSpec([None], tf.int64, "fold_hash")}
-            module.held_out_fn = tf.function(
-                lambda flat: self._exact(run, flat, needed), [with_hashes], autograph=False
-            )
-        with storage.local_folder(storage.join(directory, TRANSFORM_FN)) as folder:
-            tf.saved_model.save(module, folder, signatures={})
+        plan, raw = self._lower(), self._program.raw
+        stored, rest = self._divided(plan)
+        digest = save_plan(stored, storage.join(directory, TRANSFORM_FN))
+        self._save_model(plan, rest, storage.join(directory, TRANSFORM_FN))
         if (rows := self._program.fitted_rows) is not None:
             storage.write(storage.join(directory, TRANSFORM_FN, FITTED_ROWS), to_buffer(rows))
         path = storage.join(directory, RAW_METADATA, SCHEMA_FILE)
@@ -112,9 +109,49 @@ class TransformGraph:
         )
         return replace(
             self.description,
+            plan=digest,
             vocabularies=vocabularies,
             fits={name: fit for name in self.description.needs if (fit := self._fit_of(name))},
         )
+
+    def _divided(self, plan: Plan) -> tuple[Plan, list[str]]:
+        """The plan to store, with the outputs of `GraphDescription`, and those that it lacks."""
+        described, user = self.description, self._user
+        keys = [f"fault{at}" for at in range(len(described.faults))]
+        keys += [key for growing in described.growing.values() for key in growing.outputs]
+        origins: dict[str, str | None] = {key: key for key in keys}
+        for at, feature in enumerate(described.output.features):
+            if feature.name in described.needs:
+                chain = user.passed.get(feature.name) if user else feature.name
+                for part in dtypes_of(feature).flat(""):
+                    origins[f"out{at}{part}"] = chain and self._prefixes[chain] + part
+        known = {name: plan.outputs[name] for name in plan.transparent()}
+        outputs = {key: known[name] for key, name in origins.items() if name in known}
+        return replace(plan, outputs=outputs).only(outputs), [
+            k for k in origins if k not in outputs
+        ]
+
+    def _save_model(self, plan: Plan, rest: list[str], directory: str) -> None:
+        tf, raw = tensorflow(), self._program.raw
+        backend, module = TensorFlowBackend(self._program.assets), tf.Module()
+        module.user = self._user.module if self._user else None
+        views = {f.name: tft_view.view_spec(f) for f in raw.features if tft_view.has_view(f)}
+        traced = functools.partial(tf.function, autograph=False)
+        labels = {name for c in self._chains.values() if c.is_label for name in c.sources}
+        standard = backend.function(
+            fused(plan, column_inputs(raw, views.keys() - labels), _LEAST_FUSED)
+        )
+        module.transform_fn = traced(lambda inputs: self._standard(standard, inputs), [views])
+        if rest:
+            run = backend.function(plan)
+            exact = input_signature(raw, _sources(self.description.needs))
+            module.exact_fn = traced(lambda flat: self._exact(run, flat, rest), [exact])
+            if self._program.folds:
+                hashed = exact | {FOLD_HASH: tf.TensorSpec([None], tf.int64, "fold_hash")}
+                module.held_out_fn = traced(lambda flat: self._exact(run, flat, rest), [hashed])
+        module.resources = backend.resources
+        with storage.local_folder(directory) as folder:
+            tf.saved_model.save(module, folder, signatures={})
 
     def _fit_of(self, output: str) -> str | None:
         if self._user and self._user.is_fitted and output not in self._user.passed:
@@ -159,7 +196,7 @@ class TransformGraph:
 
     def _run(
         self,
-        run: TensorFlowBackend,
+        run: _Run,
         raw: Mapping[str, Tensors],
         wanted: list[str],
         more: Collection[str] = (),
@@ -180,7 +217,7 @@ class TransformGraph:
         outputs = self._user(batches, wanted) if self._user else {n: batches[n] for n in wanted}
         return outputs, {key: results[key] for key in more}
 
-    def _standard(self, run: TensorFlowBackend, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def _standard(self, run: _Run, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """The body of `transform_fn`."""
         tf, described = tensorflow(), self.description
         raw = {}
@@ -201,22 +238,25 @@ class TransformGraph:
             outputs[name] = tft_view.to_view(batch, described.output[name])
         return outputs
 
-    def _exact(
-        self, run: TensorFlowBackend, flat: Mapping[str, Any], needed: Collection[str]
-    ) -> dict[str, Any]:
-        """The body of `exact_fn`."""
-        described = self.description
+    def _exact(self, run: _Run, flat: Mapping[str, Any], keys: list[str]) -> dict[str, Any]:
+        """The body of `exact_fn`, which gives the outputs named in `keys`."""
+        described, needed = self.description, _sources(self.description.needs)
         raw = {
             feature.name: Tensors.from_flat(flat, f"in{at}", feature)
             for at, feature in enumerate(described.raw.features)
             if feature.name in needed
         }
-        more = [f"fault{at}" for at in range(len(described.faults))]
-        more += [key for growing in described.growing.values() for key in growing.outputs]
-        batches, results = self._run(run, raw, list(described.needs), more, flat.get(FOLD_HASH))
-        for at, feature in enumerate(described.output.features):
-            results |= batches[feature.name].flat(f"out{at}") if feature.name in batches else {}
-        return results
+        prefixes = {key.partition("_")[0] for key in keys}
+        wanted = {
+            f.name: f"out{at}"
+            for at, f in enumerate(described.output.features)
+            if f"out{at}" in prefixes
+        }
+        more = [key for key in keys if not key.startswith("out")]
+        batches, results = self._run(run, raw, list(wanted), more, flat.get(FOLD_HASH))
+        for name, prefix in wanted.items():
+            results |= batches[name].flat(prefix)
+        return {key: results[key] for key in keys}
 
 
 def _sources(needs: Mapping[str, list[str]]) -> set[str]:

@@ -249,7 +249,7 @@ class Step(Section):
                 lambda g, batches: self.lower(g, step_input, *batches),
                 step_input.features,
                 self.output(step_input),
-                TensorFlowBackend,
+                TensorFlowBackend(),
             )
         )
 

@@ -51,6 +51,10 @@ def stack(*rows: np.ndarray) -> np.ndarray:
     return np.array(rows)
 
 
+def unstack(matrix: np.ndarray, *, count: int) -> np.ndarray:
+    return matrix  # An `item` takes its rows as it takes those of a list.
+
+
 def nonzero(mask: np.ndarray) -> np.ndarray:
     return np.flatnonzero(mask)
 

@@ -26,13 +26,12 @@ OPERATIONS: dict[str, Any] = {
             numbers.cast, numbers.log,
             arrays.size, arrays.arange, arrays.tile, arrays.gather, arrays.sliced, arrays.reshape,
             arrays.transpose, arrays.concat, arrays.stack, arrays.nonzero, arrays.sort,
-            arrays.search,
+            arrays.search, arrays.unstack,
             lists.offsets_from, lists.owners, lists.ranges, lists.segment_sum,
             text.as_text, text.parse, text.hash_bucket, text.length, text.matches, text.substitute,
             text.change_case, text.join, text.split, text.characters,
         )
     },
-    "item": lambda several, index: several[index],
 }  # fmt: skip
 # These read a subnormal float as zero. The others only move its bits, or its sign.
 _COMPUTING = (ELEMENTWISE | {"search"}) - {"where", "is_nan", "negative", "absolute"}
@@ -40,62 +39,76 @@ _ARITHMETIC = ("add", "subtract", "multiply", "divide")
 
 
 class NumpyBackend:
-    """Runs a plan. `assets` is the folder of the files that its `lookup_file`s name.
+    """Runs plans. `assets` is the folder of the files that their `lookup_file`s name.
 
-    Any thread may call it. A result may be an input or a constant, so it must not be changed.
+    Parts of one plan share its tables.
     """
 
-    def __init__(self, plan: Plan, assets: str | None = None) -> None:
+    def __init__(self, assets: str | None = None) -> None:
+        self._assets = assets
+        self._tables: dict[int, tuple[Node, Table]] = {}
+
+    def function(self, plan: Plan) -> Callable[[Mapping[str, Any]], dict[str, Any]]:
+        """A thread-safe function from a plan's inputs to its outputs.
+
+        An output may share its memory with an input, a constant or another output.
+        """
         plan = _with_flushes(plan)
-        self._outputs = plan.outputs
-        self._inputs: list[tuple[int, str]] = []
-        self._constants: list[Any] = [None] * len(plan.nodes)
+        names: list[tuple[int, str]] = []
+        constants: list[Any] = [None] * len(plan.nodes)
         # Each result is let go after the last node that reads it.
         last_reader = {arg: at for at, node in enumerate(plan.nodes) for arg in node.args}
         last_reader |= dict.fromkeys(plan.outputs.values(), -1)
-        self._steps: list[tuple[int, Callable[..., Any], Any, bool, list[int]]] = []
+        steps = []
         for at, node in enumerate(plan.nodes):
             if node.op == "input":
-                self._inputs.append((at, node.attributes["name"]))
+                names.append((at, node.attributes["name"]))
             elif node.op == "constant":
-                self._constants[at] = node.attributes["value"]
+                constants[at] = node.attributes["value"]
             else:
-                function = _function(node, plan.nodes[node.args[-1]].dtype, assets)
+                operation = self._operation(node, plan.nodes[node.args[-1]].dtype)
                 spent = [arg for arg in node.args if last_reader[arg] == at]
                 operands = operator.itemgetter(*node.args)
-                self._steps.append((at, function, operands, len(node.args) == 1, spent))
+                steps.append((at, operation, operands, len(node.args) == 1, spent))
 
-    @np.errstate(all="ignore")
-    def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        results = self._constants.copy()
-        for at, name in self._inputs:
-            results[at] = inputs[name]
-        for at, function, operands, is_unary, spent in self._steps:
-            given = operands(results)
-            results[at] = function(given) if is_unary else function(*given)
-            for arg in spent:
-                results[arg] = None
-        return {name: results[at] for name, at in self._outputs.items()}
+        @np.errstate(all="ignore")
+        def run(inputs: Mapping[str, Any]) -> dict[str, Any]:
+            results = constants.copy()
+            for at, name in names:
+                results[at] = inputs[name]
+            for at, operation, operands, is_unary, spent in steps:
+                given = operands(results)
+                results[at] = operation(given) if is_unary else operation(*given)
+                for arg in spent:
+                    results[arg] = None
+            return {name: results[at] for name, at in plan.outputs.items()}
 
+        return run
 
-def _function(node: Node, operand: DType | None, assets: str | None) -> Any:
-    attributes = node.attributes
-    match node.op:
-        case "opaque":
-            run = attributes["function"]
-            return lambda *given: list(map(to_array, run(*map(to_tensor, given))))
-        case "lookup":
-            return Table(**attributes)
-        case "lookup_file":
-            tokens, first = (
-                tokens_in(storage.join(str(assets), attributes["file"])),
-                attributes["first"],
-            )
-            return Table(pa.array(tokens[first:], BYTES.physical), first, attributes["default"])
-        case "flushed":
-            return functools.partial(numbers.flushed, **attributes)
-    function = (operand == BYTES and numbers.ON_TEXT.get(node.op)) or OPERATIONS[node.op]
-    return functools.partial(function, **attributes) if attributes else function
+    def _operation(self, node: Node, operand: DType | None) -> Any:
+        attributes = node.attributes
+        match node.op:
+            case "opaque":
+                run = attributes["function"]
+                return lambda *given: list(map(to_array, run(*map(to_tensor, given))))
+            case "lookup" | "lookup_file":
+                if id(attributes) not in self._tables:
+                    self._tables[id(attributes)] = node, self._table(**attributes)
+                return self._tables[id(attributes)][1]
+            case "item":
+                return operator.itemgetter(attributes["index"])
+            case "flushed":
+                return functools.partial(numbers.flushed, **attributes)
+        function = (operand == BYTES and numbers.ON_TEXT.get(node.op)) or OPERATIONS[node.op]
+        return functools.partial(function, **attributes) if attributes else function
+
+    def _table(
+        self, first: int, default: int, keys: Any = None, file: str = "", most: int = 0
+    ) -> Table:
+        if file:
+            tokens = tokens_in(storage.join(str(self._assets), file))
+            keys = pa.array(tokens[first : first + most], BYTES.physical)
+        return Table(keys, first, default)
 
 
 def _with_flushes(plan: Plan) -> Plan:

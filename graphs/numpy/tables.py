@@ -21,6 +21,8 @@ class Table:
         self._keys, self._first, self._default = keys, first, default
 
     def __call__(self, values: Any) -> Any:
+        if type(values) is list and len(values) == 1:
+            return np.array([self._ids.get(values[0], self._default)])
         if not len(self._keys):
             return np.full(len(values), self._default)
         if isinstance(values, np.ndarray):

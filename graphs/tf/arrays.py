@@ -43,6 +43,10 @@ def stack(*rows: Any) -> Any:
     return tensorflow().stack(rows)
 
 
+def unstack(matrix: Any, *, count: int) -> Any:
+    return tensorflow().unstack(matrix, count)
+
+
 def nonzero(mask: Any) -> Any:
     return tensorflow().where(mask)[:, 0]
 

@@ -1,7 +1,8 @@
 """Runs a plan on tensors. Inside a `tf.function`, that traces it."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+import operator
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,49 +22,59 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
             numbers.where, numbers.cast, numbers.log, numbers.log1p,
             arrays.size, arrays.arange, arrays.tile, arrays.gather, arrays.sliced, arrays.reshape,
             arrays.transpose, arrays.concat, arrays.stack, arrays.nonzero, arrays.sort,
-            arrays.search,
+            arrays.search, arrays.unstack,
             lists.offsets_from, lists.owners, lists.ranges, lists.segment_sum,
             text.as_text, text.parse, text.hash_bucket, text.length, text.matches, text.substitute,
             text.change_case, text.join, text.split, text.characters,
         )
     },
-    "item": lambda several, index: several[index],
 }  # fmt: skip
 # A constant with more values is made outside the traced functions, so that they share it.
 _INLINE_VALUES = 1 << 12
 
 
 class TensorFlowBackend:
-    """Runs a plan. `assets` is the folder of the files that its `lookup_file`s name.
+    """Runs plans. `assets` is the folder of the files that their `lookup_file`s name.
+
+    Parts of one plan share its tables and large constants.
 
     Attributes:
       resources: The tables and files that a saved graph must keep.
     """
 
-    def __init__(self, plan: Plan, assets: str | None = None) -> None:
-        self._plan, self._assets = plan, assets
+    def __init__(self, assets: str | None = None) -> None:
+        self._assets = assets
+        self._made: dict[tuple[str, int], tuple[Node, Any]] = {}
         self.resources: list[Any] = []
-        self._functions = list(map(self._function, plan.nodes))
 
-    def __call__(
-        self, inputs: Mapping[str, Tensor], outputs: Iterable[str] | None = None
-    ) -> dict[str, Tensor]:
-        """Makes the named outputs, or all. It needs only the inputs that they are made from."""
-        plan, results = self._plan, dict[int, Tensor]()
-        wanted = list(plan.outputs if outputs is None else outputs)
-        for at in plan.behind(wanted):
-            node = plan.nodes[at]
-            if node.op == "input":
-                results[at] = inputs[node.attributes["name"]]
-            else:
-                results[at] = self._functions[at](*(results[arg] for arg in node.args))
-        return {name: results[plan.outputs[name]] for name in wanted}
+    def function(self, plan: Plan) -> Callable[..., dict[str, Tensor]]:
+        """A function from a plan's inputs to its outputs, or to those that it is asked for.
 
-    def _function(self, node: Node) -> Any:
+        It needs only the inputs that those are made from.
+        """
+        operations = []
+        for node in plan.nodes:
+            if (key := (node.op, id(node.attributes))) not in self._made:
+                self._made[key] = node, self._operation(node)
+            operations.append(self._made[key][1])
+
+        def run(
+            inputs: Mapping[str, Tensor], outputs: Collection[str] = plan.outputs
+        ) -> dict[str, Tensor]:
+            results: dict[int, Tensor] = {}
+            for at in plan.behind(outputs):
+                node = plan.nodes[at]
+                operands = [inputs] if node.op == "input" else [results[arg] for arg in node.args]
+                results[at] = operations[at](*operands)
+            return {name: results[plan.outputs[name]] for name in outputs}
+
+        return run
+
+    def _operation(self, node: Node) -> Any:
         attributes = dict(node.attributes)
         match node.op:
-            case "input":
-                return None
+            case "input" | "item":
+                return operator.itemgetter(*attributes.values())
             case "constant":
                 return _constant(attributes["value"])
             case "opaque":

@@ -9,7 +9,7 @@ from typing import Any
 from shardmill.graphs.assertions import assertion
 from shardmill.graphs.description import GraphDescription, description_of
 from shardmill.graphs.inlining import Inliner
-from shardmill.graphs.loading import load_graph
+from shardmill.graphs.running import StoredGraph
 from shardmill.graphs.tensorflow_import import tensorflow
 from shardmill.graphs.values import Tensor, Tensors, specs_of
 from shardmill.reader.options import CheckedOptions
@@ -65,12 +65,11 @@ def export(
     ):
         projection = _inputs_only(manifest, replace(options, features=used))
     described, module = description_of(manifest), tf.Module()
-    if described.needs.keys() & projection.forms.keys():
-        module.transforms = load_graph(stored.checked(TRANSFORM_FN))
+    transform, module.transforms = _transforms(stored, described, list(projection.forms))
     inputs = _raw_inputs(described, list(projection.forms))
 
     def serve(flat: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return predict(projection, _transformed(module, described, list(projection.forms), flat))
+        return predict(projection, transform(flat))
 
     signatures = _signatures(serve, inputs, described)
     module.resources = resources_of(model, signatures.values())
@@ -153,36 +152,43 @@ def _prefixes(described: GraphDescription) -> dict[str, str]:
     return {feature.name: f"in{at}" for at, feature in enumerate(described.raw.features)}
 
 
-def _transformed(
-    module: Any, described: GraphDescription, outputs: list[str], flat: Mapping[str, Tensor]
-) -> dict[str, Tensors]:
-    """Runs the stored transforms. A row that the build would have rejected fails the call."""
-    prefixes, batches = _prefixes(described), {}
-    for name in described.passed.keys() & set(outputs):
-        source = described.passed[name]
-        batches[name] = Tensors.from_flat(flat, prefixes[source], described.raw[source])
+def _transforms(
+    stored: Stored, described: GraphDescription, outputs: list[str]
+) -> tuple[Callable[[Mapping[str, Tensor]], dict[str, Tensors]], list[Any]]:
+    """A function that traces the stored transforms, and what a saved model must keep for it.
+
+    A row that the build would have rejected fails the call.
+    """
+    prefixes, wanted = _prefixes(described), set(outputs)
+    passed = {name: source for name, source in described.passed.items() if name in wanted}
     computed = {
         f"out{at}": feature
         for at, feature in enumerate(described.output.features)
-        if feature.name in outputs and feature.name in described.needs
+        if feature.name in wanted and feature.name in described.needs
     }
-    if not computed:
-        return batches
-    faults = {
-        f"fault{at}": f for at, f in enumerate(described.faults) if set(f.outputs) & set(outputs)
-    }
+    faults = {f"fault{at}": f for at, f in enumerate(described.faults) if wanted & set(f.outputs)}
     specs = {k: s for prefix, f in computed.items() for k, s in specs_of(f).flat(prefix).items()}
-    results = Inliner(module.transforms.exact_fn)(flat, [*specs, *faults])
-    # A table's lookup comes out of a stored graph with no rank, which Keras refuses.
-    results |= {key: tensorflow().ensure_shape(results[key], s.shape) for key, s in specs.items()}
-    for prefix, feature in computed.items():
-        batch = Tensors.from_flat(results, prefix, feature)
-        for key, fault in faults.items():
-            if feature.name in fault.outputs:
-                message = f"A value of {listed([fault.source, *fault.others])} {fault.reason}"
-                batch = replace(batch, values=checked(batch.values, results[key], message))
-        batches[feature.name] = batch
-    return batches
+    graph = StoredGraph(stored.checked(TRANSFORM_FN), described)
+    run, resources = graph.on_tensors([*specs, *faults])
+
+    def transform(flat: Mapping[str, Tensor]) -> dict[str, Tensors]:
+        batches = {
+            name: Tensors.from_flat(flat, prefixes[source], described.raw[source])
+            for name, source in passed.items()
+        }
+        results = run(flat)
+        # A table's lookup comes out of a stored graph with no rank, which Keras refuses.
+        results |= {k: tensorflow().ensure_shape(results[k], s.shape) for k, s in specs.items()}
+        for prefix, feature in computed.items():
+            batch = Tensors.from_flat(results, prefix, feature)
+            for key, fault in faults.items():
+                if feature.name in fault.outputs:
+                    message = f"A value of {listed([fault.source, *fault.others])} {fault.reason}"
+                    batch = replace(batch, values=checked(batch.values, results[key], message))
+            batches[feature.name] = batch
+        return batches
+
+    return transform, resources
 
 
 def _signatures(

@@ -12,14 +12,13 @@ from shardmill.graphs.description import description_of
 from shardmill.graphs.running import StoredGraph
 from shardmill.graphs.values import to_tensor
 from shardmill.reader.projection import warn
-from shardmill.reader.tf.parsing import parse_features
 from shardmill.records.example.encode import encode
 from shardmill.records.example.layout import layout_of
 from shardmill.records.manifest import Stored
 from shardmill.records.names import TRANSFORM_FN
 from shardmill.schemas import nests
 from shardmill.schemas.columns.arrow_tree import Route, Tree, path_of
-from shardmill.schemas.columns.parts import shapes_of, take_apart
+from shardmill.schemas.columns.parts import Parts, shapes_of, take_apart
 from shardmill.schemas.columns.python_columns import as_column, columns_table, frame_columns
 from shardmill.schemas.convert.casts import CellRules
 from shardmill.schemas.convert.conform import conform
@@ -38,7 +37,7 @@ class RefusedRowError(DataError):
 
 
 class Transformer:
-    """Types raw values as the build typed its source, and runs the stored graph on them.
+    """Types raw values as the build typed its source, and runs the stored transforms on them.
 
     With `only`, it makes just those features, and ignores whatever they aren't made from.
     """
@@ -53,6 +52,8 @@ class Transformer:
         self.sources = None if only is None else {raw for n in only for raw in made_from[n]}
 
     def __call__(self, raw: Any) -> Any:
+        from shardmill.reader.tf.parsing import parse_features  # It imports TensorFlow.
+
         schema, table = self.to_batch(raw)
         # Going through records makes the result what `load` gives, by construction.
         layout = layout_of(schema)
@@ -62,7 +63,8 @@ class Transformer:
     def to_batch(self, raw: Any) -> tuple[RowSchema, pa.Table]:
         """As `to_table`, with the features in the form that they take in a batch of these rows."""
         schema, table = self.to_table(raw)
-        return schema.updated(self._batchable(schema[n], table) for n in table.column_names), table
+        parts = ((schema[n], take_apart(schema[n], table[n])) for n in table.column_names)
+        return schema.updated(self.batchable(*pair) for pair in parts), table
 
     def to_table(self, raw: Any, *, fills_in: bool = False) -> tuple[RowSchema, pa.Table]:
         """Transforms `raw`. Returns the schema and table of the features that it is enough for.
@@ -119,6 +121,16 @@ class Transformer:
             typed[feature.name] = pa.concat_arrays(arrays).take(order)
         return pa.table(typed)
 
+    def batchable(self, feature: Feature, parts: Parts) -> Feature:
+        """The feature, with its `stored_shape` only if the new rows have that shape too.
+
+        That shape is what makes `load` give dense batches, and not ragged ones.
+        """
+        shape = self._stored_shapes.get(feature.name)
+        if shape is not None:
+            shape = shape if (shapes_of(feature, parts)[parts.is_valid(0)] == shape).all() else None
+        return replace(feature, stored_shape=shape)
+
     def _named_features(self, given: Mapping[str, Route], names: Collection[str]) -> list[Feature]:
         features = [feature for feature in self.described.raw.features if feature.name in names]
         _require(features, given)
@@ -166,17 +178,6 @@ class Transformer:
                     f"`raw` has {quoted(name)}, which the source hadn't. "
                     f"Did you mean {quoted(absent[near[0]])}? If not, leave it out."
                 )
-
-    def _batchable(self, feature: Feature, table: pa.Table) -> Feature:
-        """The feature, with its `stored_shape` only if the new rows have that shape too.
-
-        That shape is what makes `load` give dense batches, and not ragged ones.
-        """
-        shape = self._stored_shapes.get(feature.name)
-        if shape is not None:
-            parts = take_apart(feature, table[feature.name])
-            shape = shape if (shapes_of(feature, parts)[parts.is_valid(0)] == shape).all() else None
-        return replace(feature, stored_shape=shape)
 
 
 def _require(features: Sequence[Feature], given: Mapping[str, Route]) -> None:

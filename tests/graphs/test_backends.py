@@ -37,7 +37,7 @@ def on_numpy(step, given, parts):
     def lower(g, batches):
         return step.lower(g, given, *batches)
 
-    run = Lowered(lower, given.features, step.output(given), numpy_backend.NumpyBackend)
+    run = Lowered(lower, given.features, step.output(given), numpy_backend.NumpyBackend())
     batches = map(to_arrays, given.features, parts)
     made = run(*batches, fold_hashes=np.arange(parts[0].rows) - 1)
     return bits(made.flat(""), made.faults)

@@ -111,3 +111,27 @@ def test_an_export_without_a_model_gives_the_features(dataset, tmp_path):
 def test_a_misspelt_input_is_not_taken_for_a_missing_one(dataset):
     with pytest.raises(ShardmillError, match='Did you mean "age"'):
         dataset.transformer(["age"])({"agee": 20})
+
+
+_COLUMNS = {
+    "age": [[7, None], [None, None], np.array([1, 2]), [1.0, "2"], [2**63, 1], [True, 1], [1]],
+    "x": [[1, 2.5], [1e39, 0.0], [float("nan"), 1.0], np.array([0.1, 2]), [None, 1.0], [2**60, 0.5]],
+    "city": [["Oslo", None], np.array(["Köln", ""]), [b"Oslo", "a"], ["\ud800", "a"], (" a", "b")],
+    "ok": [[1, 0], np.array([True, False]), ["true", "false"]],
+}  # fmt: skip
+
+
+@pytest.mark.filterwarnings("ignore:Values of")
+@pytest.mark.parametrize("name", _COLUMNS)
+def test_later_batches_are_treated_as_the_first_one_is(dataset, name):
+    def outcome(transform, batch):
+        try:
+            return repr(transform(batch))
+        except ShardmillError as error:
+            return str(error)
+
+    usual = {key: [row[key] for row in ROWS[:2]] for key in ROWS[0] if key != "m"}
+    (used := dataset.transformer())(usual)
+    for column in _COLUMNS[name]:
+        batch = usual | {name: column}
+        assert outcome(used, batch) == outcome(dataset.transformer(), batch), column
