@@ -62,3 +62,18 @@ def test_every_option_spec_key_and_step_is_described():
     assert long_options - named_in("commands.md", "statistics.md") == set()
     assert set(Spec.model_fields) - named_in("spec.md") == set()
     assert set(STEPS) - named_in("steps.md") == set()
+
+
+def test_the_map_of_the_code_names_only_files_that_exist():
+    sources = [
+        path.as_posix()
+        for folder in (*MOUNTED, "shardmill")
+        for path in (ROOT / folder).rglob("*.py")
+    ]
+    named = re.findall(
+        r"`([a-z_/]+\.py|[a-z][a-z_/]*/)`", (ROOT / "docs" / "architecture.md").read_text()
+    )
+    assert len(named) > 50
+    assert {name for name in named if not any(f"/{name}" in path for path in sources)} == {
+        "setup.py"
+    }
