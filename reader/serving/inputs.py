@@ -71,15 +71,20 @@ class ServingInput:
     def _unpadded_lengths(self, dense: Tensor) -> Tensor:
         """Each row's length, for a signature that isn't told it.
 
-        Empty text at a row's end is padding, if no list of the source ended so. Where zeros or
-        empty text could be either padding or values, a batch of several rows is refused.
+        Empty text at a row's end is padding, if no list of the source ended so. Where that,
+        zeros, NaN or the `fill` could be padding or values, a batch of several rows is refused.
         """
         tf, feature = tensorflow(), self.feature
         rows, longest = tf.unstack(tf.shape(dense, tf.int64)[:2])
         whole = tf.fill([rows], longest)
         if not self.lengths or feature.kind == "sparse":
             return whole
-        is_filled = tf.reduce_any(dense != tf.zeros_like(dense), list(range(2, feature.rank + 1)))
+        is_value = dense != tf.zeros_like(dense)
+        if feature.dtype.family == "float":
+            is_value &= ~tf.math.is_nan(dense)
+        if feature.fill is not None and feature.dtype.is_number:
+            is_value &= dense != tf.constant(feature.fill, dense.dtype)
+        is_filled = tf.reduce_any(is_value, list(range(2, feature.rank + 1)))
         ends = tf.cast(is_filled, tf.int64) * tf.range(1, longest + 1)
         trimmed = tf.maximum(tf.reduce_max(ends, 1), 0)
         if feature.dtype.is_text and not self.rules.ends_empty:

@@ -103,6 +103,17 @@ def test_spaces_that_a_source_keeps_stay_in_a_request(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_fill_or_nan_at_a_lists_end_may_be_padding_too(tmp_path):
+    data = {"ids": [[1, 2], [1]], "x": [[1.0, 2.0], [1.0]]}
+    served = exported(build_data(tmp_path, data, features={"ids": {"fill": -1}}), tmp_path)
+    good = {"ids": [[1, 2]] * 2, "x": [[1.0, 2.0]] * 2}
+    assert call(served, **good) == good
+    for padded in ({"ids": [[1, 2], [1, -1]]}, {"x": [[1.0, 2.0], [1.0, float("nan")]]}):
+        with pytest.raises(tf.errors.OpError, match="could be padding"):
+            call(served, **good | padded)
+
+
+@pytest.mark.slow
 def test_padding_is_left_out_or_the_request_is_refused(tmp_path):
     data = {
         "tags": [["a", "", "b"], ["a"]],
