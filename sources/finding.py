@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+from collections.abc import Callable, Collection
 
 from braceexpand import braceexpand
 
@@ -12,11 +13,12 @@ from shardmill.schemas.errors import DataError, suggestion
 from shardmill.schemas.ordering import natural_order
 from shardmill.schemas.spec.model import FormatOptions
 from shardmill.sources import registry
-from shardmill.sources.managed_folders import DATASET, Managed, ManagedFolders
+from shardmill.sources.managed_folders import Managed, ManagedFolders
 from shardmill.sources.passed_over import data_files, is_companion
 from shardmill.sources.tables.iceberg import METADATA_FILE, Iceberg
 from shardmill.sources.tables.lakes import ICEBERG_METADATA
-from shardmill.sources.unpacking import is_hidden
+from shardmill.sources.tool_marks import DATASET
+from shardmill.sources.unpacking import is_hidden, is_litter, plain_name
 
 _WILDCARD = re.compile(r"[*?[]")
 _MOST_EXPANSIONS = 1_000_000
@@ -64,12 +66,11 @@ class PathFinder:
     ) -> dict[str, str | None]:
         """The data among a pattern's matches, of which those that are folders map to True."""
         wants_underscore = os.path.basename(pattern).startswith("_")
-        visible = []
+        visible, hidden = [], {}
         for match in sorted(matches.keys() - {self._output}, key=natural_order):
             parts = below(root, match)
             if any(map(is_hidden, parts[:-1] if wants_underscore else parts)):
-                is_in_view = not any(map(is_hidden, parts[:-1]))
-                self.passed_over += [match] if is_in_view and _may_be_data(match) else []
+                hidden[match] = matches[match]
             elif pattern.endswith("*") and not matches[match] and is_companion(match):
                 self.passed_over.append(match)
             else:
@@ -80,6 +81,8 @@ class PathFinder:
         paths: dict[str, str | None] = {}
         for match in visible:
             paths |= self._in_folder(match, options) if matches[match] else {match: None}
+        if rows := self._rows_among(hidden, paths, root, options):
+            return {path: paths.get(path) for path in sorted([*paths, *rows], key=natural_order)}
         return paths
 
     def _in_folder(self, path: str, options: FormatOptions) -> dict[str, str | None]:
@@ -91,12 +94,36 @@ class PathFinder:
             return {path: asked.name}
         if file := registry.file_for(path):
             return {file: None}
-        data = data_files(found := self._walk(path), options)
+        found, hidden = self._walk(path, is_hidden)
+        data = data_files(found, options)
         self.passed_over += sorted(set(found) - set(data))
+        data += self._rows_among(hidden, data, path, options)
         return dict.fromkeys(sorted(data, key=natural_order))
 
-    def _walk(self, path: str) -> list[str]:
-        found = []
+    def _rows_among(
+        self, hidden: dict[str, bool], data: Collection[str], root: str, options: FormatOptions
+    ) -> list[str]:
+        """Where each file is a row, the files like `data` in paths that only a `_` hides.
+
+        The `hidden` paths that are folders map to True.
+        """
+        hidden = {p: hidden[p] for p in hidden if not any(map(is_litter, below(root, p)))}
+        if not hidden:
+            return []
+        in_view = (p for p in hidden if not any(map(is_hidden, below(root, p)[:-1])))
+        self.passed_over += sorted(filter(_may_be_data, in_view))
+        formats = {options.format or _row_format(root, path) for path in data}
+        formats = formats or ({options.format} if options.format else {"images", "audio"})
+        if not formats <= {name for name, format_ in registry.FORMATS.items() if format_.media}:
+            return []
+        files = [path for path in hidden if not hidden[path]]
+        for folder in sorted(hidden.keys() - {*files, self._output}):
+            files += self._walk(folder, is_litter)[0]
+        return [path for path in files if _row_format(root, path) in formats]
+
+    def _walk(self, path: str, hides: Callable[[str], bool]) -> tuple[list[str], dict[str, bool]]:
+        """The files in and below a folder; and the hidden paths, with whether each is a folder."""
+        found, hidden = [], {}
         for folder, children, names in storage.store_of(path).walk(path):
             managed = self._managed.at(folder, {*children, *names})
             # A dataset inside the folder, above all this build's own output, is not part of it.
@@ -111,12 +138,12 @@ class PathFinder:
                 found += own_files
                 children.clear()
             else:
-                children[:] = [n for n in children if not (is_hidden(n) or BUILD_ID.fullmatch(n))]
+                for name in filter(hides, (*children, *names)):
+                    hidden[storage.join(folder, name)] = name in children
+                children[:] = [n for n in children if not (hides(n) or BUILD_ID.fullmatch(n))]
                 own = MANIFEST if folder == self._output else None
-                found += [storage.join(folder, n) for n in names if not is_hidden(n) and n != own]
-                hidden = (storage.join(folder, name) for name in sorted(names) if is_hidden(name))
-                self.passed_over += filter(_may_be_data, hidden)
-        return found
+                found += [storage.join(folder, n) for n in names if not hides(n) and n != own]
+        return found, hidden
 
 
 def below(root: str, path: str) -> list[str]:
@@ -174,9 +201,16 @@ def _is_users_format(options: FormatOptions) -> bool:
     return bool(asked and asked.runs_user_code)
 
 
+def _row_format(root: str, path: str) -> str | None:
+    """The format that a path suggests. A text file in a class folder may be a document."""
+    folders = below(root, path)[:-1]
+    is_document = folders and "=" not in folders[-1] and plain_name(path).endswith(".txt")
+    return "documents" if is_document else registry.by_extension(path)
+
+
 def _may_be_data(hidden: str) -> bool:
     """Whether a hidden file may hold rows, as `_b.csv` may and `_SUCCESS` doesn't."""
-    return os.path.basename(hidden).startswith("_") and registry.by_extension(hidden) is not None
+    return registry.by_extension(hidden) is not None
 
 
 def _nothing_at(pattern: str) -> DataError:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -16,7 +17,14 @@ from shardmill.sources.finding import PathFinder, below
 from shardmill.sources.format import Note, SourceFile
 from shardmill.sources.options import Resolved, check_useful
 from shardmill.sources.passed_over import check_passed_over, is_companion
-from shardmill.sources.repeated_files import check_not_in_train, check_not_repeated
+from shardmill.sources.repeated_files import (
+    check_no_label_files,
+    check_not_in_train,
+    check_not_repeated,
+)
+
+# Spark writes a part of no bytes for a task that had no rows.
+_TEXT_PART = re.compile(r"/part-\d+[^/.]*(\.c\d+)?(\.(csv|tsv|jsonl?|txt))?$")
 
 
 def list_files(
@@ -62,6 +70,7 @@ def single_files(
         for name in dict.fromkeys(file.split for file in found):
             files += registry.arrange([file for file in found if file.split == name])
     check_not_repeated(files, set(found_by.values()))
+    check_no_label_files(files, set(found_by.values()))
     check_not_in_train(files, found_by)
     read = {path for _, path in found_by}
     passed_over = [path for path in dict.fromkeys(finder.passed_over) if path not in read]
@@ -96,6 +105,8 @@ def find(pattern: str, options: FormatOptions, finder: PathFinder) -> Iterator[S
     except OSError as error:
         name = storage.shown(str(error.filename or pattern))
         raise DataError(f"{name} can't be listed: {error.strerror}.") from None
+    sizes = storage.sizes(filter(_TEXT_PART.search, paths))
+    paths = {path: paths[path] for path in paths if sizes.get(path) != 0} or paths
     for path, of_folder in paths.items():
         if path.encode(errors="replace").decode() != path:
             shown = os.fsencode(storage.shown(path)).decode(errors="backslashreplace")

@@ -17,30 +17,19 @@ from shardmill.schemas.errors import DataError
 from shardmill.sources import registry
 from shardmill.sources.tables.iceberg import METADATA_FILE
 from shardmill.sources.tables.lakes import DELTA_LOG, ICEBERG_METADATA
+from shardmill.sources.tool_marks import (
+    DATASET,
+    READABLE,
+    SAVED_DATASET,
+    SAVED_STATE,
+    SPARK_LOG,
+    SPARK_OUTPUT,
+    UNREADABLE,
+    UNREADABLE_PATHS,
+)
 
-DATASET = "dataset"
-_READABLE = {
-    "delta": "a Delta table",
-    "iceberg": "an Iceberg table",
-    DATASET: "a Shardmill dataset",
-}
-# Marks are the paths in a folder that show its tool. Those of folders end in a slash.
 _FORMAT_MARKS = (f"{DELTA_LOG}/", f"{ICEBERG_METADATA}/", MANIFEST, BUILD_MANIFEST)
-_UNREADABLE = {
-    ".hoodie/": "a Hudi table",
-    "schema/schema-0": "a Paimon table",
-    "_versions/": "a Lance dataset",
-    "zarr.json": "a Zarr store",
-    ".zarray": "a Zarr store",
-    ".zgroup": "a Zarr store",
-}
-_SPARK_LOG, _SAVED_STATE = "_spark_metadata/", "state.json"
-_MARKS = (*_FORMAT_MARKS, *_UNREADABLE, _SPARK_LOG, _SAVED_STATE)
-# These tables are listed in a database, so only the names of their files show them.
-_UNREADABLE_PATHS = {
-    re.compile(r"/(delete_)?delta_\d{7}_\d{7}[^/]*/[^/]+$"): "a transactional Hive table",
-    re.compile(r"/ducklake-[0-9a-f-]{36}(-delete)?\.parquet$"): "a DuckLake table",
-}
+_MARKS = (*_FORMAT_MARKS, *UNREADABLE, SPARK_LOG, SAVED_STATE)
 
 
 class Managed(NamedTuple):
@@ -112,7 +101,7 @@ class ManagedFolders:
 
         A path that `is_named` stands in the spec, and wasn't found by a pattern or in a folder.
         """
-        for pattern, kind in _UNREADABLE_PATHS.items():
+        for pattern, kind in UNREADABLE_PATHS.items():
             if pattern.search(path):
                 raise Managed(os.path.dirname(path), kind).refusal(path)
         for place in self._places(path):
@@ -154,22 +143,22 @@ def _is_version(name: str, managed: Managed) -> bool:
 
 def _managed(folder: str, marks: list[str]) -> Managed | None:
     if any(mark in _FORMAT_MARKS for mark in marks) and (name := registry.by_folder(folder)):
-        return Managed(folder, _READABLE[name], name)
-    if kind := next((_UNREADABLE[mark] for mark in marks if mark in _UNREADABLE), None):
+        return Managed(folder, READABLE[name], name)
+    if kind := next((UNREADABLE[mark] for mark in marks if mark in UNREADABLE), None):
         return Managed(folder, kind)
-    if _SPARK_LOG in marks:
-        return Managed(folder, "the output of a Spark stream", live=_committed(folder))
-    if _SAVED_STATE in marks:
+    if SPARK_LOG in marks:
+        return Managed(folder, SPARK_OUTPUT, live=_committed(folder))
+    if SAVED_STATE in marks:
         files = registry.files_in(folder, storage.store_of(folder).names_in(folder))
         if files:
             names = frozenset(map(os.path.basename, files))
-            return Managed(folder, "a saved Hugging Face dataset", live=names)
+            return Managed(folder, SAVED_DATASET, live=names)
     return None
 
 
 def _committed(folder: str) -> frozenset[str]:
     """The files in a Spark stream's log. Any others are from attempts that failed."""
-    log = storage.join(folder, _SPARK_LOG.rstrip("/"))
+    log = storage.join(folder, SPARK_LOG.rstrip("/"))
     names = storage.store_of(log).names_in(log)
     batches = {name: int(name.partition(".")[0]) for name in names if name[0].isdigit()}
     # A compacted file repeats all that came before it.

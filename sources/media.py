@@ -106,8 +106,8 @@ class Loader:
         except UnicodeError:
             if encoding:
                 raise ValueError(f"the text is not {encoding}; `encoding` names another") from None
-            guessed = encodings.guess(encodings.sample_of(data))
-            raise ValueError(encodings.not_utf8(guessed)) from None
+            sample = encodings.sample_of(data)
+            raise ValueError(encodings.not_utf8(sample, encodings.guess(sample))) from None
 
     def _samples(self, data: bytes) -> np.ndarray:
         import soundfile

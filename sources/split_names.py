@@ -1,33 +1,36 @@
 """Notices files whose names say that they belong to different splits."""
 
+import functools
 import glob
 import itertools
+import operator
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-SPLIT_WORDS = frozenset(
-    ["train", "training", "test", "testing", "val", "valid", "validation", "dev", "eval"]
-)
 _USUAL = {"training": "train", "testing": "test"}
-_WORD = re.compile("[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_NAMES = ("train", "test", "val", "valid", "validation", "dev", "eval", "holdout", *_USUAL)
+_SPLITS = {name + end: _USUAL.get(name, name) for name in _NAMES for end in ("", "set", "data")}
+SPLIT_WORDS = frozenset(_SPLITS)
+# All rows but the test's. They are `train`, unless other files are a part of them.
+_TRAINVAL = "trainval"
+_JOINED = re.compile("(?i:train(?:ing)?[-_+]?(?:val(?:id|idation)?|dev))(?![a-z])")
+_WORD = re.compile(f"{_JOINED.pattern}|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 
 
 class Mark(NamedTuple):
-    """The `word` for a split in a path, and the `parts` of the path up to the one that has it."""
+    """The `word` for a `split` in a path, and the `parts` of the path up to the one that has it."""
 
     word: str
     parts: tuple[str, ...]
-
-    @property
-    def split(self) -> str:
-        return _USUAL.get(self.word, self.word)
+    split: str
 
     @property
     def rest(self) -> str:
         """The name without the word: "x.npy" for "x_train.npy"."""
-        name, word = self.parts[-1], self.word
+        name, word = self.parts[-1], re.escape(self.word)
         return re.sub(f"[-_.]{word}|{word}[-_]?", "", name, count=1, flags=re.IGNORECASE)
 
 
@@ -40,10 +43,13 @@ def marks_of(paths: Sequence[str], *, are_rows: bool = False) -> list[Mark | Non
     """
     split_paths = [path.split("/") for path in paths]
     above = _shared_length([parts[:-1] for parts in split_paths])
-    marks = [_mark(parts, above) for parts in split_paths]
+    words = _telling_words(split_paths, above)
+    marks = [_mark(parts, words) for parts in split_paths]
     if are_rows and None in marks:  # One picture among many may be called test.jpg.
         pairs = zip(marks, split_paths, strict=True)
         marks = [mark if mark and len(mark.parts) < len(parts) else None for mark, parts in pairs]
+    if {mark.split for mark in marks if mark} <= {_TRAINVAL, "test", "eval", "holdout"}:
+        marks = [m._replace(split="train") if m and m.split == _TRAINVAL else m for m in marks]
     forms: dict[str, set[str]] = {}
     for mark in filter(None, set(marks)):
         forms.setdefault(re.sub(r"\d+", "", mark.rest), set()).add(mark.split)
@@ -64,7 +70,8 @@ def mark_among(path: str, relative: str, splits: Collection[str], *, is_row: boo
         return None
     parts = path.split("/")
     start = len(parts) - len(relative.split("/"))
-    mark = _mark(parts[:-1] if is_row else parts, start - (parts[start - 1].lower() in SPLIT_WORDS))
+    words = _telling_words([parts], start - (parts[start - 1].lower() in SPLIT_WORDS))
+    mark = _mark(parts[:-1] if is_row else parts, words)
     return mark if mark and mark.split in splits else None
 
 
@@ -79,13 +86,39 @@ def patterns_of(marks: Sequence[Mark | None]) -> dict[str, list[str]]:
     return splits
 
 
-def _mark(parts: list[str], above: int) -> Mark | None:
-    """The outermost mark in a path, past its first `above` parts."""
-    for at in range(above, len(parts)):
-        words = SPLIT_WORDS.intersection(map(str.lower, _WORD.findall(parts[at])))
-        if len(words) == 1 and "=" not in parts[at]:
-            return Mark(min(words), tuple(parts[: at + 1]))
-    return None
+def _telling_words(paths: Sequence[list[str]], above: int) -> dict[tuple[int, str], str]:
+    """By depth and name, the one word for a split in each part of the paths, past `above` parts.
+
+    Where a name has several, those that all at its depth share don't count: `blood_test_train`.
+    """
+    telling: dict[tuple[int, str], str] = {}
+    for depth in range(above, max(map(len, paths), default=0)):
+        names = {parts[depth] for parts in paths if depth < len(parts) and "=" not in parts[depth]}
+        counts = {name: Counter(words) for name in names if (words := _words(name))}
+        if len(counts) > 1 and any(len(words) > 1 for words in counts.values()):
+            shared = functools.reduce(operator.and_, counts.values())
+            counts = {name: words - shared for name, words in counts.items()}
+        telling |= {(depth, name): min(words) for name, words in counts.items() if len(words) == 1}
+    return telling
+
+
+def _words(name: str) -> list[str]:
+    words = map(str.lower, _WORD.findall(name))
+    return [word for word in words if word in SPLIT_WORDS or _JOINED.match(word)]
+
+
+def _mark(parts: list[str], words: dict[tuple[int, str], str]) -> Mark | None:
+    """The outermost mark in a path. A folder such as `train_val` may be divided in its turn."""
+    marks = (
+        Mark(word, tuple(parts[: at + 1]), _SPLITS.get(word, _TRAINVAL))
+        for at, part in enumerate(parts)
+        if (word := words.get((at, part)))
+    )
+    mark = next(marks, None)
+    if mark and mark.split == _TRAINVAL and (inner := next(marks, None)):
+        is_child = len(inner.parts) == len(mark.parts) + 1
+        return inner if is_child and (len(inner.parts) == len(parts) or not inner.rest) else mark
+    return mark
 
 
 def _pattern(paths: set[tuple[str, ...]], word: str) -> str:

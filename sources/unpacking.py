@@ -24,8 +24,10 @@ from shardmill.records.shards.framing import is_frame
 from shardmill.schemas.errors import listed, quoted
 from shardmill.schemas.ordering import natural_order
 from shardmill.sources.format import MAX_RECORD_BYTES, Note, SourceFile
+from shardmill.sources.path_patterns import partition_of
 from shardmill.sources.split_names import marks_of, patterns_of
 from shardmill.sources.text.table_head import looks_like_rows
+from shardmill.sources.tool_marks import managed_among
 
 EXTENSIONS = (".gz", ".gzip", ".bz2", ".zst", ".zstd", ".xz", ".zip", ".zlib", ".zz")
 # Past this many bytes, a file may not have grown to more than MAX_RATIO times its packed size.
@@ -34,9 +36,12 @@ MAX_RATIO = 500
 DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 # What often lies beside data without being data.
 COMPANIONS = re.compile(
-    r"(readme|licen[cs]e|notice)(\.\w+)?|(dataset_(info|dict)|features)\.json|.*\.(md|ya?ml|py|pbtxt|crc)",
+    r"(readme|licen[cs]e|notice)(\.\w+)?|(dataset_(infos?|dict)|features)\.json|.*\.(md|ya?ml|py|pbtxt|crc)",
     re.IGNORECASE,
 )
+UNPACK = "Unpack the archive, and give its folder as the `path`."
+# Folders that tools leave beside data, with files like it.
+_WORK_FOLDERS = ("_temporary", "_tmp", "_temp", "_staging", "_scratch", "__macosx", "__pycache__")
 _READ_BYTES = 1 << 20
 
 
@@ -197,11 +202,16 @@ def damaged(file: SourceFile, error: Exception) -> Exception:
 
 
 def is_hidden(name: str) -> bool:
-    """Whether a file or folder is one that systems leave beside data: .DS_Store, _SUCCESS."""
+    """Whether a file or folder is one that systems leave beside tables: .DS_Store, _SUCCESS."""
     if name == "_annotations.coco.json":  # As Roboflow names it.
         return False
-    litter = name.lower() in ("thumbs.db", "desktop.ini") or name.endswith(("_$folder$", "~"))
-    return litter or name.startswith((".", "~$")) or (name.startswith("_") and "=" not in name)
+    return is_litter(name) or (name.startswith("_") and "=" not in name)
+
+
+def is_litter(name: str) -> bool:
+    """Whether a name is hidden even among pictures, whose own names may begin with `_`."""
+    is_known = name.lower() in ("thumbs.db", "desktop.ini", *_WORK_FOLDERS)
+    return is_known or name.endswith(("_$folder$", "~")) or name.startswith((".", "~$"))
 
 
 def _data_members(
@@ -209,11 +219,13 @@ def _data_members(
 ) -> tuple[list[str], tuple[Note, ...]]:
     """The members to read, with `part-2` before `part-10`; and a note on the others.
 
-    Raises if those hold several splits, or if one of the others looks like a table too.
+    Raises if their paths say more than is read, or if one of the others looks like a table too.
     """
     names = sorted(filter(_is_data, archive.namelist()), key=natural_order)
     likely = [name for name in names if not COMPANIONS.fullmatch(posixpath.basename(name))]
     chosen = list(filter(is_known, likely)) or likely
+    if content := managed_among(archive.namelist()) or _layout(chosen, archive, file, is_known):
+        raise file.error(f"it holds {content}. {UNPACK}")
     for name in sorted(set(likely) - set(chosen)):
         start = archive.open(name).read(4096)
         if b"\0" not in start and looks_like_rows(start):
@@ -223,13 +235,29 @@ def _data_members(
             )
     if file.refuses_splits and (splits := patterns_of(marks_of(chosen))):
         raise file.error(
-            f"it holds files for the splits {listed(splits)}. "
-            "Unpack the archive, and give its folder as the `path`. To merge them, list it under "
-            "`path: {train: ...}`."
+            f"it holds files for the splits {listed(splits)}. {UNPACK} "
+            "To merge them, list it under `path: {train: ...}`."
         )
     others = sorted(set(names) - set(chosen))
     text = f"passed over the archive's {listed(others, 5)}; unpack it to choose its files"
     return chosen, (Note(text, warning=len(chosen) < len(likely)),) if others else ()
+
+
+def _layout(
+    members: list[str], archive: zipfile.ZipFile, file: SourceFile, is_known: Callable[[str], Any]
+) -> str | None:
+    """What an archive holds, if only a folder of the same files can be read as that."""
+    folders = {posixpath.dirname(member) for member in members}
+    if keys := {key for folder in folders for key in partition_of(folder.split("/"))}:
+        return f"folders that give the column {quoted(min(keys))}"
+    if file.options.format:
+        return None
+    if media := {"images", "audio"}.intersection(map(is_known, members)):
+        return f"{min(media)}, with a row for each file"
+    are_texts = len(folders) > 1 and all(plain_name(name).endswith(".txt") for name in members)
+    if are_texts and not looks_like_rows(archive.open(members[0]).read(4096)):
+        return "folders of documents, with a row for each file"
+    return None
 
 
 def _is_data(member: str) -> bool:

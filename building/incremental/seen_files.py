@@ -6,9 +6,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO, NamedTuple
-
-from crc32c import crc32c
+from typing import NamedTuple
 
 from shardmill.building.incremental.saved_files import damaged, saved_json
 from shardmill.records.files import storage
@@ -19,8 +17,7 @@ from shardmill.sources import unpacking
 from shardmill.sources.format import SourceFile
 from shardmill.sources.path_patterns import matched, partition_of
 from shardmill.sources.registry import format_of
-
-_END_BYTES = 4096
+from shardmill.sources.repeated_files import checksum_of, ends_of, size_and_checksum
 
 
 class SeenFile(NamedTuple):
@@ -33,7 +30,7 @@ class SeenFile(NamedTuple):
     @staticmethod
     def of(path: str, stamp: tuple[int, str], *, checksum: bool) -> "SeenFile":
         can_read = checksum and stamp[1] and not storage.is_remote(path)
-        return SeenFile(*stamp, _checksum(path) if can_read else None)
+        return SeenFile(*stamp, checksum_of(path) if can_read else None)
 
 
 class Compared(NamedTuple):
@@ -77,7 +74,7 @@ class SeenFiles:
             for name in (None, os.path.basename(path)):
                 of_size.setdefault((seen.size, name), []).append(path)
         names = {os.path.basename(path) for path in self.files}
-        checksum, ends = functools.cache(_checksum), functools.cache(_ends)
+        checksum, ends = functools.cache(checksum_of), functools.cache(ends_of)
         datasets = {
             os.path.dirname(path)
             for path in self.files
@@ -181,14 +178,6 @@ def _has_moved(former: str, path: str, now: SeenFile, before: SeenFile, *, is_go
     return is_namesake or now.version.partition("-")[0] == before.version.partition("-")[0]
 
 
-def _ends(path: str) -> tuple[bytes, bytes] | None:
-    """A file's first and last bytes, which tell most files apart unread; None if it is gone."""
-    if not storage.is_file(path):
-        return None
-    last = max(0, storage.size(path) - _END_BYTES)
-    return storage.read_range(path, 0, _END_BYTES), storage.read_range(path, last, _END_BYTES)
-
-
 def _is_same(path: str, now: SeenFile, before: SeenFile) -> bool:
     """Whether a file has the content that it had when it was read.
 
@@ -196,12 +185,7 @@ def _is_same(path: str, now: SeenFile, before: SeenFile) -> bool:
     """
     if now.size != before.size or now.version == before.version:
         return now.size == before.size
-    return before.checksum is not None and before.checksum == _checksum(path)
-
-
-def _checksum(path: str) -> int | None:
-    with storage.open_read(path) as file:
-        return _content_of(file).checksum
+    return before.checksum is not None and before.checksum == checksum_of(path)
 
 
 def _unpacked(path: str) -> SeenFile:
@@ -209,12 +193,6 @@ def _unpacked(path: str) -> SeenFile:
     codec = unpacking.CODECS.get(unpacking.codec_of(storage.read_range(path, 0, 4096)) or "")
     with storage.open_read(path) as file, contextlib.suppress(*unpacking.DAMAGE):
         if codec:
-            return _content_of(codec(file))
+            size, checksum = size_and_checksum(codec(file))
+            return SeenFile(size, "", checksum)
     return SeenFile(-1, "")
-
-
-def _content_of(file: IO[bytes]) -> SeenFile:
-    size = total = 0
-    while data := file.read(1 << 20):
-        size, total = size + len(data), crc32c(data, total)
-    return SeenFile(size, "", total)

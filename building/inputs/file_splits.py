@@ -24,26 +24,30 @@ def split_by_names(
     splits = spec_file.spec.splits
     made = set(splits.names if splits else ()) - {TRAIN}
     stored = previous.current.manifest.splits if previous.is_append and previous.current else {}
-    is_pooled = splits and (not splits.names or "test" in made)
-    if not is_pooled and list(stored) != [TRAIN]:  # An archive's members aren't listed yet.
+    pools_test = splits and (not splits.names or "test" in made)
+    if not pools_test and list(stored) != [TRAIN]:  # An archive's members aren't listed yet.
         files = [f if format_of(f).opens_itself else replace(f, refuses_splits=True) for f in files]
     marks = _marks(files, stored)
     names = list(dict.fromkeys(mark.split for mark in marks if mark))
     if set(names) <= {TRAIN} or any(map(_is_a_column, files, marks)):
         return files, []
-    if is_pooled or made.intersection(names):
-        return files, [Note(f"the files for {listed(names)} are pooled, and `splits` divides them")]
+    pooled = [n for n in names if splits and (n in (TRAIN, *made) or not splits.names)]
+    pooling = Note(f"the files for {listed(pooled)} are pooled, and `splits` divides them")
+    if pooled == names:
+        return files, [pooling]
     if previous.keeps_rows and stored and _were_merged(files, marks, previous):
         text = (
             f'the files for {listed(names)} are all read as "{TRAIN}", as those that the dataset '
             "holds were. To keep them apart, build once without --append"
         )
         return files, [Note(text, warning=True)]
+    marks = [m._replace(split=TRAIN) if m and m.split in pooled else m for m in marks]
     if None in marks and not stored:
         raise _unmarked(files, marks, spec_file)
     divided = [_in_split(file, mark) for file, mark in zip(files, marks, strict=True)]
     divided.sort(key=lambda file: (file.split != TRAIN, file.split))
-    return divided, [Note(f"the files' names give the splits {listed(names)}")]
+    notes = [Note(f"the files' names give the splits {listed(names)}")]
+    return divided, [*notes, pooling] if made.intersection(names) else notes
 
 
 def _has_splits(spec_file: SpecFile) -> bool:

@@ -23,6 +23,8 @@ from shardmill.sources.inference.evidence import Hints
 from shardmill.sources.inference.misread_rows import check_embedded_files, check_wrapped_rows
 from shardmill.sources.inference.source_plan import plan_source
 from shardmill.sources.registry import format_of
+from shardmill.sources.repeated_files import check_no_copies
+from shardmill.sources.unpacking import plain_name
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ def typed_source(survey: Survey, context: BuildContext) -> TypedSource | None:
         table = replace(table, files=[file for file in table.files if file.split in grown])
         if not grown:
             return None
+    if context.previous.seen:
+        read = (context.inputs.files[each.piece.file.order[0]] for each in survey.pieces)
+        context.previous.seen.check_no_copies(path for file in read for path in file.paths)
     reader, notes = typed_reader(survey, table, context)
     return TypedSource(survey, context.previous.aligned(reader, context.spec), notes)
 
@@ -97,11 +102,19 @@ def typed_reader(
     """Settles a table's types from its finished survey. The notes say what was detected."""
     files, hints = table.files, table.hints
     rows = Counter(dict.fromkeys((file.split for file in files), 0))
+    by_file = Counter[tuple[int, ...]]()
     for surveyed in survey.pieces:
         rows[surveyed.piece.file.split] += surveyed.rows
+        by_file[surveyed.piece.file.order[:1]] += surveyed.rows
     if empty := [split for split, count in rows.items() if not count]:
         names = ", ".join(file.name for file in files if file.split == empty[0])[:300]
-        raise DataError(f"The split {quoted(empty[0])} has no rows: there are none in {names}.")
+        text = f"The split {quoted(empty[0])} has no rows: there are none in {names}."
+        if all(plain_name(file.path).endswith(".txt") and not file.format for file in files):
+            text += "\nSet `format: documents` for a row for each file, or else `format: lines`."
+        raise DataError(text)
+    # A JSON file of one object is a document, which may equal another.
+    tables = [f for f in files if by_file[f.order[:1]] > (1 if f.format == "json" else 0)]
+    check_no_copies(tables, context.inputs.stamps)
     budget = table.spec_file.spec.rejects.budget(rows.total())
     is_side = table.spec_file is not context.spec_file
     if survey.unparsed > budget:

@@ -140,9 +140,6 @@ def type_source(
         yield Skip(NoNewRows(started.draft, previous.current, removing))
         return
     survey, reader, notes = typed
-    if previous.seen:
-        read = (context.inputs.files[each.piece.file.order[0]] for each in survey.pieces)
-        previous.seen.check_no_copies(path for file in read for path in file.paths)
     notes = [*context.inputs.notes, *notes]
     yield from (*started.expectations.value.notes, *_shown(notes))
     piece_bytes, pieces, change = context.request.piece_bytes, survey.pieces, None

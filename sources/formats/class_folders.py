@@ -48,6 +48,8 @@ class ClassFolders(SpooledFormat):
 
         If it is unclear which folders are the classes, `detail["label_error"]` says so.
         """
+        if archive := next((file for file in files if file.path.lower().endswith(".zip")), None):
+            raise archive.error(f"in this format each file is one row. {unpacking.UNPACK}")
         is_flat = not any("/" in file.relative for file in files)
         if is_flat and len({os.path.dirname(file.path) for file in files}) > 1:
             files = [replace(file, relative="/".join(file.path.split("/")[-2:])) for file in files]

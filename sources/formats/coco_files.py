@@ -118,7 +118,8 @@ def _load_tables(database: sqlite3.Connection, file: SourceFile, start: int) -> 
             raise file.error(f'an entry of "{name}" has no "{key}": {quoted(text)}. Give it one.')
         keys.update(dict.fromkeys(entry if name == "annotations" else ()))
         if not text_lines.is_utf8(line := on_one_line(text)):
-            raise file.error(f"{encodings.not_utf8(encodings.guess(encodings.sample_of(line)))}.")
+            sample = encodings.sample_of(line)
+            raise file.error(f"{encodings.not_utf8(sample, encodings.guess(sample))}.")
         return str(entry[key]), line
 
     with storage.open_read(file.path) as source:

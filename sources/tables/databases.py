@@ -94,10 +94,11 @@ class _Sqlite(Database):
         A variable is always text. SQLite converts that to compare it with a numeric column, but
         takes it to be greater than any number that an expression gives.
         """
+        texts = {at: text.strip() for at, text in enumerate(parameters) if isinstance(text, str)}
         numbers = {
             at: int(text) if text.lstrip("+-").isdigit() and len(text) < 19 else float(text)
-            for at, text in enumerate(parameters)
-            if isinstance(text, str) and _NUMBER.fullmatch(text)
+            for at, text in texts.items()
+            if _NUMBER.fullmatch(text)
         }
         casts = re.findall(r"cast\s*\(\s*\?\d*\s+as\b", rows, re.IGNORECASE)
         if not numbers or 0 < len(casts) == rows.count("?"):

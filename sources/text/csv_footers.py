@@ -13,6 +13,9 @@ from shardmill.sources.text.options import WHITESPACE, TableOptions
 from shardmill.sources.text.table_head import Row
 
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
+_STATISTICS = {"average", "avg", "mean", "median", "min", "max", "minimum", "maximum", "count"}
+# A number, perhaps with a currency or a unit.
+_AMOUNT = re.compile(r"\D{0,4}\d[\d\W]*\D{0,4}")
 _NOTE_MARK = re.compile(r"(sources?|notes?|quelle):", re.IGNORECASE)
 _LINE = re.compile(rb"([^\r\n]*)(\r\n?|\n|$)")
 _TAIL_BYTES = 4096
@@ -30,7 +33,7 @@ class _Line(NamedTuple):
 def end_of_rows(file: SourceFile, start: int, syntax: Syntax, width: int) -> tuple[int, list[Note]]:
     """The offset at which the rows that begin at `start` end, and a note on what follows them.
 
-    Raises if the last row may hold the totals of the others.
+    Raises if one of the last rows may hold the totals of the others.
     """
     size, count = storage.size(file.path), file.options.own(TableOptions).skip_footer
     if count == 0 or (count is None and width < 2):
@@ -42,12 +45,13 @@ def end_of_rows(file: SourceFile, start: int, syntax: Syntax, width: int) -> tup
             length *= 8
             lines = _lines(file, start, max(start, size - length), size, syntax)
         return lines[-count].start if len(lines) >= count else start, []
-    if not lines or not (_is_lone(last := _cells(lines[-1], syntax), width) or _total_label(last)):
+    last = _cells(lines[-1], syntax) if lines else []
+    if not (_is_remark(last, width) or _summary_label(last)):
         return size, []
     lines = lines[-_LINES_COMPARED:]
     rows = [_cells(line, syntax) for line in lines]
+    _check_totals(rows, width, file)
     count = _footnotes(lines, rows, width)
-    _check_totals(rows[: len(rows) - count], count, file)
     if not count:
         return size, []
     text = f"passed over {count} row(s) below the table, from {quoted(max(rows[-count]), 40)}"
@@ -93,22 +97,42 @@ def _footnotes(lines: Sequence[_Line], rows: Sequence[Row], width: int) -> int:
     return len(rows) - end if is_apart or is_under_values or _NOTE_MARK.match(max(rows[end])) else 0
 
 
-def _total_label(row: Row) -> str | None:
-    label = next(filter(None, row), "")
-    return label if label.lower().rstrip(" :") in _TOTALS and table_head.has_number(row) else None
+def _is_remark(row: Row, width: int) -> bool:
+    """Whether a row may be a footnote: it has one filled cell, too few or many, or "Source:"."""
+    if not row or _summary_label(row):
+        return False
+    return len(row) != width or sum(map(bool, row)) == 1 or bool(_NOTE_MARK.match(row[0]))
 
 
-def _check_totals(rows: Sequence[Row], footnotes: int, file: SourceFile) -> None:
-    if len(rows) > 1 and (label := _total_label(rows[-1])) and not _is_ordinary(rows):
+def _summary_label(row: Row) -> str | None:
+    """The word, such as "total" or "mean", that begins a row with a number."""
+    label = next(filter(None, row), "").lower().rstrip(" :")
+    has_number = any(table_head.is_number(cell) or _AMOUNT.fullmatch(cell) for cell in row)
+    return label if has_number and label in _TOTALS | _STATISTICS else None
+
+
+def _check_totals(rows: Sequence[Row], width: int, file: SourceFile) -> None:
+    """Raises if a row of totals has only other statistics and remarks below it."""
+    end = len(rows)
+    while end and _is_remark(rows[end - 1], width):
+        end -= 1
+    top = end
+    while top > 1 and _summary_label(rows[top - 1]):
+        top -= 1
+    at = next((at for at in range(top, end) if _summary_label(rows[at]) in _TOTALS), None)
+    if at is not None and not _is_ordinary(rows[: at + 1]):
+        label = quoted(next(filter(None, rows[at])))
         raise file.error(
-            f"the last row begins with {quoted(label)}, so it may sum up the others.\n"
-            f"To leave it out, set `skip_footer: {footnotes + 1}` under `source`. "
-            f"If it is a row like any other, set `skip_footer: {footnotes}`."
+            f"a row at the end begins with {label}, so it may sum up the others.\nTo end the table "
+            f"above it, set `skip_footer: {len(rows) - at}` under `source`. "
+            f"If it is a row like any other, set `skip_footer: {len(rows) - end}`."
         )
 
 
 def _is_ordinary(rows: Sequence[Row]) -> bool:
-    """Whether the last row is full, and each of its numbers is too small to be a sum."""
+    """Whether the last row is full, repeats a label, and has numbers too small to be sums."""
+    if _summary_label(rows[-1]) not in map(_summary_label, rows[:-1]):
+        return False
     try:
         columns = [
             [float(row[at]) for row in rows if row[at]]
@@ -117,4 +141,5 @@ def _is_ordinary(rows: Sequence[Row]) -> bool:
         ]
     except (ValueError, IndexError):
         return False
-    return all(rows[-1]) and all(min(own) >= 0 and own[-1] < max(own) for own in columns)
+    are_small = all(min(own) >= 0 and own[-1] < max(own) for own in columns)
+    return bool(columns) and all(rows[-1]) and are_small

@@ -5,10 +5,13 @@ import re
 
 import charset_normalizer
 
+from shardmill.schemas.errors import quoted
+
 WINDOWS_1252 = "cp1252"
 SAMPLE_BYTES = 8192
 _BEYOND_ASCII = bytes(range(128, 256))
 _FIRST_BEYOND_ASCII = re.compile(rb"[\x80-\xff]")
+_WORD_BEYOND_ASCII = re.compile(r"[A-Za-z]{0,20}[^\0-\x7f](?:[A-Za-z]|[^\0-\x7f]){0,20}")
 _CONTEXT_BYTES = 100
 _FEWEST_BYTES = 32
 # Rare code pages, which the library would put before their common relatives.
@@ -61,9 +64,17 @@ def without_cut_character(start: bytes) -> bytes:
     return start.rstrip(_BEYOND_ASCII) or start
 
 
-def not_utf8(guessed: str | None) -> str:
-    """The reason to give for text that isn't UTF-8, with the way on."""
+def not_utf8(sample: bytes, guessed: str | None) -> str:
+    """The reason to give for text that isn't UTF-8, with a word by which to choose its encoding."""
     if guessed is None:
         return "the text is not UTF-8. Set `encoding` to the file's own"
+    reason = f"the text is not UTF-8, and may be {guessed}"
+    readings = (sample.decode(name, "replace") for name in (guessed, WINDOWS_1252))
+    for word, western in zip(*map(_WORD_BEYOND_ASCII.findall, readings), strict=False):
+        if word != western:
+            return (
+                f"{reason}. If {quoted(word)} is right, set `encoding: {guessed}`. "
+                f"If {quoted(western)} is, set `encoding: {WINDOWS_1252}`"
+            )
     usual = "" if guessed == WINDOWS_1252 else f" (Western text is usually {WINDOWS_1252})"
-    return f"the text is not UTF-8, and may be {guessed}. If so, set `encoding: {guessed}`{usual}"
+    return f"{reason}. If so, set `encoding: {guessed}`{usual}"

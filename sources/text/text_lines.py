@@ -157,10 +157,10 @@ def _is_windows_1252(scans: Sequence[dict[str, Any]], file: SourceFile) -> bool:
     if 2 * invalid <= valid:
         return is_known and not valid
     if not is_known:
-        sample = next(scan["sample"] for scan in scans if scan["invalid"])
-        if (guessed := encodings.guess(bytes.fromhex(sample))) != encodings.WINDOWS_1252:
+        sample = bytes.fromhex(next(scan["sample"] for scan in scans if scan["invalid"]))
+        if (guessed := encodings.guess(sample)) != encodings.WINDOWS_1252:
             raise file.error(
-                f"{encodings.not_utf8(guessed)}. If only some rows are damaged, "
+                f"{encodings.not_utf8(sample, guessed)}. If only some rows are damaged, "
                 "`encoding: utf-8` rejects just those."
             )
     return not valid

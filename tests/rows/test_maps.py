@@ -313,7 +313,7 @@ def test_an_append_refuses_another_map_or_a_new_column(append, tmp_path):
         pytest.raises(ShardmillError, match='new rows have "more"'),
         pytest.warns(ShardmillWarning),
     ):
-        append("n\n4\n")
+        append("n\n5\n")
 
 
 def test_changed_code_and_a_map_that_is_left_out_get_a_warning(append, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 import shardmill
 from tests.building import manifest_of, rows_of, shard_bytes, types_of
 from tests.reading import Read
-from tests.sources.sample_files import picture, write
+from tests.sources.sample_files import picture, sound, write, zipped
 
 LENIENT = {"max_fraction": 1}
 
@@ -102,10 +102,10 @@ def test_compressed_documents_are_unpacked(tmp_path):
 
 
 def test_folders_of_tables_are_not_taken_for_documents(tmp_path):
-    files = dict.fromkeys(["a/1.txt", "a/2.txt", "b/1.txt"], "x\ty\n1\t2\n")
+    files = {f"{name}.txt": f"x\ty\n1\t{y}\n" for y, name in enumerate(["a/1", "a/2", "b/1"])}
     with pytest.raises(shardmill.ShardmillError, match="`format: documents`.*`format: csv`"):
         Read(tmp_path, folder := write(tmp_path / "d", files))
-    assert Read(tmp_path, folder, source={"format": "csv"}).rows == [{"x": 1, "y": 2}] * 3
+    assert Read(tmp_path, folder, source={"format": "csv"}).column("y") == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -147,3 +147,41 @@ def test_a_file_name_that_is_not_utf8_is_an_error(tmp_path):
     folder = write(tmp_path / "d", {os.fsdecode(b"caf\xe9/1.jpg"): picture()})
     with pytest.raises(shardmill.ShardmillError, match="caf.*not valid UTF-8"):
         Read(tmp_path, folder)
+
+
+KINDS = {"images": (".jpg", picture()), "audio": (".wav", sound([0.0])), "documents": (".txt", "a")}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_file_or_a_class_may_begin_with_an_underscore(tmp_path, kind):
+    end, content = KINDS[kind]
+    rows = ["_background_/1", "_background_/_2", "cat/1", "cat/2", "cat/_DSC1", "dog/1"]
+    litter = ["_temporary/1", "__MACOSX/cat/1", "cat/._1"]
+    files = {name + end: content for name in rows + litter} | {"_SUCCESS": "", "_logs/a.csv": "x"}
+    folder = write(tmp_path / "d", files)
+    for path in (folder, f"{folder}/*/*{end}", [folder, f"{folder}/cat/_DSC1{end}"]):
+        found = Read(tmp_path, path)
+        assert sorted(found.column("path")) == [name + end for name in rows]
+        assert found.column("label") == [name.split("/")[0] for name in found.column("path")]
+
+
+def test_pictures_behind_an_underscore_are_data_unless_they_lie_beside_a_table(tmp_path):
+    folder = write(tmp_path / "d", {f"_previews/_{n}.jpg": picture() for n in range(3)})
+    assert len(Read(tmp_path, folder).rows) == 3
+    assert Read(tmp_path, write(tmp_path / "d", {"a.csv": "x\n1\n"})).rows == [{"x": 1}]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_an_archive_of_class_folders_must_be_unpacked(tmp_path, kind):
+    end, content = KINDS[kind]
+    write(tmp_path, {"a.zip": zipped({f"{name}{end}": content for name in ("cat/1", "dog/1")})})
+    for source in ({}, {"format": kind}):
+        with pytest.raises(shardmill.ShardmillError, match="a.zip: .* Unpack the archive"):
+            Read(tmp_path, str(tmp_path / "a.zip"), source=source)
+
+
+def test_one_document_in_each_class_gets_the_format_that_reads_it(tmp_path):
+    folder = write(tmp_path / "d", {"neg/0.txt": "bad film there", "pos/0.txt": "good film here"})
+    with pytest.raises(shardmill.ShardmillError, match="Set `format: documents`"):
+        Read(tmp_path, folder)
+    assert Read(tmp_path, folder, source={"format": "documents"}).column("label") == ["neg", "pos"]

@@ -1,13 +1,14 @@
 """Text in each encoding that is detected gives the text that was written."""
 
 import json
+import re
 
 import pytest
 
 from shardmill.schemas.errors import DataError
 from shardmill.sources.media import Loader
 from tests.reading import Read, read
-from tests.sources.advice import after_refusal
+from tests.sources.advice import after_refusal, refusal_of
 from tests.sources.sample_files import write
 
 WIDE = ["utf-16", "utf-32", "utf-16-le", "utf-16-be"]
@@ -146,3 +147,15 @@ def test_documents_and_coco_name_the_guess_too(tmp_path):
 
 def test_a_character_may_lie_across_the_end_of_the_files_start(tmp_path):
     assert lines(tmp_path, ("ab" + "東" * 30_000).encode()).column("text") == ["ab" + "東" * 30_000]
+
+
+def test_a_refusal_shows_a_word_in_the_guess_and_in_windows_1252(tmp_path):
+    names = ["Goiânia", "São Paulo", "ação"] * 10
+    text = "id,name,v\n" + "".join(f"{n},{name},{n * 3}\n" for n, name in enumerate(names))
+    message = refusal_of(tmp_path, text.encode("cp1252"))
+    ways = dict(re.findall(r'If "(.+?)" is[ a-z]*, set `encoding: (.+?)`', message))
+    assert len(ways) == 2
+    for word, encoding in ways.items():
+        found = read(tmp_path, text.encode("cp1252"), source={"encoding": encoding})
+        assert found.column("name")[0] == word
+    assert ways["Goiânia"] == "cp1252"

@@ -9,6 +9,7 @@ import pytest
 
 from shardmill.schemas.errors import DataError
 from tests.reading import Read, context_of
+from tests.sources.advice import advised
 from tests.sources.sample_files import picture, write, zipped
 
 ONE, TWO = "x,y\n1,a\n", "x,y\n2,b\n"
@@ -74,15 +75,45 @@ def test_a_file_that_may_hold_rows_is_not_passed_over(tmp_path, name, content):
     assert Read(tmp_path, [folder, f"{folder}/{name}"]).column("x") == [1, 2]
 
 
-def test_pictures_are_not_passed_over_for_their_names(tmp_path):
-    folder = write(tmp_path / "d", {f"cat/{name}.jpg": picture() for name in ("a", "b", "_DSC1")})
-    with pytest.raises(DataError, match="_DSC1.jpg would be passed over"):
-        Read(tmp_path, folder)
-    both = [folder, f"{folder}/*/_*.jpg"]
-    assert Read(tmp_path, both).column("label") == ["cat"] * 3
-    write(tmp_path / "d", {"cat/c.heic": b"\0"})
+def test_pictures_are_not_passed_over_for_their_format(tmp_path):
+    folder = write(
+        tmp_path / "d", {"cat/a.jpg": picture(), "cat/b.jpg": picture(), "cat/c.heic": b"\0"}
+    )
     with pytest.raises(DataError, match="c.heic would be passed over"):
-        Read(tmp_path, both)
+        Read(tmp_path, folder)
+
+
+@pytest.mark.parametrize("copy", ["a (1).csv", "inner/a.csv"])
+def test_a_copy_of_a_table_is_refused_until_a_column_tells_them_apart(tmp_path, copy):
+    folder = write(tmp_path / "d", {"a.csv": ONE, "b.csv": TWO, copy: ONE})
+    with pytest.raises(DataError, match="has the same bytes as") as raised:
+        Read(tmp_path, folder)
+    assert sorted(Read(tmp_path, folder, source=advised(str(raised.value))).column("x")) == [
+        1,
+        1,
+        2,
+    ]
+
+
+def test_files_without_rows_or_that_differ_only_midway_are_no_copies(tmp_path):
+    tables = {f"{x}.csv": "x\n" + "0\n" * 3000 + f"{x}\n" + "0\n" * 3000 for x in (1, 2)}
+    folder = write(tmp_path / "d", tables | {"3.csv": "x\n", "4.csv": "x\n"})
+    assert sum(Read(tmp_path, folder).column("x")) == 3
+
+
+def test_a_file_of_labels_is_not_taken_for_more_rows(tmp_path):
+    folder = write(tmp_path / "d", {"train.csv": ONE, "test.csv": TWO, "test_labels.csv": "x\n2\n"})
+    with pytest.raises(DataError, match="test_labels.csv seems to hold more columns"):
+        Read(tmp_path, folder)
+    assert len(Read(tmp_path, f"{folder}/{{train,test}}.csv").rows) == 2
+    assert len(Read(tmp_path, [folder, f"{folder}/test_labels.csv"]).rows) == 3
+
+
+@pytest.mark.parametrize(("end", "content"), [("csv", ONE), ("json", '{"x": 1, "y": "a"}')])
+def test_sparks_empty_parts_and_a_hubs_description_hold_no_rows(tmp_path, end, content):
+    files = {f"part-00000-ab-c000.{end}": "", f"part-00001-ab-c000.{end}": content}
+    folder = write(tmp_path / "d", files | {"dataset_infos.json": '{"default": {}}'})
+    assert Read(tmp_path, folder).rows == [{"x": 1, "y": "a"}]
 
 
 def test_files_of_other_kinds_and_unfinished_ones_are_passed_over(tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pyarrow as pa
 import pytest
@@ -13,7 +14,7 @@ from shardmill.schemas.errors import DataError
 from tests.building import column
 from tests.reading import Read, context_of
 from tests.servers import s3_server
-from tests.sources.sample_files import write
+from tests.sources.sample_files import write, zipped
 from tests.sources.test_lake_tables import Iceberg, build, rows
 
 TABLE = "x\n1\n"
@@ -139,3 +140,28 @@ def test_a_table_on_a_store_is_guarded_alike(tmp_path):
         for end in ("t/day=a", "t/*", "**/*.parquet", "t/day={a,b}", ""):
             with pytest.raises(DataError, match="lake/t(, which)? is a Delta table"):
                 listed(tmp_path, f"{bucket}/lake/{end}")
+
+
+def test_a_zipped_delta_table_is_refused_as_a_side_table_too(tmp_path):
+    archive = shutil.make_archive(str(tmp_path / "t"), "zip", overwritten(tmp_path / "t"))
+    ids = write(tmp_path / "d", {"ids.csv": "id\n1\n"})
+    with pytest.raises(DataError, match="t.zip: it holds a Delta table. Unpack"):
+        build(tmp_path, ids, join={"path": archive, "key": "id"})
+    shutil.unpack_archive(archive, tmp_path / "unpacked")
+    assert sorted(column(build(tmp_path, str(tmp_path / "unpacked")), "id")) == [3, 4]
+
+
+@pytest.mark.parametrize(
+    ("member", "content"),
+    [
+        ("t/_delta_log/0.json", "a Delta table"),
+        (".hoodie/hoodie.properties", "a Hudi table"),
+        ("t/metadata/v1.metadata.json", "an Iceberg table"),
+        ("t/delta_0000001_0000001/bucket_0", "a transactional Hive table"),
+        ("t/day=1/b.csv", 'folders that give the column "day"'),
+    ],
+)
+def test_an_archive_whose_folders_matter_must_be_unpacked(tmp_path, member, content):
+    write(tmp_path, {"a.zip": zipped({"t/a.csv": TABLE, member: TABLE})})
+    with pytest.raises(DataError, match=f"it holds {content}. Unpack"):
+        Read(tmp_path, str(tmp_path / "a.zip"))

@@ -34,6 +34,17 @@ def files_by_split(folder, path, **spec):
             [f"{s}-0000{n}-of-00002.csv" for s in ("train", "validation") for n in (0, 1)],
             {"train": 2, "validation": 2},
         ),
+        (["blood_test_train.csv", "blood_test_test.csv"], {"train": 1, "test": 1}),
+        (["train_delay_train.csv", "train_delay_test.csv"], {"train": 1, "test": 1}),
+        (["trainval.csv", "test.csv"], {"train": 1, "test": 1}),
+        (["train_val/a.csv", "test/a.csv"], {"train": 1, "test": 1}),
+        (
+            ["train_val/train.csv", "train_val/val.csv", "test.csv"],
+            {"train": 1, "val": 1, "test": 1},
+        ),
+        (["train.csv", "TrainVal.csv", "test.csv"], {"train": 1, "trainval": 1, "test": 1}),
+        (["trainset.csv", "valset.csv", "testset.csv"], {"train": 1, "val": 1, "test": 1}),
+        (["traindata.csv", "testdata.csv", "holdout.csv"], {"train": 1, "test": 1, "holdout": 1}),
         (["a_train.csv", "b_train.csv", "a_dev.csv"], {"train": 2, "dev": 1}),
         (["en/train/a.csv", "de/train/a.csv", "en/val/a.csv"], {"train": 2, "val": 1}),
     ],
@@ -62,6 +73,23 @@ def test_the_specs_splits_divide_train_unless_they_make_a_split_that_files_have(
         ({"by": "x"}, {"train": 2}),
     ]:
         assert files_by_split(tmp_path, folder, splits=splits) == files
+
+
+def test_files_of_a_split_that_the_spec_does_not_make_are_not_pooled(tmp_path):
+    folder = tables(tmp_path / "d", ["train.csv", "val.csv", "test.csv"])
+    splits = {"ratios": {"train": 0.8, "val": 0.2}}
+    assert files_by_split(tmp_path, folder, splits=splits) == {"train": 2, "test": 1}
+    with pytest.raises(UsageError, match="is for none of them") as raised:
+        files_by_split(tmp_path, write(tmp_path / "d", {"more.csv": "x\n9\n"}), splits=splits)
+    path = advised(str(raised.value))["path"]
+    assert files_by_split(tmp_path, path, splits=splits) == {"train": 2, "test": 1}
+
+
+def test_class_folders_in_trainval_are_for_train(tmp_path):
+    names = ["trainval/bullet_train", "trainval/test_tube", "test/bullet_train"]
+    photos = write(tmp_path / "p", {f"{name}/1.jpg": picture() for name in names})
+    assert files_by_split(tmp_path, photos) == {"train": 1, "test": 1}
+    assert Read(tmp_path, photos).column("label") == [name.split("/")[1] for name in names]
 
 
 def test_a_side_table_has_the_rows_of_all_its_files(tmp_path):

@@ -118,6 +118,7 @@ def test_another_database_is_refused_with_no_package_to_install(tmp_path, connec
     ("condition", "parameters", "kind", "ids"),
     [
         ("price * 2 < ?", ["5"], "numeric", [0, 1, 2]),
+        ("price * 2 < ?", [" 5\n"], "numeric", [0, 1, 2]),
         ("price < ?", ["1.50"], "numeric", [0, 1]),
         ("id + 0 > ? and price + 0 > ?", ["3000", "3001"], "numeric", [3001, 3002]),
         ("0 - id < ? limit 1", ["-1"], "numeric", [2]),

@@ -57,10 +57,35 @@ def test_a_row_of_totals_is_refused_until_it_is_skipped_or_kept(tmp_path, footer
     assert (skipped, [row["n"] for row in kept]) == (ROWS, [1, 2, 3, 6])
 
 
-@pytest.mark.parametrize("last", ["New York City,,", "Total,2,6", '"two\n\nlast words, here",4,8'])
+@pytest.mark.parametrize(
+    ("footer", "summaries"),
+    [
+        ("Total,$6.00,18 kg", 1),
+        ("Total,100%,100%", 1),
+        ("Total,2,6", 1),
+        ("Total,6,18\nAverage,2,6", 2),
+        ("Total,6,18\n\nSource: ONS", 1),
+        ("Total,6,18\nMean,2,6\nProvisional\nSource: ONS, 2020, table 4", 2),
+    ],
+)
+def test_totals_of_any_form_are_refused_with_the_lines_to_skip(tmp_path, footer, summaries):
+    skipped, kept = readings(tmp_path, TABLE + footer)
+    assert (skipped, len(kept)) == (ROWS, 3 + summaries)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        "New York City,,",
+        "Total Recall,6,18",
+        "Average,2,6",
+        "Total,9,9\nd,1,1\nTotal,2,6",
+        '"two\n\nlast words, here",4,8',
+    ],
+)
 def test_a_last_row_that_is_data_is_kept(tmp_path, last):
     found = read(tmp_path, TABLE + last)
-    assert (len(found.rows), found.warnings) == (4, [])
+    assert (len(found.rows), found.warnings) == (4 + last.count("\nd,") * 2, [])
 
 
 @pytest.mark.parametrize("mark", ["", "\ufeff"])

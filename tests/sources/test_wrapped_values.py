@@ -36,7 +36,9 @@ def test_an_object_that_holds_the_rows_is_refused_naming_records(tmp_path, text)
 
 
 def test_pages_of_rows_are_noticed_and_documents_are_not(tmp_path):
-    pages = write(tmp_path / "a", {f"{n}.json": json.dumps({"results": ROWS}) for n in (1, 2)})
+    pages = write(
+        tmp_path / "a", {f"{n}.json": json.dumps({"results": ROWS}) + " " * n for n in (1, 2)}
+    )
     with pytest.raises(ShardmillError) as refusal:
         Read(tmp_path, pages)
     assert Read(tmp_path, pages, source=advised(str(refusal.value))).rows == ROWS * 2
