@@ -105,11 +105,10 @@ def needs_of(context: BuildContext) -> Needs:
     size = sum(map(inputs.likely_bytes, inputs.listed))
     size += sum(inputs.likely_bytes(f) for f in inputs.files if not f.path)
     is_large, python = size >= FORK_BYTES or len(inputs.stamps) > _FORK_FILES, _runs_python(context)
+    traces = request.function or (request.chains and context.spec.output.transform_fn)
     return Needs(
         processes=is_large or context.loads_files,
-        tensorflow=bool(
-            request.chains or request.function or (fitted and fitted.description.needs)
-        ),
+        tensorflow=bool(traces or (fitted and fitted.description.needs_tensorflow)),
         accelerator=bool(request.function or fitted or python),
         python=python,
     )

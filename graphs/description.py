@@ -88,6 +88,7 @@ class GraphDescription:
       fold_key: The raw features whose hash chooses a row's fold, if a step has learned targets. The
         plan then takes `FOLD_HASH` too, as does `held_out_fn`, which is otherwise `exact_fn`.
       plan: The hash of the stored plan. Formats 1 and 2 have none.
+      needs_tensorflow: Whether some output is not in the plan.
     """
 
     raw: RowSchema
@@ -106,6 +107,7 @@ class GraphDescription:
     fits: dict[str, str] | None = None
     fold_key: list[str] | None = None
     plan: str | None = None
+    needs_tensorflow: bool = False
 
     def passing(self, features: Sequence[Feature]) -> "GraphDescription":
         """A copy with more features that bypass the graph. They go last, so no position changes."""
@@ -148,6 +150,7 @@ class GraphDescription:
             data.get("fits"),
             data.get("fold_key"),
             data.get("plan"),
+            data.get("needs_tensorflow", bool(data["needs"])),
         )
 
 

@@ -1,13 +1,13 @@
 """Reads the spec's `transforms` into chains of steps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
 from shardmill.schemas.errors import UsageError, listed, quoted, suggestion
-from shardmill.schemas.spec.file import explain
+from shardmill.schemas.spec.file import SpecFile, explain
 from shardmill.schemas.spec.model import Names, Section, Spec, as_list
 from shardmill.transforms.step import Step, StepError
 from shardmill.transforms.steps import SPELLINGS, STEPS
@@ -76,6 +76,7 @@ def read_chains(finder: CodeFinder) -> tuple[Chain, ...]:
         sources = _sources(chain, chains, (), is_fitting=False)
         more = (n for n in _sources(chain, chains, (), is_fitting=True) if n not in sources)
         found.append(replace(chain, sources=sources, fitted_on=tuple(more)))
+    _check_transform_fn(found, finder.spec_file)
     return tuple(found)
 
 
@@ -92,6 +93,19 @@ def is_hashed(name: str, transforms: Mapping[str, Any]) -> bool:
     transform = _Transform.model_validate(transforms.get(name) or [])
     hashes = any(STEPS[step].hashes for step in _names_of(transform) if step in STEPS)
     return hashes or any(is_hashed(n, transforms) for n in transform.from_transformed or ())
+
+
+def _check_transform_fn(chains: Sequence[Chain], spec_file: SpecFile) -> None:
+    """Raises UsageError if the spec leaves out the SavedModel, and has what only that can hold."""
+    spec = spec_file.spec
+    names = [step.name for chain in chains for step in chain.steps if step.needs_tensorflow()]
+    names += ["preprocessing_fn"] if spec.preprocessing_fn else []
+    if names and not spec.output.transform_fn:
+        raise spec_file.error(
+            ("output", "transform_fn"),
+            f"`{names[0]}` runs only in TensorFlow, so it is stored in the `transform_fn`. "
+            f"Remove `transform_fn: false`, or do without `{names[0]}`.",
+        )
 
 
 def _names_of(transform: _Transform) -> list[str]:

@@ -87,19 +87,22 @@ class TransformGraph:
         )
         self._prefixes = {name: f"chain{at}" for at, name in enumerate(self._chains)}
 
-    def save(self, directory: str) -> GraphDescription:
-        """Writes the plan, the graph and the raw metadata into a build's folder."""
+    def save(self, directory: str, *, transform_fn: bool = True) -> GraphDescription:
+        """Writes the plan, the vocabularies and any SavedModel into a build's folder."""
         if not any(step.has_asset for chain in self._program.chains for step in chain.steps):
-            return self._save(directory)
-        with tempfile.TemporaryDirectory(prefix="shardmill-") as assets:
+            return self._save(directory, transform_fn)
+        # TensorFlow copies a model's assets into its folder.
+        with tempfile.TemporaryDirectory(prefix="shardmill-") as local:
+            assets = local if transform_fn else storage.join(directory, TRANSFORM_FN, "assets")
             self._program = replace(self._program, assets=assets)
-            return self._save(directory)
+            return self._save(directory, transform_fn)
 
-    def _save(self, directory: str) -> GraphDescription:
+    def _save(self, directory: str, transform_fn: bool) -> GraphDescription:
         plan, raw = self._lower(), self._program.raw
         stored, rest = self._divided(plan)
         digest = save_plan(stored, storage.join(directory, TRANSFORM_FN))
-        self._save_model(plan, rest, storage.join(directory, TRANSFORM_FN))
+        if transform_fn:
+            self._save_model(plan, rest, storage.join(directory, TRANSFORM_FN))
         if (rows := self._program.fitted_rows) is not None:
             storage.write(storage.join(directory, TRANSFORM_FN, FITTED_ROWS), to_buffer(rows))
         path = storage.join(directory, RAW_METADATA, SCHEMA_FILE)
@@ -110,6 +113,7 @@ class TransformGraph:
         return replace(
             self.description,
             plan=digest,
+            needs_tensorflow=bool(rest),
             vocabularies=vocabularies,
             fits={name: fit for name in self.description.needs if (fit := self._fit_of(name))},
         )

@@ -1,7 +1,7 @@
 """The tasks of `WriteShards` that turn units into runs."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,11 +48,14 @@ _LONG_ROW_BYTES = 1 << 20
 _KEY = "\0key"
 
 
+@dataclass(frozen=True)
 class SaveGraph:
-    """The item of work that saves the transforms as a TensorFlow graph.
+    """The item of work that saves the transforms: as a plan, and with `transform_fn` as a graph.
 
     It runs beside the units, so that they needn't wait for TensorFlow's tracing.
     """
+
+    transform_fn: bool
 
 
 class Transformed(NamedTuple):
@@ -68,7 +71,8 @@ def encode_unit(unit: Unit | SaveGraph, plan: WritePlan) -> Iterator[Tally | Sen
     """Writes a run for each split that keeps its order, and sends off the rows of the others."""
     if isinstance(unit, SaveGraph):
         folder = storage.unique(plan.scratch, "graph")
-        description = TransformGraph(plan.program, None, plan.schema).save(folder)
+        graph = TransformGraph(plan.program, None, plan.schema)
+        description = graph.save(folder, transform_fn=unit.transform_fn)
         yield Tally(graph=SavedGraph(folder, description, plan.program.schema, {}))
         return
     batch, splits = plan.reader.read_coded(unit, is_last=True)

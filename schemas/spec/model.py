@@ -52,6 +52,7 @@ class Output(Section):
     shuffle: bool | list[Name] | None = None
     seed: Annotated[int, Field(ge=-(1 << 63), lt=1 << 64)] = 0
     block_size: Annotated[ByteSize, Field(ge=1 << 10, le=8 << 20)] | None = None
+    transform_fn: bool = True
 
     @field_validator("compression", mode="before")
     @classmethod
