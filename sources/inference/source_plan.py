@@ -136,10 +136,11 @@ def _check_same_table(
     A column was then renamed, or the files hold different tables. One that the spec declares as
     optional doesn't count. Formats without a header only need to share a column with the others.
     """
+    features = set(schema.names)
     counted = {
         name
         for name in {aliases.get(name, name) for head in heads for name in head.names}
-        if nests.find(schema.structure, name)
+        if (name in features or nests.find(schema.structure, name))
         and name not in hints.unused
         and not (name in hints.declared and hints.declared[name].optional)
     }

@@ -112,9 +112,10 @@ def to_view(batch: Tensors, feature: Feature, values: Tensor | None = None) -> A
 def from_view(value: Any, feature: Feature) -> Tensors:
     """The inverse of `to_view`, but the values keep their dtype. Only empty rows are missing."""
     tf, form = tensorflow(), form_of(feature)
+    if form == "fixed" and not feature.rank:
+        return Tensors(value if value.shape.rank == 1 else tf.reshape(value, [-1]))
     if form == "fixed":
-        rows = tf.shape(value, tf.int64)[0]
-        offsets = (tf.range(rows + 1) * feature.size,) if feature.rank else ()
+        offsets = (tf.range(tf.shape(value, tf.int64)[0] + 1) * feature.size,)
         return Tensors(tf.reshape(value, [-1]), offsets)
     batch = _from_ragged(value, feature) if form == "ragged" else _from_sparse(value, feature)
     if feature.is_scalar:
