@@ -157,7 +157,8 @@ def _is_windows_1252(scans: Sequence[dict[str, Any]], file: SourceFile) -> bool:
     if 2 * invalid <= valid:
         return is_known and not valid
     if not is_known:
-        sample = bytes.fromhex(next(scan["sample"] for scan in scans if scan["invalid"]))
+        samples = (bytes.fromhex(scan["sample"]) for scan in scans if scan["invalid"])
+        sample = encodings.sample_of(b"\n".join(itertools.islice(samples, _SAMPLE_LINES)))
         if (guessed := encodings.guess(sample)) != encodings.WINDOWS_1252:
             raise file.error(
                 f"{encodings.not_utf8(sample, guessed)}. If only some rows are damaged, "

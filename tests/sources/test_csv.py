@@ -6,7 +6,7 @@ import io
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from shardmill import ShardmillError
@@ -73,6 +73,7 @@ def test_any_bytes_give_the_same_rows_however_they_are_cut_or_else_a_clear_error
 
     @settings(max_examples=250)
     @given(body=st.lists(BYTES, max_size=30), piece_bytes=st.integers(1, 20))
+    @example(body=[b"\xff\n\xff\0"], piece_bytes=1)
     def check(body, piece_bytes):
         outcomes, content = [], b"a,b\n" + b"".join(body)
         for size in (1 << 20, piece_bytes):
