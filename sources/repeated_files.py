@@ -131,7 +131,7 @@ def unpacked_at(archive: str) -> set[str]:
 
 def _identities(file: SourceFile, is_named: bool) -> Iterator[tuple[object, str]]:
     """Keys that two files share if they hold the same rows, each with what sharing it means."""
-    format_, (folder, name) = format_of(file), os.path.split(file.path)
+    format_, (folder, _, name) = format_of(file), file.path.rpartition("/")
     if not file.path or format_.is_immutable:
         return
     plain = name[: len(unpacking.plain_name(name))]

@@ -93,7 +93,7 @@ def _(session):
     import tensorflow_transform as tft
 
     spec = {"source": "data/a.csv", "transforms": {"n": ["z_score"]}}
-    shardmill.build(spec | {"output": {"compression": "none"}}, "out")
+    shardmill.build(spec | {"output": {"compression": "none"}}, "out", force=True)
     session.names |= {"beam": beam, "tfds": tfds, "tft": tft}
     yield
 

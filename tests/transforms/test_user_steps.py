@@ -289,7 +289,7 @@ def test_stored_rows_transform_an_export_and_an_append_agree_without_the_steps_f
     ended = subprocess.run(program, cwd=tmp_path, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr
     assert json.loads(ended.stdout) == [{name: column(stored, name) for name in raw}] * 2
-    (tmp_path / "day2.csv").write_text(text)
+    (tmp_path / "day2.csv").write_text(text.replace("\n", "\r\n"))  # A very copy would be refused.
     grown = shardmill.build(tmp_path / "spec.yaml", tmp_path / "out", append=True)
     assert rows_of(grown) == rows_of(stored) * 2
 
