@@ -15,7 +15,7 @@ from shardmill.schemas.extras import full_install
 
 _LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 _LOG_LINE = re.compile(rb"[IWE]\d{4} |WARNING: All log messages|To enable the following")
-_WHAT_NEEDS_IT = "Whatever gives tensors or runs transforms"
+_WHAT_NEEDS_IT = "Whatever gives tensors or runs a saved graph"
 _FIRST_PROCESS = os.getpid()
 _lock = threading.Lock()
 
