@@ -11,6 +11,8 @@ from setuptools import find_packages, setup
 
 ROOT = Path(__file__).resolve().parent
 MOUNTED = runpy.run_path(str(ROOT / "schemas" / "packages.py"))["MOUNTED"]
+# tfx-bsl has no wheel for Linux on ARM, and tensorflow-transform needs it.
+HAS_TFX = "platform_machine != 'aarch64'"
 
 
 def packages() -> list[str]:
@@ -63,8 +65,8 @@ ARGUMENTS = dict(  # noqa: C408
         "tenacity>=9,<10",
         "tensorflow>=2.21,<2.22",
         "tensorflow-metadata>=1.21,<1.22",
-        "tensorflow-transform>=1.21,<1.22",
-        "tfx-bsl>=1.21,<1.22",
+        f"tensorflow-transform>=1.21,<1.22; {HAS_TFX}",
+        f"tfx-bsl>=1.21,<1.22; {HAS_TFX}",
         "urllib3>=2,<3",  # Before 2, a download that was cut short raised no error.
     ],
     extras_require={

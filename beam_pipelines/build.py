@@ -105,7 +105,7 @@ def needs_of(context: BuildContext) -> Needs:
     size = sum(map(inputs.likely_bytes, inputs.listed))
     size += sum(inputs.likely_bytes(f) for f in inputs.files if not f.path)
     is_large, python = size >= FORK_BYTES or len(inputs.stamps) > _FORK_FILES, _runs_python(context)
-    traces = request.function or (request.chains and context.spec.output.transform_fn)
+    traces = request.function or (request.chains and request.saves_graph)
     return Needs(
         processes=is_large or context.loads_files,
         tensorflow=bool(traces or (fitted and fitted.description.needs_tensorflow)),

@@ -2,7 +2,9 @@
 
 import contextlib
 import importlib
+import importlib.util
 import shlex
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +19,19 @@ def import_optional(module: str, extra: str, what: str) -> Any:
         raise UsageError(
             f"{what} needs {error.name or module}. Install it with `{install_command(extra)}`."
         ) from None
+
+
+def is_installed(module: str) -> bool:
+    return module in sys.modules or importlib.util.find_spec(module) is not None
+
+
+def require_tfx(module: str, what: str) -> None:
+    """Raises unless `module`, which is tensorflow-transform's or tfx-bsl's, is installed."""
+    if not is_installed(module):
+        raise UsageError(
+            f"{what} needs {module}, which the reader's install lacks, and which has no wheel for "
+            "Linux on ARM.\nRun `pip install .` in Shardmill's folder, on x86-64 or on a Mac."
+        )
 
 
 def install_command(extra: str) -> str:

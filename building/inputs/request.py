@@ -1,7 +1,7 @@
 """What a user asks a build to do, checked as far as it can be without listing any file."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,10 @@ from shardmill.rows.maps.function import MapFunction
 from shardmill.rows.maps.tokenizing import TokenizerMap
 from shardmill.rows.operations.filtering import Filter, filters_of
 from shardmill.schemas.errors import UsageError
+from shardmill.schemas.extras import is_installed, require_tfx
 from shardmill.schemas.spec.escaping import escaped
 from shardmill.schemas.spec.file import MAX_SPEC_BYTES, SpecFile, spec_from_dict, spec_from_yaml
-from shardmill.schemas.spec.model import check_split_name
+from shardmill.schemas.spec.model import Output, check_split_name
 from shardmill.schemas.spec.objects import has_code
 from shardmill.sources import options
 from shardmill.sources.format import PIECE_BYTES
@@ -40,6 +41,7 @@ class BuildRequest:
       has_callables: The spec held functions, so there is no telling whether they have changed.
       folder: The caller's working directory.
       appending: What an append does with the dataset's rows.
+      saves_graph: The transforms are saved as a `transform_fn` too.
       force: An ordinary build may replace whatever the output holds.
       grows: An append gives new tokens the free ids of the dataset's vocabularies.
       sample_rows: For a preview, how many rows to read from each of the source's splits.
@@ -61,6 +63,7 @@ class BuildRequest:
     folder: str
     piece_bytes: int
     appending: AppendOptions
+    saves_graph: bool
     force: bool
     grows: bool = False
     sample_rows: int | None = None
@@ -139,12 +142,13 @@ def make_request(
     for split, entry in spec.source.path.items() if spec.source and not splits else ():
         assert spec.source is not None
         sources[split] = options.resolve(entry.over(spec.source), finder, ("source",))
+    chains = () if previous.fitted else read_chains(finder)
     request = BuildRequest(
         spec_file=spec_file.for_workers(),
         output=root,
         mode=mode,
         data_splits=splits,
-        chains=() if previous.fitted else read_chains(finder),
+        chains=chains,
         function=None if previous.fitted else _preprocessing_fn(finder),
         maps=tuple(_maps(finder, previous)),
         filters=filters_of(finder),
@@ -156,12 +160,20 @@ def make_request(
         folder=os.getcwd(),
         piece_bytes=PIECE_BYTES,
         appending=appending,
+        saves_graph=_saves_graph(spec.output, chains),
         force=force,
         grows=previous.grows and spec.fitted_from is None,
     )
     if not splits and spec.source is None:
         raise spec_file.error((), "`source` is required. Add `source: {path: FILE}`.")
     return request, previous
+
+
+def _saves_graph(output: Output, chains: Sequence[Chain]) -> bool:
+    """Whether to save a `transform_fn`. By default none is where TensorFlow isn't there to."""
+    if "transform_fn" in output.model_fields_set or is_installed("tensorflow"):
+        return output.transform_fn
+    return any(step.needs_tensorflow() for chain in chains for step in chain.steps)
 
 
 def splits_in(data: Any) -> list[str]:
@@ -190,6 +202,8 @@ def _preprocessing_fn(finder: CodeFinder) -> Shared[UserCode] | None:
     Only a process on this machine runs it. Workers get the graph that it traces to.
     """
     role, reference = "preprocessing_fn", finder.spec_file.spec.preprocessing_fn
+    if reference:
+        require_tfx("tensorflow_transform", "A `preprocessing_fn`")
     if isinstance(reference, str) and (reference.endswith(".py") or ":" not in reference):
         reference = reference and f"{reference}:{role}"
     return (

@@ -44,7 +44,7 @@ class _Encoded:
 
 def plan_writing(rows: Prepared, levels: int) -> Work:
     plan, units = plan_write(rows, levels), rows.units.value
-    save = SaveGraph(rows.context.spec.output.transform_fn)
+    save = SaveGraph(rows.context.request.saves_graph)
     first = [save] if plan.program.chains and not rows.graph else []
     began = Began("Writing", ROWS_WRITTEN, sum(unit.rows for unit in units))
     return Work(Written(rows, plan, rows.tally), plan, [*first, *units], began)

@@ -1,5 +1,6 @@
 """The pages on making datasets: what each section assumes and, after `yield`, what it promises."""
 
+import json
 import pickle
 import re
 from dataclasses import replace
@@ -96,6 +97,15 @@ def _(session):
     shardmill.build(spec | {"output": {"compression": "none"}}, "out", force=True)
     session.names |= {"beam": beam, "tfds": tfds, "tft": tft}
     yield
+
+
+@scene("format.md#the-plan")
+def _(session):
+    spec = {"transforms": {"x": "z_score"}}
+    dataset = shardmill.build(spec, "planned", data={"x": np.array([0.5, 1.5])})
+    yield
+    plan = Path(dataset.directory, "transform_fn/assets.extra/plan.json")
+    session.printed.writelines(map(json.dumps, json.loads(plan.read_text())["nodes"]))
 
 
 @scene("spec.md#the-spec")
