@@ -32,6 +32,16 @@ SPECS = {
         "splits": {"ratios": _RATIOS, "stratify": "city"},
         "partition": "day",
     },
+    "encodings": {
+        "splits": {"ratios": _RATIOS, "key": "at"},
+        "sample": {"fraction": 0.5, "where": "user < 100", "weight": "weight"},
+        "transforms": {
+            "rate": {"from": "city", "steps": [{"target_encode": {"target": "user"}}]},
+            "day": [{"date_part": "day"}],
+            "city": [{"hash_bucket": 16}],
+            "half": {"compute": "log(at + 1) / 2"},
+        },
+    },
     "windows": {"windows": {"entity": "user", "time": "at", "length": 2}, "drop": ["tags"]},
 }
 
