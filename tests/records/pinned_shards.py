@@ -33,6 +33,7 @@ SPECS = {
         "partition": "day",
     },
     "encodings": {
+        "features": {"day": "date"},
         "splits": {"ratios": _RATIOS, "key": "at"},
         "sample": {"fraction": 0.5, "where": "user < 100", "weight": "weight"},
         "transforms": {
