@@ -89,6 +89,7 @@ class GraphDescription:
         plan then takes `FOLD_HASH` too, as does `held_out_fn`, which is otherwise `exact_fn`.
       plan: The hash of the stored plan. Formats 1 and 2 have none.
       needs_tensorflow: Whether some output is not in the plan.
+      hashed: The outputs that a `preprocessing_fn` makes by hashing.
     """
 
     raw: RowSchema
@@ -108,6 +109,7 @@ class GraphDescription:
     fold_key: list[str] | None = None
     plan: str | None = None
     needs_tensorflow: bool = False
+    hashed: list[str] = field(default_factory=list)
 
     def passing(self, features: Sequence[Feature]) -> "GraphDescription":
         """A copy with more features that bypass the graph. They go last, so no position changes."""
@@ -151,6 +153,7 @@ class GraphDescription:
             data.get("fold_key"),
             data.get("plan"),
             data.get("needs_tensorflow", bool(data["needs"])),
+            data.get("hashed", []),
         )
 
 

@@ -4,10 +4,13 @@ Calling a stored function needs all of its inputs, and makes each output depend 
 Serving has no label, so it needs the real dependencies, and must not run the label's operations.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shardmill.graphs.tensorflow_import import tensorflow
+
+_HASHING = re.compile("StringToHashBucket|SparseCross|RaggedCross|Fingerprint")
 
 
 class Inliner:
@@ -38,6 +41,11 @@ class Inliner:
         """
         reached = self._reach(outputs, by_value)
         return {key for key, names in self._inputs.items() if reached & set(map(_node, names))}
+
+    def hashes(self, output: str) -> bool:
+        """Whether an output is hashed, other than for the tokens that a vocabulary lacks."""
+        ops = {self._nodes[name].op for name in self._reach([output], by_value=True)}
+        return any(map(_HASHING.match, ops)) and not any("LookupTableFind" in op for op in ops)
 
     def __call__(self, inputs: Mapping[str, Any], outputs: Iterable[str]) -> dict[str, Any]:
         """Adds the operations behind `outputs` to the current graph, and returns their tensors."""

@@ -75,6 +75,7 @@ class TransformGraph:
             output,
             passed,
             needs,
+            hashed=[name for name in needs if user and user.hashes(name)],
             images=program.images,
             slice_rows=program.slice_rows,
             box_frames=program.box_frames,

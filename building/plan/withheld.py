@@ -1,6 +1,6 @@
 """The columns whose values a build stores nowhere: those that its spec drops or hashes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from shardmill.building.incremental.saved_files import saved_spec
@@ -17,14 +17,20 @@ def dropped_names(context: BuildContext) -> list[str]:
 
 
 def withheld_sources(
-    context: BuildContext, raw: RowSchema, written: RowSchema, origins: Mapping[str, Sequence[str]]
+    context: BuildContext,
+    raw: RowSchema,
+    written: RowSchema,
+    origins: Mapping[str, Sequence[str]],
+    hashes: Collection[str],
 ) -> list[str]:
     """The raw features that transforms read, and that are hashed, or are dropped text.
 
-    `origins` has the raw features that each transformed one is made from.
+    `origins` has the raw features that each transformed one is made from, and `hashes` those of the
+    transformed ones that a `preprocessing_fn` makes by hashing.
     """
     transforms = context.spec.transforms or _earlier_spec(context).get("transforms") or {}
-    hashed = {source for name in origins if is_hashed(name, transforms) for source in origins[name]}
+    made = (name for name in origins if name in hashes or is_hashed(name, transforms))
+    hashed = {source for name in made for source in origins[name]}
     dropped, read = dropped_names(context), {name for own in origins.values() for name in own}
     texts = {name for name in read if raw[name].dtype.is_text and is_under(name, dropped)}
     unchanged = written.by_name.keys() - origins.keys()

@@ -174,7 +174,7 @@ def _measurer(
     unknown = dict(unknown_ids(program, schema)) if known is None else known
     origins = {name: origins[name] for name in schema.names if name in origins}
     raw = graph.raw if graph else program.raw
-    withheld = withheld_sources(context, raw, schema, origins)
+    withheld = withheld_sources(context, raw, schema, origins, graph.hashed if graph else ())
     return Measurer(raw, schema, label, origins, unknown, withheld)
 
 

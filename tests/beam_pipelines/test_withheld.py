@@ -41,6 +41,19 @@ def test_no_file_or_report_holds_the_values(tmp_path, spec):
     assert (first["line"], first["column"], first["reason"]) == (32, "n", '"x" is not an int64')
 
 
+@pytest.mark.slow
+def test_a_preprocessing_fn_that_hashes_withholds_and_one_with_a_vocabulary_does_not(tmp_path):
+    def function(inputs):
+        import tensorflow_transform as tft
+
+        numbers = tft.compute_and_apply_vocabulary(inputs["n"], num_oov_buckets=2)
+        return {"user": tft.hash_strings(inputs["mail"], 16), "number": numbers}
+
+    dataset = build_file(tmp_path, ROWS, preprocessing_fn=function)
+    assert files_with("SECRET", Path(dataset.directory)) == []
+    assert [f.path.step for f in dataset.statistics(raw=True).datasets[0].features] == [["n"]]
+
+
 def test_a_hashed_columns_own_bad_value_is_not_kept_nor_with_borrowed_transforms(tmp_path):
     spec = {"features": {"pin": "int64"}, "transforms": {"pin": HASH}, "rejects": {"max_rows": 1}}
     first = build_file(tmp_path, "pin,n\n7654321,1\nSECRET,2\n", **spec)

@@ -9,9 +9,9 @@ import pytest
 
 import shardmill
 from shardmill.beam_pipelines.delete import delete
+from shardmill.records.files.tables import read_table, to_buffer
 from shardmill.report.page import report_of
 from shardmill.stats import files as statistics_files
-from shardmill.stats import packing
 from tests.building import build_data, column, manifest_of, rows_of
 from tests.over_time.days import SPLITS, day, ids_of, run, totals
 
@@ -20,7 +20,7 @@ def files_with(text, folder):
     def content(path):
         data = path.read_bytes()
         if path.suffix == ".arrow":
-            return packing.pack(packing.unpack(data))
+            return to_buffer(read_table(data)).to_pybytes()  # It may have been compressed.
         return gzip.decompress(data) if path.suffix == ".gz" else data
 
     files = (path for path in folder.rglob("*") if path.is_file())

@@ -40,6 +40,9 @@ class UserGraph:
         """The function's inputs that one of its outputs is computed from."""
         return {self.passed[output]} if output in self.passed else self.inliner.needs(output)
 
+    def hashes(self, output: str) -> bool:
+        return output not in self.passed and self.inliner.hashes(output)
+
     def __call__(self, batches: Mapping[str, Tensors], wanted: list[str]) -> dict[str, Tensors]:
         computed = [f for f in self.outputs if f.name in wanted and f.name not in self.passed]
         names = [feature.name for feature in computed]
