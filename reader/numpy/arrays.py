@@ -23,8 +23,7 @@ class ArrayColumn:
         if feature.dtype.is_text:
             values = values.view(pa.large_binary()).to_numpy(zero_copy_only=False)
         self._values = writable(values)
-        is_filled = feature.dtype.is_text and not form.fill  # Missing text is stored as empty.
-        if (valid := parts.present) is not None and not is_filled:
+        if (valid := parts.present) is not None:
             self._values[~valid] = _boxed(form)
         self._offsets = parts.offsets
         if form.kind == "fixed":

@@ -135,3 +135,18 @@ def test_later_batches_are_treated_as_the_first_one_is(dataset, name):
     for column in _COLUMNS[name]:
         batch = usual | {name: column}
         assert outcome(used, batch) == outcome(dataset.transformer(), batch), column
+
+
+@pytest.mark.filterwarnings("ignore:Values of")
+def test_missing_text_that_a_step_makes_is_empty_in_every_batch(tmp_path):
+    rows = [{"n": 5, "s": "a", "t": "x"}, {"n": None, "s": "b", "t": None}]
+    transforms = {
+        "cast": {"from": "n", "steps": [{"cast": "string"}]},
+        "mapped": {"from": "s", "steps": [{"map_values": {"a": None, "b": "B"}}]},
+        "crossed": {"from": ["s", "t"], "steps": ["cross"]},
+    }
+    dataset = build_data(tmp_path, rows, transforms=transforms)
+    stored, transform = dataset.to_numpy(), dataset.transformer()
+    assert stored["cast"].tolist() == [b"5", b""]
+    for made in (transform(rows), transform(rows)):
+        assert all(made[name].tolist() == stored[name].tolist() for name in transforms)
