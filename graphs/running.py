@@ -179,8 +179,7 @@ class StoredGraph:
         return planned, [key for key in keys if key not in planned.outputs]
 
     def _fused(self, plan: Plan) -> Plan:
-        raw = self._description.raw
-        return fused(plan, column_inputs(raw, raw.by_name), _LEAST_FUSED)
+        return fused(plan, column_inputs(self._description.raw), _LEAST_FUSED)
 
     def _on_arrays(self, inputs: set[str], keys: list[str]) -> Function:
         planned, rest = self._divided(keys)

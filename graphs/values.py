@@ -169,9 +169,9 @@ def input_signature(raw: RowSchema, names: Container[str]) -> dict[str, Any]:
     return signature
 
 
-def column_inputs(raw: RowSchema, names: Container[str]) -> set[str]:
-    """The names of a stored plan's inputs that have one value a row, for the named raw features."""
-    scalars = ((at, f) for at, f in enumerate(raw.features) if f.is_scalar and f.name in names)
+def column_inputs(raw: RowSchema) -> set[str]:
+    """The names of a stored plan's inputs that have one value a row."""
+    scalars = ((at, f) for at, f in enumerate(raw.features) if f.is_scalar)
     return {key for at, feature in scalars for key in dtypes_of(feature).flat(f"in{at}")}
 
 

@@ -19,7 +19,6 @@ from shardmill.graphs.description import (
     GraphDescription,
     GraphFault,
 )
-from shardmill.graphs.fusing import fused
 from shardmill.graphs.lowering import batch_input
 from shardmill.graphs.plan import Builder, Plan
 from shardmill.graphs.plan_files import save_plan
@@ -28,7 +27,6 @@ from shardmill.graphs.tf.backend import TensorFlowBackend
 from shardmill.graphs.values import (
     Tensor,
     Tensors,
-    column_inputs,
     dtypes_of,
     input_signature,
     tf_dtype,
@@ -46,8 +44,6 @@ from shardmill.transforms.tft.user_function import UserGraph
 from shardmill.transforms.vocabulary_files import save_vocabularies
 
 _Run = Callable[..., dict[str, Tensor]]
-# A caller of `transform_fn` may leave features out, but then loses all that is fused with them.
-_LEAST_FUSED = 64
 
 
 class TransformGraph:
@@ -142,13 +138,10 @@ class TransformGraph:
         module.user = self._user.module if self._user else None
         views = {f.name: tft_view.view_spec(f) for f in raw.features if tft_view.has_view(f)}
         traced = functools.partial(tf.function, autograph=False)
-        labels = {name for c in self._chains.values() if c.is_label for name in c.sources}
-        standard = backend.function(
-            fused(plan, column_inputs(raw, views.keys() - labels), _LEAST_FUSED)
-        )
-        module.transform_fn = traced(lambda inputs: self._standard(standard, inputs), [views])
+        # Not fused: a caller may leave features out, and would lose all that is fused with them.
+        run = backend.function(plan)
+        module.transform_fn = traced(lambda inputs: self._standard(run, inputs), [views])
         if rest:
-            run = backend.function(plan)
             exact = input_signature(raw, _sources(self.description.needs))
             module.exact_fn = traced(lambda flat: self._exact(run, flat, rest), [exact])
             if self._program.folds:

@@ -61,13 +61,14 @@ def test_more_columns_add_no_arithmetic():
 
 
 @pytest.mark.slow
-def test_a_wide_tables_transform_fn_is_fused_and_needs_no_label(tmp_path):
+def test_a_wide_tables_transform_fn_takes_any_of_its_features(tmp_path):
+    import tensorflow_transform as tft
+
     random = np.random.default_rng(0)
     data = {f"x{at}": random.random(5, np.float32) for at in range(71)}
     steps = {name: ["log1p", "z_score"] for name in data}
     dataset = build_data(tmp_path, data, transforms=steps, label="x0")
-    function = tf.saved_model.load(f"{dataset.directory}/transform_fn").transform_fn
-    graph = function.concrete_functions[0].graph
-    assert sum(operation.type == "Log1p" for operation in graph.get_operations()) == 2
-    made = function(data)
-    assert [{n: made[n].numpy()[at] for n in data} for at in range(5)] == rows_of(dataset)
+    output, rows = tft.TFTransformOutput(dataset.directory), rows_of(dataset)
+    for names in [list(data), ["x3", "x70"]]:
+        made = output.transform_raw_features({n: tf.constant(data[n]) for n in names})
+        assert {n: list(made[n].numpy()) for n in made} == {n: [r[n] for r in rows] for n in names}
