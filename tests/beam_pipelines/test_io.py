@@ -11,7 +11,7 @@ from apache_beam.testing.util import assert_that, equal_to
 
 import shardmill
 from shardmill.beam_pipelines import ReadDataset, WriteDataset
-from shardmill.beam_pipelines.stages import publish
+from shardmill.building.publish import commit
 from tests.building import column, rows_of, types_of
 from tests.pipelines import pipeline, run_serialized, serialized
 from tests.verifying import problems_of
@@ -76,7 +76,7 @@ def test_one_graph_that_runs_twice_makes_two_whole_builds(tmp_path):
 def test_a_bundle_that_fails_while_publishing_succeeds_when_it_is_retried(
     tmp_path, monkeypatch, target
 ):
-    publish_build, rename, failures = publish.publish_build, os.replace, []
+    publish_build, rename, failures = commit.publish_build, os.replace, []
 
     def failing_once(source, destination):
         if destination.endswith(target) and not failures:
@@ -91,11 +91,11 @@ def test_a_bundle_that_fails_while_publishing_succeeds_when_it_is_retried(
         return publish_build(written, tell)
 
     def only_the_pipelines(written, tell):
-        monkeypatch.setattr(publish, "publish_build", publish_build)
+        monkeypatch.setattr(commit, "publish_build", publish_build)
         return retried(written, tell)
 
     monkeypatch.setattr(os, "replace", failing_once)
-    monkeypatch.setattr(publish, "publish_build", only_the_pipelines)
+    monkeypatch.setattr(commit, "publish_build", only_the_pipelines)
     with pipeline() as p:
         _ = p | beam.Create([{"n": 1}]) | WriteDataset(tmp_path)
     dataset = shardmill.open(tmp_path)

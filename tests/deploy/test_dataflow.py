@@ -156,7 +156,7 @@ def test_a_users_pipeline_translates_with_its_display_data(tmp_path, offline):
     _ = rows | BuildDataset({"transforms": {"x": "z_score"}}, tmp_path / "out")
     transforms = pipeline.run().job.proto_pipeline.components.transforms.values()
     shown = {t.unique_name: b"".join(d.payload for d in t.display_data) for t in transforms}
-    assert str(tmp_path / "out").encode() in shown["BuildDataset/StartBuild/Start/Run"]
+    assert str(tmp_path / "out").encode() in shown["BuildDataset/StartBuild/StartOnWorker/Run"]
     assert str(tmp_path / "fitted").encode() in shown["ApplyTransforms/Transform"]
 
 
