@@ -160,19 +160,24 @@ def specs_of(feature: Feature) -> Tensors:
     return replace(specs, shapes=specs.shapes and table, indices=specs.indices and table)
 
 
+def input_prefixes(raw: RowSchema) -> dict[str, str]:
+    """The prefix of each raw feature's tensors among the stored graph's inputs."""
+    return {name: f"in{at}" for at, name in enumerate(raw.by_name)}
+
+
 def input_signature(raw: RowSchema, names: Container[str]) -> dict[str, Any]:
     """The specs of the inputs of the stored graph's `exact_fn`, for the named raw features."""
     signature: dict[str, Any] = {}
-    for at, feature in enumerate(raw.features):
-        if feature.name in names:
-            signature |= specs_of(feature).flat(f"in{at}")
+    for name, prefix in input_prefixes(raw).items():
+        if name in names:
+            signature |= specs_of(raw[name]).flat(prefix)
     return signature
 
 
 def column_inputs(raw: RowSchema) -> set[str]:
     """The names of a stored plan's inputs that have one value a row."""
-    scalars = ((at, f) for at, f in enumerate(raw.features) if f.is_scalar)
-    return {key for at, feature in scalars for key in dtypes_of(feature).flat(f"in{at}")}
+    prefixes = input_prefixes(raw)
+    return {key for f in raw.features if f.is_scalar for key in dtypes_of(f).flat(prefixes[f.name])}
 
 
 def to_arrays(feature: Feature, parts: Parts) -> Tensors:

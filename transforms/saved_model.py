@@ -28,6 +28,7 @@ from shardmill.graphs.values import (
     Tensor,
     Tensors,
     dtypes_of,
+    input_prefixes,
     input_signature,
     tf_dtype,
 )
@@ -162,7 +163,7 @@ class TransformGraph:
         Its outputs are each chain's result, the faults, and the tokens for growing vocabularies.
         """
         g, program, described = Builder(), self._program, self.description
-        prefixes = {name: f"in{at}" for at, name in enumerate(program.raw.by_name)}
+        prefixes = input_prefixes(program.raw)
         raw = {
             n: batch_input(g, prefixes[n], program.raw[n])
             for n in sorted(_sources(described.needs))
@@ -203,8 +204,8 @@ class TransformGraph:
         """The wanted features, and the plan's outputs that are named in `more`."""
         program = self._program
         flat = {FOLD_HASH: tensorflow().constant(NO_FOLD) if hashes is None else hashes}
-        for at, name in enumerate(program.raw.by_name):
-            flat |= raw[name].flat(f"in{at}") if name in raw else {}
+        for name, prefix in input_prefixes(program.raw).items():
+            flat |= raw[name].flat(prefix) if name in raw else {}
         used = {n: self._prefixes[n] for o in wanted for n in self._uses[o] if n in self._chains}
         keys = [
             key for n, prefix in used.items() for key in dtypes_of(program.schema[n]).flat(prefix)
@@ -240,9 +241,9 @@ class TransformGraph:
         """The body of `exact_fn`, which gives the outputs named in `keys`."""
         described, needed = self.description, _sources(self.description.needs)
         raw = {
-            feature.name: Tensors.from_flat(flat, f"in{at}", feature)
-            for at, feature in enumerate(described.raw.features)
-            if feature.name in needed
+            name: Tensors.from_flat(flat, prefix, described.raw[name])
+            for name, prefix in input_prefixes(described.raw).items()
+            if name in needed
         }
         prefixes = {key.partition("_")[0] for key in keys}
         wanted = {

@@ -11,7 +11,7 @@ from shardmill.graphs.description import GraphDescription, description_of
 from shardmill.graphs.inlining import Inliner
 from shardmill.graphs.running import StoredGraph
 from shardmill.graphs.tensorflow_import import tensorflow
-from shardmill.graphs.values import Tensor, Tensors, specs_of
+from shardmill.graphs.values import Tensor, Tensors, input_prefixes, specs_of
 from shardmill.reader.options import CheckedOptions
 from shardmill.reader.projection import Projection, project
 from shardmill.reader.serving.batches import loaded_tensors
@@ -147,11 +147,6 @@ def _raw_inputs(described: GraphDescription, outputs: list[str]) -> list[Serving
     return inputs_for(features, described.rules)
 
 
-def _prefixes(described: GraphDescription) -> dict[str, str]:
-    """The prefix of each raw feature's tensors among the stored graph's inputs."""
-    return {feature.name: f"in{at}" for at, feature in enumerate(described.raw.features)}
-
-
 def _transforms(
     stored: Stored, described: GraphDescription, outputs: list[str]
 ) -> tuple[Callable[[Mapping[str, Tensor]], dict[str, Tensors]], list[Any]]:
@@ -159,7 +154,7 @@ def _transforms(
 
     A row that the build would have rejected fails the call.
     """
-    prefixes, wanted = _prefixes(described), set(outputs)
+    prefixes, wanted = input_prefixes(described.raw), set(outputs)
     passed = {name: source for name, source in described.passed.items() if name in wanted}
     computed = {
         f"out{at}": feature
@@ -197,7 +192,7 @@ def _signatures(
     described: GraphDescription,
 ) -> dict[str, Any]:
     """The SavedModel's signatures. All call one function, so that the model is saved once."""
-    tf, prefixes = tensorflow(), _prefixes(described)
+    tf, prefixes = tensorflow(), input_prefixes(described.raw)
     function = functools.partial(tf.function, autograph=False)
 
     def flat(batches: Mapping[str, Tensors]) -> dict[str, Tensor]:

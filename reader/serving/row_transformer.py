@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shardmill.graphs.running import Function, is_tensorflow_error
-from shardmill.graphs.values import Tensors, to_arrays, to_parts
+from shardmill.graphs.values import Tensors, input_prefixes, to_arrays, to_parts
 from shardmill.reader.forms import form_of
 from shardmill.reader.numpy.arrays import ArrayColumn
 from shardmill.reader.options import Names
@@ -58,7 +58,7 @@ class RowTransformer:
         self._raw = self._transformer.described.raw
         sources = self._transformer.sources
         self._read = [f for f in self._raw.features if sources is None or f.name in sources]
-        self._prefixes = {name: f"in{at}" for at, name in enumerate(self._raw.by_name)}
+        self._prefixes = input_prefixes(self._raw)
         self._shortcuts: dict[frozenset[str], _Shortcut] = {}
 
     def __call__(self, raw: Any) -> Any:
